@@ -52,6 +52,11 @@ impl Error {
         matches!(self, Error::Unreachable(_) | Error::Wait(_))
     }
 
+    /// Whether another copy of the object might do.
+    pub fn is_unreadable_copy(&self) -> bool {
+        matches!(self, Error::Damaged(_) | Error::Io(_))
+    }
+
     pub fn into_refusal(self) -> http::Error {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
         let (status, code) = match self {

@@ -8,7 +8,7 @@ use plainsail::http::{self, IntoResponse, Method, Request, Response, StatusCode,
 
 use super::{Call, Need};
 use crate::error::Result;
-use crate::shelf::format::{BATCH_CHUNKS, CHUNK_BYTES, Chunk};
+use crate::shelf::format::{BATCH_CHUNKS, CHUNK_BYTES};
 use crate::shelf::{Fetch, Object};
 use crate::store::Store;
 
@@ -78,40 +78,45 @@ pub(super) struct Download {
     object: Object,
     bytes: Range<u64>,
     chunks: Range<u64>,
-    checked: VecDeque<Chunk>,
+    checked: VecDeque<Vec<u8>>,
 }
 
 impl Download {
     /// Checks the first chunks, while damage can still be answered with an error. Parks.
-    pub fn begin(store: &Store, mut object: Object, bytes: Range<u64>) -> Result<Download> {
+    pub fn begin(store: &Store, object: Object, bytes: Range<u64>) -> Result<Download> {
         let chunks = bytes.start / CHUNK_BYTES as u64..bytes.end.div_ceil(CHUNK_BYTES as u64);
-        let first = chunks.clone().take(BATCH_CHUNKS);
-        let checked = first
-            .map(|index| store.chunk(&mut object, index, chunks.end - 1))
-            .collect::<Result<_>>()?;
-        Ok(Download { object, bytes, chunks, checked })
+        let mut download = Download { object, bytes, chunks, checked: VecDeque::new() };
+        let first = download.chunks.clone().take(BATCH_CHUNKS);
+        download.checked =
+            first.map(|index| download.piece(store, index)).collect::<Result<_>>()?;
+        Ok(download)
     }
 
     /// Checks all other chunks too, at the price of reading them twice. Parks.
     pub fn check_rest(&mut self, store: &Store) -> Result<()> {
         let mut rest = self.chunks.clone().skip(self.checked.len());
-        rest.try_for_each(|index| {
-            store.chunk(&mut self.object, index, self.chunks.end - 1).map(drop)
-        })
+        rest.try_for_each(|index| self.piece(store, index).map(drop))
     }
 
     /// Stops before a damaged chunk. Parks.
     pub fn send(mut self, store: &Store, output: &mut dyn Write) -> io::Result<()> {
         for index in self.chunks.clone() {
-            let fetch = || store.chunk(&mut self.object, index, self.chunks.end - 1);
-            let chunk = self.checked.pop_front().map_or_else(fetch, Ok).map_err(|error| {
+            let piece = self.checked.pop_front().map_or_else(|| self.piece(store, index), Ok);
+            output.write_all(&piece.map_err(|error| {
                 log::error!("cutting off a download: {error}");
                 io::Error::other(error)
-            })?;
-            let offset = index * CHUNK_BYTES as u64;
-            let within = |at: u64| at.saturating_sub(offset).min(chunk.bytes.len() as u64) as usize;
-            output.write_all(&chunk.bytes[within(self.bytes.start)..within(self.bytes.end)])?;
+            })?)?;
         }
         Ok(())
+    }
+
+    /// What is wanted of one chunk. A short range does not count as a transfer, so it must not keep
+    /// whole chunks waiting for a slow client.
+    fn piece(&mut self, store: &Store, index: u64) -> Result<Vec<u8>> {
+        let chunk = store.chunk(&mut self.object, index, self.chunks.end - 1)?.bytes;
+        let offset = index * CHUNK_BYTES as u64;
+        let within = |at: u64| at.saturating_sub(offset).min(chunk.len() as u64) as usize;
+        let wanted = within(self.bytes.start)..within(self.bytes.end);
+        Ok(if wanted.len() == chunk.len() { chunk } else { chunk[wanted].to_vec() })
     }
 }

@@ -4,6 +4,7 @@
 //! changes of all who wait. No transaction outlives a call.
 
 use std::collections::BTreeMap;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -48,7 +49,8 @@ struct PartitionFile {
     /// The count of `uses` when it was last used, or 0 while it is closed.
     last_use: AtomicU64,
     /// During a commit, and after one that was not durable, even a reader may have to write or wait.
-    is_unsettled: AtomicBool,
+    /// A reader on a business thread holds this, so that no commit begins under it.
+    is_unsettled: RwLock<bool>,
     waiting: Mutex<Vec<(Change, Outcome)>>,
     writer: sync::Mutex<()>,
     has_had_crash_cleanup: AtomicBool,
@@ -143,8 +145,8 @@ impl Embedded {
 
     /// Neither blocks nor parks. Gives `None` if it would have to, and leaves errors to the pool too.
     fn scan_in_memory(&self, file: &PartitionFile, keys: Keys, limit: usize) -> Option<Vec<Entry>> {
-        let database =
-            file.database.try_read().filter(|_| !file.is_unsettled.load(Ordering::SeqCst))?;
+        let _settled = file.is_unsettled.try_read().filter(|is_unsettled| !**is_unsettled)?;
+        let database = file.database.try_read()?;
         let transaction = database.as_ref()?.begin_read().ok()?;
         file.last_use.store(self.uses.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
         without_disk(|| read(&transaction, keys, limit))?.ok()
@@ -191,19 +193,19 @@ impl Embedded {
             if outcome.lock().is_some() {
                 return Ok(());
             }
-            blocking(|| self.commit_waiting(&file))
+            file.on_pool(|| self.commit_waiting(&file))
         })?;
         let outcome = outcome.lock().take();
-        Ok(outcome.ok_or_else(|| Error::Backend(format!("redb panicked on {:?}", file.path)))??)
+        Ok(outcome.ok_or_else(|| file.damaged())??)
     }
 
     fn commit_waiting(&self, file: &PartitionFile) {
         let (changes, outcomes): (Vec<_>, Vec<_>) =
             mem::take(&mut *file.waiting.lock()).into_iter().unzip();
         let may_create = changes.iter().any(|change| matches!(change, Change::Insert(_)));
-        file.is_unsettled.store(true, Ordering::SeqCst);
+        *file.is_unsettled.write() = true;
         let committed = self.with_database(file, may_create, |database| commit(database, &changes));
-        file.is_unsettled.store(may_wait(&changes), Ordering::SeqCst);
+        *file.is_unsettled.write() = may_wait(&changes) || committed.is_err();
         for (index, outcome) in outcomes.iter().enumerate() {
             *outcome.lock() = Some(match &committed {
                 Ok(Some(applied)) => {
@@ -217,6 +219,15 @@ impl Embedded {
 }
 
 impl PartitionFile {
+    /// redb may panic on a damaged file, which must not end the sweeper or the spool's replay. Parks.
+    fn on_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        blocking(|| panic::catch_unwind(AssertUnwindSafe(work)))?.map_err(|_| self.damaged())
+    }
+
+    fn damaged(&self) -> Error {
+        Error::Damaged(format!("the file {:?}", self.path.file_name().unwrap_or_default()))
+    }
+
     fn close(&self, database: &mut Option<Database>) {
         *database = None;
         self.last_use.store(0, Ordering::Relaxed);
@@ -322,7 +333,7 @@ impl Backend for Embedded {
             return Ok(entries);
         }
         let read = |database: &Database| read(&database.begin_read()?, keys, limit);
-        Ok(blocking(|| self.with_database(&file, false, read))??.unwrap_or_default())
+        Ok(file.on_pool(|| self.with_database(&file, false, read))??.unwrap_or_default())
     }
 
     fn insert(&self, partition: &str, batch: Batch) -> Result<bool> {
@@ -344,7 +355,7 @@ impl Backend for Embedded {
         };
         if freed_bytes >= COMPACTED_BYTES_MIN {
             let _turn = file.writer.lock()?;
-            if let Err(error) = blocking(|| file.compact_if_worthwhile(freed_bytes))? {
+            if let Err(error) = file.on_pool(|| file.compact_if_worthwhile(freed_bytes))? {
                 log::warn!("a file keeps its free space: {}", file.explain(error));
             }
         }
@@ -359,7 +370,7 @@ impl Backend for Embedded {
 
     fn drop_partition(&self, partition: &str) -> Result<()> {
         let Some(file) = self.existing_file(partition) else { return Ok(()) };
-        blocking(|| {
+        file.on_pool(|| {
             let mut database = file.database.write();
             file.close(&mut database);
             if fs::exists(&file.path)? {

@@ -46,11 +46,16 @@ impl Shelf {
 
     /// The object, if it is locked or has not expired.
     pub fn find(&self, id: Id, fetch: Fetch) -> Result<Object> {
-        match self.find_in(&format::home_partition(id), id, fetch)? {
-            Some(object) if !object.record.has_expired(self.clock.wall_seconds()) => Ok(object),
-            _ => self
-                .find_in(&format::locked_partition(id), id, fetch)?
-                .ok_or(Error::NoSuchObject(id)),
+        let locked = || self.find_in(&format::locked_partition(id), id, fetch);
+        match self.find_in(&format::home_partition(id), id, fetch) {
+            Ok(Some(object)) if !object.record.has_expired(self.clock.wall_seconds()) => Ok(object),
+            Ok(_) => locked()?.ok_or(Error::NoSuchObject(id)),
+            Err(damage) if damage.is_unreadable_copy() => {
+                let Some(locked) = locked()? else { return Err(damage) };
+                log::error!("{damage}; using the locked copy of object {id}");
+                Ok(locked)
+            }
+            Err(error) => Err(error),
         }
     }
 

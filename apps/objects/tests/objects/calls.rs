@@ -124,3 +124,15 @@ fn objects_are_read_whether_or_not_the_kernel_has_them_in_memory() {
         server.lock(&server.put("replays", &contents[round])).expect(200);
     }
 }
+
+#[test]
+fn the_sample_config_file_works() {
+    let mut server = Server::prepare("embedded", json!({}));
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/objects.json");
+    fs::copy(sample, server.folder.path("config.json")).unwrap();
+    server.flags.extend(["--data=data", "--http=127.0.0.1:0"].map(String::from));
+    server.resume();
+    let id = server.put("replays", b"replay");
+    server.lock(&id).expect(200);
+    assert!(server.describe(&id)["expires"].is_string());
+}

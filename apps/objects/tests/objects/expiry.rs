@@ -146,3 +146,26 @@ fn ids_and_retries_survive_clock_steps(backing: &Backing) {
     server.jump(3 * DAY);
     assert_ne!(server.put_once("key", b"another").id(), first);
 }
+
+#[test]
+fn a_ruined_day_file_hides_no_locked_object_and_still_expires() {
+    // Each is a byte to write over everything from an offset on.
+    for (offset, byte) in [(0, 0), (4096, 0), (4096, 1), (4096, 0xff)] {
+        let mut server = Clocked::start("embedded");
+        let [locked, plain] = [b"locked", b"plain!"].map(|it| server.put("replays", it));
+        server.lock(&locked).expect(200);
+        server.stop();
+        let path = server.folder.path(&format!("data/store/{REPLAYS}.redb"));
+        let mut bytes = std::fs::read(&path).unwrap();
+        bytes[offset..].fill(byte);
+        std::fs::write(&path, bytes).unwrap();
+        server.restart();
+
+        server.has(&locked, b"locked");
+        server.get(&plain).expect(500);
+        server.pass(30 * DAY);
+        server.pass(GRACE);
+        server.lacks(&plain);
+        server.has(&locked, b"locked");
+    }
+}

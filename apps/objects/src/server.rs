@@ -102,13 +102,16 @@ impl Server {
     ) -> anyhow::Result<()> {
         let Server { listener, sweeper, .. } = self;
         let sweep = || sweeper.sweep().map(|()| LONG_PAUSE);
-        let replay = || match sweeper.store.reconnect()? {
+        // Apart from the replay, or one object that cannot move would prolong every outage.
+        let reconnect = || Ok(sweeper.store.reconnect().map(|()| RECONNECT_PAUSE)?);
+        let replay = || match sweeper.store.replay()? {
             0 => Ok(RECONNECT_PAUSE),
             _ => Ok(LONG_PAUSE),
         };
         plainsail::scope(|scope| {
             let served = scope
                 .spawn_named("sweeper", || repeat("sweep", sweep))
+                .and_then(|_| scope.spawn_named("reconnect", || repeat("reconnect", reconnect)))
                 .and_then(|_| scope.spawn_named("spool", || repeat("empty the spool", replay)))
                 .and_then(|_| serve(listener));
             scope.cancel();

@@ -115,6 +115,22 @@ impl Record {
     pub fn is_same_object(&self, other: &Record) -> bool {
         (self.content, &self.description) == (other.content, &other.description)
     }
+
+    #[cfg(test)]
+    pub fn sample(id: Id) -> Record {
+        Record {
+            id,
+            group: "replays".into(),
+            lockable: true,
+            created: 0,
+            expires: None,
+            description: None,
+            claim: None,
+            content: Tally::default(),
+            attempt: 0,
+            wants_lock: None,
+        }
+    }
 }
 
 /// The size of some chunks, and the CRC-32 of their CRC-32s.

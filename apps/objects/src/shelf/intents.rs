@@ -112,27 +112,17 @@ mod tests {
     use crate::backend::Embedded;
     use crate::clock::SystemClock;
     use crate::shelf::SOLE_OWNER;
-    use crate::shelf::format::{Chunk, SPOOL, Tally};
+    use crate::shelf::format::{Chunk, SPOOL};
 
     #[test]
     fn a_copy_does_not_rely_on_chunks_that_are_being_cleaned_up() {
         let (folder, id, home) = (tempfile::tempdir().unwrap(), Id(7), "home");
         let shelf =
             Shelf::new(Embedded::open(folder.path()).unwrap(), SOLE_OWNER, Arc::new(SystemClock));
-        let record = Record {
-            id,
-            group: "replays".into(),
-            lockable: false,
-            created: 0,
-            expires: None,
-            description: None,
-            claim: None,
-            content: Tally::default(),
-            attempt: 0,
-            wants_lock: None,
-        };
         let [_, late] = [SPOOL, home].map(|partition| {
-            shelf.write(partition, record.clone(), &mut || Ok(Chunk::new(b"only".into()))).unwrap()
+            shelf
+                .write(partition, Record::sample(id), &mut || Ok(Chunk::new(b"only".into())))
+                .unwrap()
         });
         let find = |partition| shelf.find_in(partition, id, Fetch::Record).unwrap().unwrap();
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use plainsail::metrics::{Counter, Registry};
 use plainsail::{random, sync};
@@ -72,6 +72,13 @@ impl Store {
         };
         let local_folder = config.data.join(LOCAL_FOLDER);
         let local = Arc::new(open_folder(&local_folder, &clock)?);
+        let spool = Spool::open(local.clone(), config.spool_bytes)?;
+        // Replaying them into the embedded store would hide them from the servers that expect them.
+        ensure!(
+            mongo.is_some() || spool.usage().0 == 0,
+            "the spool in {:?} holds objects that are bound for MongoDB; give its URL as --backend",
+            config.data
+        );
         let name = mongo.as_ref().map_or("embedded", Mongo::name).to_owned();
         let scratch = mongo.is_some().then(|| Scratch::new(local_folder));
         let shelf = match mongo {
@@ -84,7 +91,7 @@ impl Store {
         let store = Arc::new(Store {
             shelf,
             ids: Ids::open(local.clone(), &name)?,
-            spool: Spool::open(local.clone(), config.spool_bytes)?,
+            spool,
             local,
             is_online: AtomicBool::new(true),
             scratch,
@@ -160,7 +167,7 @@ impl Store {
     /// Like [`Object::chunk`], but turns to another copy if this one has gone or is damaged. Parks.
     pub fn chunk(&self, object: &mut Object, index: u64, last_wanted: u64) -> Result<Chunk> {
         match object.chunk(index, last_wanted) {
-            Err(damage @ Error::Damaged(_)) => {
+            Err(damage) if damage.is_unreadable_copy() => {
                 let id = object.record.id;
                 let mut moved = self.find(id, Fetch::Record)?;
                 if (&moved.partition, moved.record.attempt)
@@ -199,14 +206,18 @@ impl Store {
         self.online(|shelf| if is_locked { shelf.lock(id) } else { shelf.unlock(id) })
     }
 
-    /// Tries a back end that was down, and empties the spool into it. Returns how many objects failed
-    /// to move. Parks.
-    pub fn reconnect(&self) -> Result<u64> {
+    /// Tries a back end that was down. Parks.
+    pub fn reconnect(&self) -> Result<()> {
         if !self.is_online.load(Ordering::SeqCst) {
             self.connect()?;
             self.is_online.store(true, Ordering::SeqCst);
             log::info!("the back end is reachable");
         }
+        Ok(())
+    }
+
+    /// Empties the spool into the back end. Returns how many objects failed to move. Parks.
+    pub fn replay(&self) -> Result<u64> {
         let replay = |id| {
             self.online(|shelf| self.spool.replay(id, shelf))
                 .map(|moved| self.replayed.add(moved.into()))

@@ -92,6 +92,7 @@ impl Store {
         let _turn = record.claim.map(|claim| self.spool.claim_turns.take(claim)).transpose()?;
         if let Some(claim) = record.claim
             && let Some(earlier) = self.spool.find_by_claim(claim)?
+            && !earlier.record.has_expired(record.created)
         {
             let record =
                 Record { content: Staged::receive(source, scratch, |_| ())?.0.content, ..record };

@@ -125,12 +125,16 @@ impl Spool {
         let _claim_turn = claim.map(|claim| self.claim_turns.take(claim)).transpose()?;
         let _turn = self.turns.take(id)?;
         let Some(mut object) = self.find(id, Fetch::Record)? else { return Ok(false) };
+        if object.record.wants_lock == Some(false) {
+            // An earlier replay may have got as far as locking it. Other servers can lock it as soon as
+            // it is copied, so this comes first, and only once.
+            shelf.unlock(id)?;
+            let unlocked = Record { wants_lock: None, ..object.record.clone() };
+            self.local.set(SPOOL, format::record_key(id), &unlocked)?;
+        }
         shelf.copy(&mut object, &format::home_partition(id))?;
-        match object.record.wants_lock {
-            Some(true) => _ = shelf.copy(&mut object, &format::locked_partition(id))?,
-            // An earlier replay may have got as far as locking it.
-            Some(false) => shelf.unlock(id)?,
-            None => {}
+        if object.record.wants_lock == Some(true) {
+            shelf.copy(&mut object, &format::locked_partition(id))?;
         }
         shelf.adopt_claim(&object.record)?;
         self.local.backend.remove(SPOOL, format::object_keys(id))?;
@@ -142,5 +146,41 @@ impl Spool {
     pub fn drop_if_empty(&self) -> Result<()> {
         let _door = self.door.lock()?;
         if self.usage().0 == 0 { self.local.backend.drop_partition(SPOOL) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Embedded;
+    use crate::clock::SystemClock;
+    use crate::shelf::SOLE_OWNER;
+    use crate::shelf::format::Chunk;
+
+    #[test]
+    fn an_unlock_in_the_spool_does_not_undo_a_later_lock_by_another_server() {
+        let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [local, shared] = folders.each_ref().map(|folder| {
+            let backend = Embedded::open(folder.path()).unwrap();
+            Arc::new(Shelf::new(backend, SOLE_OWNER, Arc::new(SystemClock)))
+        });
+        let (id, claim) = (Id(7), format::Kind::Claim.key(1));
+        let record = Record {
+            claim: Some(claim),
+            created: shared.clock.wall_seconds(),
+            wants_lock: Some(false),
+            ..Record::sample(id)
+        };
+        let claims = format::day_partition(id.group(), record.created);
+        local.write(SPOOL, record, &mut || Ok(Chunk::new(b"only".into()))).unwrap();
+        let spool = Spool::open(local, u64::MAX).unwrap();
+
+        // The first replay fails after the copy, at a claim that it cannot read.
+        shared.swap(&claims, claim, None, Some(&"no id")).unwrap();
+        spool.replay(id, &shared).unwrap_err();
+        shared.lock(id).unwrap();
+        shared.backend.remove(&claims, claim..=claim).unwrap();
+        assert!(spool.replay(id, &shared).unwrap());
+        assert!(shared.is_locked(id).unwrap());
     }
 }

@@ -63,6 +63,7 @@ fn a_migration_resumes_and_keeps_ids_locks_and_retries(backing: &Backing) {
     assert!(progress.ends_with(&format!(" of {records} objects")), "{progress}");
     cut_off.kill().unwrap();
     cut_off.wait().unwrap();
+    backing.await_late_writes();
     assert!(!succeeds(&mut migrate).contains(" 0 already"));
     assert_eq!(backing.census(&target.folder), Backing::Embedded.census(&source.folder));
 

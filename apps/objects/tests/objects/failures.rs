@@ -45,7 +45,9 @@ fn cut_off_work_leaves_nothing(backing: &Backing) {
     wait_until("the lock to begin", || {
         backing.partitions(&server.folder).iter().any(|it| it.starts_with("locked"))
     });
-    server.kill_and_restart();
+    server.kill();
+    backing.await_late_writes();
+    server.resume();
     server.has(&id, &bytes);
     let copies = if server.describe(&id)["locked"] == true { 2 } else { 1 };
     // A stop may come before the start's sweep has finished.
@@ -69,9 +71,14 @@ fn damaged_bytes_are_never_a_success(backing: &Backing) {
     let (bad_record, sound) =
         (server.call(PUT, &described, "x").id(), server.put("replays", b"sound"));
     let locked = server.call(&format!("{PUT}?lock=true"), &[], marker).id();
+    let locked_bad_record = server.call(&format!("{PUT}?lock=true"), &described, "y").id();
     server.stop();
     backing.damage(&server.folder, marker);
     server.resume();
+
+    // Its sound copy is the only one that can be found, so it stays.
+    server.unlock(&locked_bad_record).is_refusal(500, "damaged", &locked_bad_record);
+    server.has(&locked_bad_record, b"y");
 
     for id in [&small, &bad_record] {
         server.get(id).is_refusal(500, "damaged", id);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -71,8 +72,12 @@ fn the_spool_serves_locks_fills_and_is_replayed_after_restarts() {
     let newcomer = Server::start(&mongod.url(), json!({}));
     newcomer.put_once("new", b"x").is_refusal(503, "backend_unreachable", "no ids");
 
-    // A spool that comes back after its replay is what a kill at the worst moment leaves.
     server.stop();
+    server.flags.push("--backend=embedded".into());
+    assert!(server.refusal().contains("bound for MongoDB"));
+    server.flags.pop();
+
+    // A spool that comes back after its replay is what a kill at the worst moment leaves.
     let spool = server.folder.path("data/local/spool.redb");
     let unreplayed = std::fs::read(&spool).unwrap();
     mongod.resume();
@@ -195,4 +200,45 @@ fn an_upload_that_mongod_dies_in_the_middle_of_is_spooled_whole() {
     server.await_replay();
     server.has(&id.unwrap(), &bytes);
     assert_eq!(backing.census(&server.folder).0, 2);
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_key_whose_spooled_object_has_expired_stores_a_new_one() {
+    let mongod = Mongod::start();
+    let server = Clocked::start(&mongod.url());
+    mongod.kill();
+    let put = || server.call("POST /v1/groups/logs/objects", &[("idempotency-key", "k")], "x").id();
+    let expired = put();
+    server.pass(DAY);
+    server.lacks(&expired);
+    server.has(&put(), b"x");
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_damaged_object_stays_in_the_spool_and_prolongs_no_outage() {
+    let mongod = Mongod::start();
+    let mut server = Server::start(&mongod.url(), json!({}));
+    let (before, marker) = (server.put("replays", b"before"), b"<the place to damage>");
+    mongod.kill();
+    let (damaged, sound) = (server.put("replays", marker), server.put("replays", b"sound"));
+    server.stop();
+    let spool = server.folder.path("data/local/spool.redb");
+    let mut bytes = std::fs::read(&spool).unwrap();
+    let places: Vec<_> = memchr::memmem::find_iter(&bytes, marker).collect();
+    places.into_iter().for_each(|place| bytes[place] ^= 1);
+    std::fs::write(&spool, bytes).unwrap();
+    mongod.resume();
+    server.resume();
+    server.await_log(&format!("cannot replay object {damaged}"));
+    wait_until("the other's replay", || server.metric("spool_objects") == 1);
+
+    // The replay now rests for a minute.
+    mongod.signal(Signal::STOP);
+    server.get(&before).expect(503);
+    mongod.signal(Signal::CONT);
+    let back = Instant::now();
+    wait_until("the outage to end", || server.get(&sound).status == 200);
+    assert!(back.elapsed() < Duration::from_secs(40));
 }

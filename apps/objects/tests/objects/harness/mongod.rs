@@ -91,6 +91,18 @@ impl Mongod {
         self.with_database("admin", async |admin| admin.run_command(stall).await.unwrap());
     }
 
+    pub fn await_no_clients(&self) {
+        let clients = [
+            doc! { "$currentOp": { "idleConnections": true } },
+            doc! { "$match": { "appName": "plainsail-objects" } },
+        ];
+        wait_until("mongod's clients to go", || {
+            self.with_database("admin", async |admin| {
+                !admin.aggregate(clients.clone()).await.unwrap().advance().await.unwrap()
+            })
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.child.lock().as_ref().unwrap()), signal).unwrap();
     }

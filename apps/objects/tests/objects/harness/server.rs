@@ -29,6 +29,13 @@ impl Backing {
         }
     }
 
+    /// For after a kill, as a write that lands after the next start's clean-up leaves spare chunks.
+    pub fn await_late_writes(&self) {
+        if let Backing::Mongo(mongod) = self {
+            mongod.await_no_clients();
+        }
+    }
+
     /// Those of objects, sorted.
     pub fn partitions(&self, folder: &Folder) -> Vec<String> {
         let mut names = match self {

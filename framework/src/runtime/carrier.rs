@@ -106,6 +106,8 @@ struct State {
     job: Cell<Option<Job>>,
     busy: Cell<bool>,
     anchor: Cell<usize>,
+    /// About where the stack ended when it was last left.
+    left_at: Cell<usize>,
     last_wait: Cell<Option<Wait>>,
     _claim: StackClaim,
 }
@@ -123,6 +125,7 @@ impl Carrier {
             job: Cell::new(None),
             busy: Cell::new(false),
             anchor: Cell::new(0),
+            left_at: Cell::new(0),
             last_wait: Cell::new(None),
             _claim: claim,
         }));
@@ -157,9 +160,16 @@ impl Carrier {
         !self.0.busy.get()
     }
 
+    /// Among many connections, a stack has left the cache by the time its turn comes.
+    #[inline]
+    pub fn prefetch(&self) {
+        stack::prefetch(self.0.left_at.get(), self.0.anchor.get());
+    }
+
     /// Called by the job, to return from `resume`.
     #[inline(always)]
     pub fn suspend(&self) {
+        self.0.left_at.set(stack::pointer());
         self.0.blocker.park(None).expect("nothing cancels or times out a carrier");
     }
 

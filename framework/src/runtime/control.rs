@@ -68,7 +68,10 @@ impl Control {
     }
 
     pub(super) fn about_to_run(&self) {
-        self.wake_posted.swap(false, Ordering::AcqRel);
+        // A flag that is missed here comes with a message, and so with another run.
+        if self.wake_posted.load(Ordering::Relaxed) {
+            self.wake_posted.swap(false, Ordering::AcqRel);
+        }
     }
 
     fn wake(&self) {

@@ -66,7 +66,7 @@ impl WaitList {
 
 /// Parks in `list` until `attempt` succeeds. A waiter that was picked but gives up passes its wake
 /// to the next in line.
-#[inline]
+#[inline(always)]
 pub(crate) fn wait_for<S, R>(
     lock: &Mutex<S>,
     list: impl Fn(&mut S) -> &mut WaitList,

@@ -312,6 +312,8 @@ impl Worker {
         let key = self.run_queue.borrow_mut().swap_remove_front(choice).expect("it is runnable");
         let (control, carrier) = {
             let mut coroutines = self.coroutines.borrow_mut();
+            let next = self.run_queue.borrow().front().and_then(|&next| coroutines.get_mut(next));
+            next.inspect(|next| next.carrier.prefetch());
             let Some(coroutine) = coroutines.get_mut(key) else { return key };
             coroutine.queued = false;
             wait::enter_coroutine(coroutine.deadline, budget, coroutine.control.is_crashed());

@@ -128,3 +128,33 @@ unsafe fn discard_pages(start: usize, bytes: usize) {
     // SAFETY: nothing refers to the contents, which read as zeros from here on.
     unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), bytes, libc::MADV_DONTNEED) };
 }
+
+/// An address within the caller's frame.
+#[inline(always)]
+pub(crate) fn pointer() -> usize {
+    let marker = 0u8;
+    std::ptr::from_ref(&marker).addr()
+}
+
+/// Asks the processor to start loading what resuming a stack touches first: the frames where it was
+/// left, and `generator`'s state. Asking for all of it would stall as long as the misses do.
+#[inline]
+pub(crate) fn prefetch(left_at: usize, anchor: usize) {
+    const LINE_BYTES: usize = 64;
+    const LINES_AT_EACH_END: usize = 6;
+    for start in [left_at.wrapping_sub(4 * LINE_BYTES), anchor + 2 * LINE_BYTES] {
+        (0..LINES_AT_EACH_END)
+            .for_each(|line| prefetch_line(start.wrapping_add(line * LINE_BYTES)));
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn prefetch_line(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    // SAFETY: every x86-64 processor has the instruction, which cannot fault at any address.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address)) };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch_line(_: usize) {}

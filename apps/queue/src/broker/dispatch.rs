@@ -124,6 +124,16 @@ impl Broker {
                 let tag = self.send_message(key, &item, redelivered, session, Some(consumer))?;
                 self.queues[key].backlog.take_from_only_lane(&item);
                 self.note_sent(key, item, tag, session, Some(consumer), auto_ack);
+            } else if let Some(item) = queue.backlog.take_if_all_in_memory() {
+                let sent = self.send_message(key, &item, false, session, Some(consumer));
+                self.note_sent(
+                    key,
+                    item,
+                    sent.expect("it is in memory"),
+                    session,
+                    Some(consumer),
+                    auto_ack,
+                );
             } else {
                 let Some(front) = self.first_fresh(key)? else { break };
                 self.hand_over(key, front, session, Some(consumer), auto_ack)?;

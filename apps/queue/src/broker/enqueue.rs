@@ -54,8 +54,14 @@ impl Broker {
             }
             if !is_durable_here && queue.backlog.has_memory_for(message, 1, &self.holdings) {
                 // Copied, or one small message would keep its whole batch of commands in memory.
-                let copy = own_copy.get_or_insert_with(|| Bytes::copy_from_slice(message));
-                queue.backlog.push_in_memory(copy.clone(), place, &mut self.holdings);
+                let copy = || Bytes::copy_from_slice(message);
+                // Sharing costs a second allocation.
+                let copy = if queues.len() == 1 {
+                    copy()
+                } else {
+                    own_copy.get_or_insert_with(copy).clone()
+                };
+                queue.backlog.push_in_memory(copy, place, &mut self.holdings);
             } else {
                 let store = &self.holdings.store;
                 match queue.backlog.push_stored(message.len(), place, is_durable_here, store) {

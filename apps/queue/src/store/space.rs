@@ -16,7 +16,7 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A spare is synced in steps, so that the log's own syncs never queue behind much.
 const PREPARE_STEP_BYTES: u64 = 1 << 20;
 /// Batches of this mean size hardly notice a slower sync, and zeros would halve their bandwidth.
-const BULK_BATCH_BYTES: u64 = 512 << 10;
+const BULK_BATCH_BYTES: u64 = 256 << 10;
 
 pub(super) struct Space {
     folder: Arc<Folder>,

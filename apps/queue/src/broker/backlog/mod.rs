@@ -222,9 +222,25 @@ impl Backlog {
     /// that, and taking from it directly spares them the merging.
     #[inline]
     pub fn only_lane(&mut self) -> Option<&mut Cursor> {
-        let is_simple = self.others.is_none() && self.max_age_ms.is_none() && self.turn.is_none();
+        let is_simple = self.is_simple();
         let cursor = &mut self.plain.lanes[0];
         (is_simple && cursor.waiting() == self.len).then_some(cursor)
+    }
+
+    /// Likewise takes out the next message, if all that wait are in memory.
+    #[inline]
+    pub fn take_if_all_in_memory(&mut self) -> Option<Item> {
+        let are_all = self.is_simple() && self.plain.in_memory.len() as u64 == self.len;
+        let kept = are_all.then(|| self.plain.take_from_memory())??;
+        self.len -= 1;
+        self.in_memory_bytes -= memory_cost(&kept.message);
+        self.body_bytes -= kept.stamp.body_bytes(kept.message.len());
+        Some(Item::InMemory(kept))
+    }
+
+    #[inline]
+    fn is_simple(&self) -> bool {
+        self.others.is_none() && self.max_age_ms.is_none() && self.turn.is_none()
     }
 
     /// Takes out the next message of `only_lane`.

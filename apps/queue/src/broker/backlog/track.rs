@@ -101,14 +101,7 @@ impl Track {
             Source::Returned => drop(self.returned.pop_first()),
             Source::Requeued => drop(self.requeued.pop_first()),
             Source::Lane(index) => self.lanes[index].advance(),
-            Source::Memory => {
-                self.in_memory.pop_front();
-                if self.in_memory.len() < self.in_memory.capacity() / 64
-                    && self.in_memory.capacity() > 4096
-                {
-                    self.in_memory.shrink_to_fit();
-                }
-            }
+            Source::Memory => drop(self.take_from_memory()),
         }
         match (item, source) {
             (Item::Stored(stored), Source::Lane(0)) if self.unmeasured.contains(&stored.number) => {
@@ -117,6 +110,15 @@ impl Track {
             }
             _ => true,
         }
+    }
+
+    #[inline]
+    pub fn take_from_memory(&mut self) -> Option<InMemory> {
+        let (len, capacity) = (self.in_memory.len(), self.in_memory.capacity());
+        if len < capacity / 64 && capacity > 4096 {
+            self.in_memory.shrink_to_fit();
+        }
+        self.in_memory.pop_front()
     }
 
     /// Adds the bodies that have not been counted to `total`. After a miss it goes on from there.

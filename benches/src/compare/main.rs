@@ -103,17 +103,16 @@ impl Part {
 
 fn main() -> Result<()> {
     let Options { parts, rounds, millis, print, page, setup } = Options::parse();
-    let is_wanted = |part: &Part| parts.is_empty() || parts.contains(part);
+    let is_wanted = |part: &&Part| parts.is_empty() || parts.contains(part);
     let pace = Pace { rounds: rounds.into(), duration: Duration::from_millis(millis) };
     let publish = |name: &str, markdown: &str| {
         println!("{}\n", markdown.trim_end());
         if print { Ok(()) } else { page::replace(&page, name, markdown) }
     };
-    let (mut brokers, mut tables, mut is_chart_whole) = (None, Vec::new(), true);
-    for part in Part::value_variants() {
+    let mut brokers = None;
+    for part in Part::value_variants().iter().filter(is_wanted) {
         let name = part.to_possible_value().expect("none is hidden").get_name().to_owned();
         match part.work() {
-            Work::Compare(_) if !is_wanted(part) => is_chart_whole = false,
             Work::Compare(compare) => {
                 let brokers = match &brokers {
                     Some(brokers) => brokers,
@@ -121,9 +120,8 @@ fn main() -> Result<()> {
                 };
                 let table = compare(brokers, pace).with_context(|| format!("{name} failed"))?;
                 publish(&name, &table.markdown())?;
-                tables.push(table);
             }
-            Work::Run(program, arguments) if is_wanted(part) => {
+            Work::Run(program, arguments) => {
                 brokers = None;
                 let own = if program == "storage-bench" { setup.arguments() } else { Vec::new() };
                 publish(
@@ -131,11 +129,7 @@ fn main() -> Result<()> {
                     &programs::output_of(program, arguments.iter().map(Into::into).chain(own))?,
                 )?;
             }
-            Work::Run(..) => {}
         }
-    }
-    if is_chart_whole && !print {
-        std::fs::write(page.with_extension("svg"), chart::draw(&tables))?;
     }
     publish("machine", &page::machine()?)
 }

@@ -7,15 +7,20 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use plainsail_benches::{broker, cores};
 
+use crate::chart;
+
 const END: &str = "<!-- end -->";
 
+/// Redraws the chart too, so that it agrees with the page whichever parts were run.
 pub fn replace(page: &Path, name: &str, markdown: &str) -> Result<()> {
     let (text, start) = (fs::read_to_string(page)?, format!("<!-- {name} -->"));
     let parts =
         text.split_once(&start).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
     let (before, after) =
         parts.with_context(|| format!("{page:?} has no {start} with an {END}"))?;
-    Ok(fs::write(page, format!("{before}{start}\n{}\n{END}{after}", markdown.trim()))?)
+    let text = format!("{before}{start}\n{}\n{END}{after}", markdown.trim());
+    fs::write(page, &text)?;
+    Ok(fs::write(page.with_extension("svg"), chart::draw(&text))?)
 }
 
 /// The first word of a program's output that looks like a version, if it is installed.

@@ -25,18 +25,18 @@ pub struct Contender<'a> {
     pub run: Box<dyn Fn() -> Result<Sample> + 'a>,
 }
 
-pub struct Row {
-    pub name: String,
+struct Row {
+    name: String,
     syncs: bool,
-    pub value: f64,
+    value: f64,
     spread: f64,
     cpu_micros: f64,
 }
 
 pub struct Table {
-    pub title: String,
-    pub unit: &'static str,
-    pub rows: Vec<Row>,
+    title: String,
+    unit: &'static str,
+    rows: Vec<Row>,
     pace: Pace,
 }
 

@@ -1,11 +1,11 @@
 //! Kills, broken connections, damaged disks and stalled clients.
 
 use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
 
 use serde_json::json;
 
-use crate::harness::{BATCH, Backing, CHUNK, Load, Server, content, eventually, wait_until};
+use crate::harness::{BATCH, Backing, CHUNK, Load, Server, content, wait_until};
 
 on_both_back_ends!(
     a_kill_under_load_loses_no_answered_put,
@@ -151,12 +151,20 @@ fn stalled_clients_hold_up_nobody_until_the_limit() {
     let mut stalled: Vec<_> =
         (0..downloads).map(|_| server.begin(&format!("GET /v1/objects/{id}"), 0, &[])).collect();
     stalled.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 12]).unwrap());
-    stalled.extend((0..uploads).map(|_| server.begin(PUT, bytes.len(), &bytes[..BATCH + CHUNK])));
+    stalled.extend((0..uploads).map(|_| {
+        // The go-ahead shows that the upload has its place, which the get below could otherwise take.
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        let head = format!("content-length: {}\r\nexpect: 100-continue", bytes.len());
+        write!(stream, "{PUT} HTTP/1.1\r\nhost: localhost\r\n{head}\r\n\r\n").unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 100");
+        stream.write_all(&bytes[..BATCH + CHUNK]).unwrap();
+        stream
+    }));
 
     server.has(&server.put("replays", b"small"), b"small");
-    let refusal =
-        eventually("the limit", || Some(server.get(&id)).filter(|reply| reply.status != 200));
-    refusal.is_refusal(503, "too_many_transfers", "try again");
+    server.get(&id).is_refusal(503, "too_many_transfers", "try again");
     stalled.clear();
     wait_until("room", || server.get(&id).status == 200);
 }

@@ -1,7 +1,7 @@
 //! Kills, broken connections, damaged disks and stalled clients.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 
 use serde_json::json;
 
@@ -153,9 +153,7 @@ fn stalled_clients_hold_up_nobody_until_the_limit() {
     stalled.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 12]).unwrap());
     stalled.extend((0..uploads).map(|_| {
         // The go-ahead shows that the upload has its place, which the get below could otherwise take.
-        let mut stream = TcpStream::connect(&server.address).unwrap();
-        let head = format!("content-length: {}\r\nexpect: 100-continue", bytes.len());
-        write!(stream, "{PUT} HTTP/1.1\r\nhost: localhost\r\n{head}\r\n\r\n").unwrap();
+        let mut stream = server.send_head(PUT, bytes.len(), "expect: 100-continue\r\n");
         let mut status = [0; 12];
         stream.read_exact(&mut status).unwrap();
         assert_eq!(&status, b"HTTP/1.1 100");

@@ -147,10 +147,16 @@ impl Api {
 
     /// Sends a request's head and `start` of its body, and then nothing.
     pub fn begin(&self, line: &str, length: usize, start: &[u8]) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        write!(stream, "{line} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\n\r\n")
-            .unwrap();
+        let mut stream = self.send_head(line, length, "");
         stream.write_all(start).unwrap();
+        stream
+    }
+
+    /// Each of `more_headers` ends with its line break.
+    pub fn send_head(&self, line: &str, length: usize, more_headers: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let headers = format!("host: localhost\r\ncontent-length: {length}\r\n{more_headers}");
+        write!(stream, "{line} HTTP/1.1\r\n{headers}\r\n").unwrap();
         stream
     }
 }

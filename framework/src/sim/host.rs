@@ -69,6 +69,7 @@ impl Host {
         self.stop(|world| {
             world.network.drop_host(self.0, false);
             world.machines[self.0].has_power = false;
+            world.machines[self.0].power_losses += 1;
             world.machines[self.0].disk.lose_power(&mut world.dice);
         });
     }
@@ -90,6 +91,15 @@ impl Host {
     /// Makes the wall clock jump, forwards or back. The monotonic clock is not affected.
     pub fn set_wall_clock(self, reading: SystemTime) {
         self.with(|machine| machine.wall_clock = (reading, now()));
+    }
+
+    /// Makes it as if the host had just been suspended for `duration`: that much has truly passed for
+    /// its wall clock and for a [`SteadyClock`](crate::time::SteadyClock), and none for its timers.
+    pub fn suspend(self, duration: Duration) {
+        self.with(|machine| {
+            machine.wall_clock.0 += duration;
+            machine.suspended += duration;
+        });
     }
 
     /// Replaces the disk's behaviour.

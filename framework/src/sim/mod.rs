@@ -37,4 +37,4 @@ pub use disk::DiskFaults;
 pub use host::{Host, heal, partition, set_network_faults};
 pub use network::NetworkFaults;
 pub use run::{Failure, Outcome, Sim, check};
-pub(crate) use world::{fill_random, listen_for_signals, wall_clock};
+pub(crate) use world::{boot_id, fill_random, listen_for_signals, uptime, wall_clock};

@@ -47,6 +47,9 @@ pub(super) struct Machine {
     pub has_power: bool,
     /// The wall clock's reading at a moment of virtual time.
     pub wall_clock: (SystemTime, Instant),
+    /// How long it has been suspended in all.
+    pub suspended: Duration,
+    pub power_losses: u64,
     pub signal_listeners: Vec<(Signal, Sender<Signal>)>,
 }
 
@@ -77,6 +80,8 @@ impl World {
             disk: Disk::default(),
             has_power: true,
             wall_clock: (UNIX_EPOCH + WALL_CLOCK_START, self.started),
+            suspended: Duration::ZERO,
+            power_losses: 0,
             signal_listeners: Vec::new(),
         });
         self.machines.len() - 1
@@ -120,6 +125,15 @@ pub(super) fn here() -> io::Result<usize> {
 pub(crate) fn wall_clock() -> SystemTime {
     let (reading, at) = with_world(|world| world.machines[own_machine()].wall_clock);
     reading + (now() - at)
+}
+
+pub(crate) fn uptime() -> Duration {
+    with_world(|world| now() - world.started + world.machines[own_machine()].suspended)
+}
+
+pub(crate) fn boot_id() -> String {
+    let machine = own_machine();
+    with_world(|world| format!("{machine}-{}", world.machines[machine].power_losses))
 }
 
 pub(crate) fn fill_random(bytes: &mut [u8]) {

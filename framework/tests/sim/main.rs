@@ -1,5 +1,6 @@
 //! The simulator, through its public API.
 
+mod clocks;
 mod crash;
 mod disk;
 mod network;

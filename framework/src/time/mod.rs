@@ -1,7 +1,11 @@
 //! Clocks, sleeping and timeouts. Timers have a resolution of 1 ms and never fire early.
 
+mod boot;
+mod steady;
+
 use std::time::{Duration, Instant, SystemTime};
 
+pub use self::steady::{ClockMark, Reading, SteadyClock};
 use crate::runtime::{self, WaitError};
 
 /// The monotonic clock that sleeps and deadlines go by. Never parks.
@@ -9,7 +13,7 @@ pub fn now() -> Instant {
     runtime::now()
 }
 
-/// The wall clock, which can jump. Never parks.
+/// The wall clock, which can jump. To expire things, use a [`SteadyClock`]. Never parks.
 pub fn wall_clock() -> SystemTime {
     if runtime::is_simulated() { crate::sim::wall_clock() } else { SystemTime::now() }
 }

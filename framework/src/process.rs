@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -32,6 +34,17 @@ pub fn id_space() -> Option<String> {
 /// Whether it is certain that no process has this id. Never parks.
 pub fn is_gone(id: u32) -> bool {
     !is_simulated() && sys::is_process_gone(id)
+}
+
+/// Keeps `SIGHUP`, `SIGUSR1` and `SIGUSR2` from ending the process, as they otherwise would when a
+/// terminal closes or a log rotator asks for a reload. [`Signals`] still receives them. Never parks.
+pub fn ignore_reload_signals() -> io::Result<()> {
+    if !is_simulated() {
+        for signal in [SIGHUP, SIGUSR1, SIGUSR2] {
+            signal_hook::flag::register(signal, Arc::new(AtomicBool::new(false)))?;
+        }
+    }
+    Ok(())
 }
 
 /// A signal that a server can act on.

@@ -2,7 +2,7 @@
 
 use std::fs::TryLockError;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::{note_simulated_wait, on_path};
@@ -17,6 +17,7 @@ pub struct OpenOptions {
     pub(crate) truncate: bool,
     pub(crate) create: bool,
     pub(crate) create_new: bool,
+    private: bool,
 }
 
 macro_rules! switches {
@@ -48,6 +49,8 @@ impl OpenOptions {
         create,
         /// Creates the file, and fails if it exists.
         create_new,
+        /// A file that this creates is closed to other users from the start.
+        private,
     }
 
     /// Parks while the file is opened.
@@ -57,6 +60,7 @@ impl OpenOptions {
             let mut options = std::fs::OpenOptions::new();
             options.read(self.read).write(self.write).append(self.append);
             options.truncate(self.truncate).create(self.create).create_new(self.create_new);
+            options.mode(if self.private { 0o600 } else { 0o666 });
             options.open(path).map(Kind::Real)
         };
         on_path(path, |path| sim::file::File::open(path, self).map(Kind::Simulated), real).map(File)

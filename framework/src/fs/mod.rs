@@ -7,6 +7,7 @@ mod file;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::panic::Location;
 use std::path::Path;
 
@@ -78,6 +79,17 @@ pub fn create_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
 #[track_caller]
 pub fn create_private_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
     on_path(path, simulated::create_dir_all, crate::sys::create_private_dir_all)
+}
+
+/// Closes an existing file or folder to all but its owner. For a new file, use
+/// [`OpenOptions::private`], which leaves no moment in which others can open it. Parks.
+#[track_caller]
+pub fn make_private(path: impl AsRef<Path>) -> io::Result<()> {
+    let real = |path: &Path| match std::fs::metadata(path)?.permissions().mode() {
+        mode if mode & 0o077 == 0 => Ok(()),
+        mode => std::fs::set_permissions(path, PermissionsExt::from_mode(mode & 0o700)),
+    };
+    on_path(path, |_| Ok(()), real)
 }
 
 /// The names in a folder, sorted. Parks.

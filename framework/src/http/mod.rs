@@ -20,6 +20,7 @@
 //! The framework owns the framing. It sets `Content-Length`, `Transfer-Encoding` and `Connection`
 //! whatever a handler says, and a body that a handler leaves unread is drained or ends the connection.
 
+mod authority;
 mod body;
 mod client;
 mod error;
@@ -28,6 +29,7 @@ mod files;
 mod head;
 mod inspection;
 mod json;
+mod locality;
 mod request;
 mod response;
 mod router;

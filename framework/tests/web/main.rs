@@ -5,6 +5,7 @@ mod controllers;
 mod framing;
 mod http_client;
 mod json;
+mod locality;
 mod pool;
 mod routes;
 mod server;

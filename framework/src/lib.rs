@@ -43,6 +43,7 @@ pub mod metrics;
 pub mod net;
 pub mod process;
 pub mod random;
+mod rate;
 pub mod rpc;
 mod runtime;
 pub mod server;

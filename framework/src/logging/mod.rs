@@ -2,57 +2,36 @@
 //!
 //! ```
 //! let _log = plainsail::logging::init()?;
-//! log::info!("ready");
+//! log::info!(port = 8080; "ready");
 //! # std::io::Result::Ok(())
 //! ```
 //!
-//! `RUST_LOG` chooses what is logged, as in `env_logger`; the default is `info`. Each record is one
-//! line, with the time in UTC and with control characters escaped. A thread of its own writes the
-//! lines. While it is too far behind, further lines are dropped, and the log then says how many.
+//! It is `env_logger`, so `RUST_LOG` chooses what is logged; the default is `info`. Each record is one
+//! line of text or [JSON](Builder::json), with the time in UTC and with control characters escaped. A
+//! thread of its own writes the lines. While it is too far behind, further lines are dropped, and the
+//! log then says how many.
 
+mod format;
+#[doc(hidden)]
+pub mod limit;
 mod output;
+mod queue;
 
-use std::fmt::{self, Write};
 use std::path::PathBuf;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
-use std::{env, io, mem, thread};
+use std::{env, io, thread};
 
 use log::{Level, Log, Metadata, Record};
-use parking_lot::{Condvar, Mutex};
 
+use self::format::Format;
 use self::output::Output;
-use crate::runtime::{WaitList, is_simulated, note_wait, wait_for};
-use crate::{shield, time};
+pub use self::queue::{dropped_lines, flush};
 
 const QUEUE_BYTES_DEFAULT: usize = 4 << 20;
-/// A reader of standard error that has stalled must not keep the process from ending.
-const FLUSH_LIMIT: Duration = Duration::from_secs(5);
-
-static LOGGER: OnceLock<Logger> = OnceLock::new();
-static DROPPED: AtomicU64 = AtomicU64::new(0);
+const FORMAT_VARIABLE: &str = "PLAINSAIL_LOG_FORMAT";
 
 /// Starts logging to standard error. Fails if the process has a logger. Never parks.
 pub fn init() -> io::Result<Guard> {
     Builder::new().init()
-}
-
-/// Parks until the lines logged so far are written, or for five seconds. A runtime does this as it
-/// ends; call it yourself before [`std::process::exit`].
-#[track_caller]
-pub fn flush() {
-    let Some(logger) = LOGGER.get().filter(|_| !is_simulated()) else { return };
-    note_wait("the log to be written");
-    let target = logger.queue.lock().records;
-    let is_written = |queue: &mut Queue| (queue.records_done >= target).then_some(());
-    let wait = || wait_for(&logger.queue, |queue| &mut queue.flushers, is_written);
-    let _ = shield(|| time::timeout(FLUSH_LIMIT, wait));
-}
-
-/// How many lines were lost to a full queue or a failed write. Never parks.
-pub fn dropped_lines() -> u64 {
-    DROPPED.load(Ordering::Relaxed)
 }
 
 /// [Flushes](flush) the log when it is dropped, which parks. Logging goes on without it.
@@ -72,6 +51,7 @@ pub struct Builder {
     filter: Option<String>,
     folder: Option<PathBuf>,
     queue_bytes: Option<usize>,
+    format: Format,
 }
 
 impl Builder {
@@ -83,6 +63,13 @@ impl Builder {
     /// What to log if `RUST_LOG` is not set, such as `warn,shop=debug`.
     pub fn filter(mut self, filter: impl Into<String>) -> Self {
         self.filter = Some(filter.into());
+        self
+    }
+
+    /// Writes each record as a JSON object with `time`, `level`, `target`, `message` and its fields.
+    /// `PLAINSAIL_LOG_FORMAT`, which is `json` or `text`, overrides this.
+    pub fn json(mut self) -> Self {
+        self.format = Format::Json;
         self
     }
 
@@ -102,116 +89,55 @@ impl Builder {
     /// Starts logging. Fails if the process has a logger, or the day's file cannot be opened. Never
     /// parks, but blocks its thread while it opens that file.
     pub fn init(self) -> io::Result<Guard> {
-        let output = Output::open(self.folder, &timestamp())?;
-        let directives = env::var("RUST_LOG").ok().or(self.filter);
-        let logger = LOGGER.get_or_init(|| Logger {
-            filter: env_filter::Builder::new()
-                .parse(directives.as_deref().unwrap_or("info"))
-                .build(),
-            queue_bytes: self.queue_bytes.unwrap_or(QUEUE_BYTES_DEFAULT),
-            queue: Mutex::default(),
-            record_added: Condvar::new(),
-        });
-        log::set_logger(logger)
+        let format = format_from_environment()?.unwrap_or(self.format);
+        let output = Output::open(self.folder, format::timestamp().as_ref())?;
+        let filter = env::var("RUST_LOG").ok().or(self.filter);
+        let pipe = queue::Pipe { bytes_max: self.queue_bytes.unwrap_or(QUEUE_BYTES_DEFAULT) };
+        let logger = env_logger::Builder::new()
+            .parse_filters(filter.as_deref().unwrap_or("info"))
+            .format(move |line, record| format.write(line, record))
+            .target(env_logger::Target::Pipe(Box::new(pipe)))
+            .build();
+        let level = logger.filter();
+        log::set_boxed_logger(Box::new(Logger(logger)))
             .map_err(|_| io::Error::other("this process has a logger already"))?;
-        thread::Builder::new().name("log".into()).spawn(|| logger.write_for_ever(output))?;
-        log::set_max_level(logger.filter.filter());
+        let write = move || queue::write_for_ever(output, format);
+        thread::Builder::new().name("log".into()).spawn(write)?;
+        log::set_max_level(level);
         Ok(Guard(()))
     }
 }
 
-struct Logger {
-    filter: env_filter::Filter,
-    queue_bytes: usize,
-    /// Never held during a write.
-    queue: Mutex<Queue>,
-    record_added: Condvar,
-}
-
-#[derive(Default)]
-struct Queue {
-    lines: String,
-    /// Dropped records count in both.
-    records: u64,
-    records_done: u64,
-    flushers: WaitList,
-}
-
-impl Logger {
-    fn write_for_ever(&self, mut output: Output) {
-        let mut reported = 0;
-        loop {
-            let mut queue = self.queue.lock();
-            self.record_added.wait_while(&mut queue, |queue| queue.records == queue.records_done);
-            let (lines, records) = (mem::take(&mut queue.lines), queue.records);
-            drop(queue);
-
-            DROPPED.fetch_add(output.write(&lines), Ordering::Relaxed);
-            let dropped = dropped_lines();
-            if dropped > reported {
-                let message = format_args!("{} log lines were dropped", dropped - reported);
-                if output.write(&line(Level::Warn, module_path!(), &message)) == 0 {
-                    reported = dropped;
-                }
-            }
-
-            let mut queue = self.queue.lock();
-            queue.records_done = records;
-            queue.flushers.wake_all();
-        }
+fn format_from_environment() -> io::Result<Option<Format>> {
+    match env::var(FORMAT_VARIABLE).unwrap_or_default().as_str() {
+        "" => Ok(None),
+        "json" => Ok(Some(Format::Json)),
+        "text" => Ok(Some(Format::Text)),
+        other => Err(io::Error::other(format!("{FORMAT_VARIABLE}={other:?} is not json or text"))),
     }
+}
+
+/// `env_logger`'s, with a flush that waits for the writer, and without `may`'s chatter. A filter
+/// cannot do the latter, as it would take `mayor` for `may`.
+struct Logger(env_logger::Logger);
+
+fn is_chatter(metadata: &Metadata<'_>) -> bool {
+    let target = metadata.target();
+    metadata.level() > Level::Warn && (target == "may" || target.starts_with("may::"))
 }
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let is_chatter =
-            metadata.level() > Level::Warn && metadata.target().split("::").next() == Some("may");
-        !is_chatter && self.filter.enabled(metadata)
+        !is_chatter(metadata) && self.0.enabled(metadata)
     }
 
     fn log(&self, record: &Record<'_>) {
-        if !self.enabled(record.metadata()) || !self.filter.matches(record) {
-            return;
+        if !is_chatter(record.metadata()) {
+            self.0.log(record);
         }
-        let line = line(record.level(), record.target(), record.args());
-        let mut queue = self.queue.lock();
-        queue.records += 1;
-        if queue.lines.len() < self.queue_bytes {
-            queue.lines.push_str(&line);
-        } else {
-            DROPPED.fetch_add(1, Ordering::Relaxed);
-        }
-        drop(queue);
-        self.record_added.notify_one();
     }
 
     fn flush(&self) {
         flush();
-    }
-}
-
-fn timestamp() -> String {
-    humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
-}
-
-fn line(level: Level, target: &str, message: &fmt::Arguments<'_>) -> String {
-    let mut line = OneLine(timestamp());
-    // A `Display` that fails leaves the line short, which is better than none.
-    let _ = write!(line, " {level:<5} {target}: {message}");
-    line.0 + "\n"
-}
-
-struct OneLine(String);
-
-impl Write for OneLine {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for character in text.chars() {
-            if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
-                self.0.extend(character.escape_default());
-            } else {
-                self.0.push(character);
-            }
-        }
-        Ok(())
     }
 }

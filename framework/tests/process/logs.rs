@@ -30,6 +30,70 @@ fn a_record_is_one_line_and_is_written_before_run_returns() {
     });
 }
 
+fn log_awkward_fields() -> io::Result<()> {
+    struct Panics;
+    impl std::fmt::Display for Panics {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+
+    let _log = logging::init()?;
+    assert!(std::panic::catch_unwind(|| log::info!("half {Panics}")).is_err());
+    let name = "a\" admin=true\n\u{2028}";
+    log::warn!(target: "shop", name, count = -3, share = 0.5, paid = true, level = "x"; "\"hi\"\n");
+    Ok(())
+}
+
+#[test]
+fn a_fields_text_cannot_pass_for_another_field() {
+    in_children(LEVEL, log_awkward_fields, |status, output| {
+        passed(status, output);
+        let fields = r#"name="a\" admin=true\n\u{2028}" count=-3 share=0.5 paid=true level=x"#;
+        assert!(output.contains(&format!("Z WARN  shop: \"hi\"\\n {fields}\n")), "{output}");
+        assert!(!output.contains("half"), "{output}");
+    });
+}
+
+#[test]
+fn json_lines_keep_the_types_of_fields() {
+    let variables = [LEVEL[0], ("PLAINSAIL_LOG_FORMAT", "json")];
+    in_children(&variables, log_awkward_fields, |status, output| {
+        passed(status, output);
+        let line = output[output.find("{\"time\"").unwrap()..].lines().next().unwrap();
+        let mut line: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert!(line["time"].take().as_str().unwrap().ends_with('Z'));
+        let expected = serde_json::json!({
+            "time": null, "level": "WARN", "target": "shop", "message": "\"hi\"\n",
+            "name": "a\" admin=true\n\u{2028}", "count": -3, "share": 0.5, "paid": true,
+            "field_level": "x",
+        });
+        assert_eq!(line, expected);
+    });
+}
+
+#[test]
+fn a_limited_line_is_written_in_a_burst_and_then_says_what_was_left_out() {
+    let body = || {
+        let _log = logging::init()?;
+        let complain = |number: u32| plainsail::log_limited!(log::Level::Warn, number; "no {}", 1);
+        (0..1000).for_each(complain);
+        thread::sleep(Duration::from_millis(1100));
+        complain(1000);
+        Ok(())
+    };
+    in_children(LEVEL, body, |status, output| {
+        passed(status, output);
+        let written = output.matches(": no ").count();
+        let counts = output.lines().filter_map(|line| line.split_once(" left_out="));
+        let left_out: usize = counts
+            .map(|(_, count)| count.split(' ').next().unwrap().parse::<usize>().unwrap())
+            .sum();
+        assert!(output.contains(": no 1 number=9\n") && output.contains(" number=1000\n"));
+        assert!((11..100).contains(&written) && written + left_out == 1001, "{output}");
+    });
+}
+
 #[test]
 fn a_stalled_output_costs_lines_which_are_counted_and_blocks_nobody() {
     let body = || {

@@ -57,8 +57,8 @@ pub mod tls;
 
 pub use event::Placement;
 pub use runtime::{
-    Builder, CoroutineInfo, CoroutineState, Dump, Handle, JoinError, JoinHandle, Panic, Runtime,
-    RuntimeBuilder, Scope, ScopedJoinHandle, WaitError, blocking, dump, is_cancelled, run, scope,
-    shield, spawn, spawn_blocking, spawn_local, yield_now,
+    Builder, CoroutineInfo, CoroutineState, Dump, Handle, JoinError, JoinHandle, Local, Panic,
+    Runtime, RuntimeBuilder, Scope, ScopedJoinHandle, WaitError, blocking, dump, is_cancelled, run,
+    scope, shield, spawn, spawn_blocking, spawn_local, yield_now,
 };
 pub use source::block_on;

@@ -5,16 +5,21 @@ mod mailbox;
 mod pacer;
 mod pool;
 mod reactor;
+mod sleep_state;
+mod spinner;
 mod timer;
 mod wheel;
 
 use std::panic::{self, AssertUnwindSafe};
+// The loom tests supply their own.
+use std::sync::atomic;
 use std::{io, thread};
 
 pub(crate) use mailbox::{Inbox, Mailbox};
 pub(crate) use pool::Pool;
 pub use reactor::Placement;
-pub(crate) use reactor::{Reactor, Readiness};
+pub(crate) use reactor::{Reactor, Readiness, Watcher};
+pub(crate) use spinner::Spinner;
 pub(crate) use timer::Timers;
 
 /// Names a coroutine or a socket within one business thread. Slots are reused; the generation
@@ -44,7 +49,7 @@ pub(crate) enum Completion {
     Woken(Key),
     /// This coroutine's timer fired.
     TimerFired(Key),
-    /// A batch from a dedicated reactor.
+    /// A batch from the reactor's thread.
     Ready(Vec<Readiness>),
 }
 

@@ -84,7 +84,7 @@ mod tests {
                 source: Key { slot, generation: 0 },
                 readable: true,
                 writable: true,
-                closed: false,
+                reads_stop_early: false,
             });
             let pause = |_| {
                 self.1 += Duration::from_micros(gap_micros);

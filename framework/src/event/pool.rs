@@ -38,17 +38,15 @@ impl Pool {
         self.threads_max
     }
 
-    pub fn submit(self: &Arc<Self>, job: Job) {
+    /// The job runs in any case. An error tells that it has to wait, as a thread could not be started.
+    pub fn submit(self: &Arc<Self>, job: Job) -> io::Result<()> {
         let mut state = self.state.lock();
         state.jobs.push_back(job);
-        if state.jobs.len() > state.idle
-            && state.threads < self.threads_max
-            && let Err(error) = self.add_thread(&mut state)
-        {
-            log::warn!("the blocking pool stays at {} threads: {error}", state.threads);
-        }
+        let is_short = state.jobs.len() > state.idle && state.threads < self.threads_max;
+        let growth = if is_short { self.add_thread(&mut state) } else { Ok(()) };
         drop(state);
         self.job_added.notify_one();
+        growth
     }
 
     /// Threads end once the jobs are done. Nothing waits for them: a job may be stuck in the kernel.

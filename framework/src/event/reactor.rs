@@ -1,4 +1,8 @@
-//! Socket readiness, from mio. Each business thread has one reactor, in one of two placements.
+//! Socket readiness, from mio. Each business thread has one reactor.
+//!
+//! A business thread with nothing to run waits in the reactor itself, which costs no second wake-up.
+//! In a crowd it always has something to run, and the reactor's own thread fetches the next batch
+//! while it finishes the last.
 
 use std::io;
 use std::os::fd::RawFd;
@@ -9,12 +13,16 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Registry, Token};
+use mio::{Events, Poll, Registry, Token};
+use parking_lot::Mutex;
 
 use super::pacer::Pacer;
 use super::{Completion, Inbox, Key, Mailbox, start_vital_thread};
+use crate::sys::readiness::{INTEREST, reads_stop_early};
 
 const BATCH_EVENTS_MAX: usize = 1024;
+/// A batch of this size pays for the wake-ups of the reactor's thread.
+const CROWD_EVENTS: usize = 64;
 const WAKER: Token = Token(Key::NONE.to_bits() as usize);
 const _: () = assert!(usize::BITS == 64, "a token holds a whole key");
 
@@ -24,10 +32,11 @@ const _: () = assert!(usize::BITS == 64, "a token holds a whole key");
 /// about 0.15 ms after a small batch, so that one wake-up serves more of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
-    /// On a thread of its own, which sends batches of completions to the business thread.
+    /// On a thread of its own while 64 or more sockets are ready at once, and otherwise on the
+    /// business thread.
     #[default]
     Dedicated,
-    /// On the business thread, between turns. This saves a thread wake-up per batch.
+    /// Always on the business thread, between turns.
     Inline,
 }
 
@@ -49,8 +58,31 @@ pub(crate) struct Readiness {
     pub source: Key,
     pub readable: bool,
     pub writable: bool,
-    /// The peer closed or the socket failed, and no further report will say so.
-    pub closed: bool,
+    /// A short read may leave something behind that no further report announces.
+    pub reads_stop_early: bool,
+}
+
+/// Adds descriptors to a reactor and takes them out, from any thread.
+#[derive(Clone)]
+pub(crate) struct Watcher(Arc<Registry>);
+
+impl Watcher {
+    /// Reports on `descriptor`, starting with its present state, until it is closed.
+    pub fn watch(&self, descriptor: RawFd, source: Key) -> io::Result<()> {
+        let token = Token(source.to_bits() as usize);
+        match self.0.register(&mut SourceFd(&descriptor), token, INTEREST) {
+            // The kernel keeps the entry of a closed descriptor for as long as a duplicate is open.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.0.reregister(&mut SourceFd(&descriptor), token, INTEREST)
+            }
+            registered => registered,
+        }
+    }
+
+    /// If it fails, reports go on and are dropped as late ones are.
+    pub fn unwatch(&self, descriptor: RawFd) {
+        let _ = self.0.deregister(&mut SourceFd(&descriptor));
+    }
 }
 
 struct Poller {
@@ -59,6 +91,7 @@ struct Poller {
     pacer: Option<Pacer>,
     /// What the pacer asked for after the last batch.
     pause: Option<Duration>,
+    is_crowded: bool,
 }
 
 impl Poller {
@@ -74,9 +107,10 @@ impl Poller {
                 source: Key::from_bits(event.token().0 as u64),
                 readable: event.is_readable() || closed,
                 writable: event.is_writable() || closed,
-                closed,
+                reads_stop_early: closed || reads_stop_early(event),
             }
         }));
+        self.is_crowded = batch.len() >= CROWD_EVENTS;
         if !batch.is_empty() {
             self.pause =
                 self.pacer.as_mut().and_then(|pacer| pacer.pause_after(batch, Instant::now()));
@@ -86,13 +120,10 @@ impl Poller {
 
 /// A business thread's end of its reactor.
 pub(crate) struct Reactor {
-    registry: Registry,
-    driver: Driver,
-}
-
-enum Driver {
-    Inline(Poller),
-    Dedicated(ReactorThread),
+    watcher: Watcher,
+    /// Never waited for: it is the reactor thread's while that has a request, and otherwise ours.
+    poller: Arc<Mutex<Poller>>,
+    thread: Option<ReactorThread>,
 }
 
 impl Reactor {
@@ -106,71 +137,65 @@ impl Reactor {
         M: From<Completion> + Send + 'static,
     {
         let poll = Poll::new()?;
-        let registry = poll.registry().try_clone()?;
-        let waker = mio::Waker::new(&registry, WAKER)?;
-        let events = Events::with_capacity(BATCH_EVENTS_MAX);
-        let poller = Poller {
+        let watcher = Watcher(Arc::new(poll.registry().try_clone()?));
+        let waker = Arc::new(mio::Waker::new(poll.registry(), WAKER)?);
+        inbox.set_poll_waker(waker.clone());
+        let poller = Arc::new(Mutex::new(Poller {
             poll,
-            events,
+            events: Events::with_capacity(BATCH_EVENTS_MAX),
             pacer: is_paced.then(|| Pacer::new(Instant::now())),
             pause: None,
-        };
-        let driver = match placement {
-            Placement::Inline => {
-                inbox.set_poll_waker(waker);
-                Driver::Inline(poller)
-            }
-            Placement::Dedicated => {
-                let mailbox = inbox.mailbox().clone();
-                Driver::Dedicated(ReactorThread::start(poller, waker, mailbox, index)?)
-            }
-        };
-        Ok(Reactor { registry, driver })
+            is_crowded: false,
+        }));
+        let start = || ReactorThread::start(poller.clone(), waker, inbox.mailbox().clone(), index);
+        let thread = (placement == Placement::Dedicated).then(start).transpose()?;
+        Ok(Reactor { watcher, poller, thread })
     }
 
-    /// Reports on `descriptor`, starting with its present state, until it is closed.
-    pub fn watch(&self, descriptor: RawFd, source: Key) -> io::Result<()> {
-        let token = Token(source.to_bits() as usize);
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        match self.registry.register(&mut SourceFd(&descriptor), token, interest) {
-            // The kernel keeps the entry of a closed descriptor for as long as a duplicate is open.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                self.registry.reregister(&mut SourceFd(&descriptor), token, interest)
-            }
-            registered => registered,
+    pub fn watcher(&self) -> Watcher {
+        self.watcher.clone()
+    }
+
+    fn is_lent(&self) -> bool {
+        self.thread.as_ref().is_some_and(ReactorThread::has_request)
+    }
+
+    /// If the last batch was large, has the reactor's thread send the next one through the inbox.
+    pub fn ask_ahead_in_a_crowd(&self) {
+        if let Some(thread) = &self.thread
+            && !thread.has_request()
+            && self.poller.lock().is_crowded
+        {
+            thread.ask_for_batch();
         }
     }
 
-    /// Asks for the next batch without sleeping. It arrives in `batch` or through the inbox.
-    pub fn check(&mut self, batch: &mut Vec<Readiness>) {
-        match &mut self.driver {
-            Driver::Inline(poller) => poller.collect(Some(Duration::ZERO), batch),
-            Driver::Dedicated(thread) => thread.ask_for_batch(),
+    /// Fills `batch` without sleeping, unless the next one is coming through the inbox.
+    pub fn check(&self, batch: &mut Vec<Readiness>) {
+        if !self.is_lent() {
+            self.poller.lock().collect(Some(Duration::ZERO), batch);
         }
     }
 
-    /// Like [`check`](Self::check), but sleeps until `batch` or the inbox may hold something.
-    pub fn wait<M>(&mut self, inbox: &Inbox<M>, batch: &mut Vec<Readiness>) -> bool {
-        match &mut self.driver {
-            Driver::Inline(poller) => {
-                if let Some(pause) = poller.pause.take() {
-                    inbox.park_if_empty(Some(pause));
-                }
-                inbox.poll_if_empty(|| poller.collect(None, batch))
-            }
-            Driver::Dedicated(thread) => {
-                thread.ask_for_batch();
-                inbox.park_if_empty(None)
-            }
+    /// Sleeps until `batch` or the inbox may hold something. Returns false if a message came
+    /// before it could look at the sockets.
+    pub fn wait<M>(&self, inbox: &Inbox<M>, batch: &mut Vec<Readiness>) -> bool {
+        if self.is_lent() {
+            return inbox.park_if_empty(None);
         }
+        let mut poller = self.poller.lock();
+        if let Some(pause) = poller.pause.take() {
+            inbox.park_if_empty(Some(pause));
+        }
+        inbox.poll_if_empty(|| poller.collect(None, batch))
     }
 }
 
-/// The dedicated placement. It polls only when asked, so that reports pile up in the kernel while
-/// the business thread works and arrive as one batch, for one wake-up.
+/// Polls only when asked, so that reports pile up in the kernel while the business thread works and
+/// arrive as one batch.
 struct ReactorThread {
     requests: Arc<Requests>,
-    waker: mio::Waker,
+    waker: Arc<mio::Waker>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -182,8 +207,8 @@ struct Requests {
 
 impl ReactorThread {
     fn start<M>(
-        mut poller: Poller,
-        waker: mio::Waker,
+        poller: Arc<Mutex<Poller>>,
+        waker: Arc<mio::Waker>,
         mailbox: Arc<Mailbox<M>>,
         index: usize,
     ) -> io::Result<Self>
@@ -199,26 +224,24 @@ impl ReactorThread {
                     continue;
                 }
                 let mut batch = Vec::new();
-                poller.collect(None, &mut batch);
+                poller.lock().collect(None, &mut batch);
                 if !batch.is_empty() {
-                    // Cleared first: the request that follows this batch must not be lost.
+                    // Cleared first, so that the business thread never parks for a batch it has had.
                     wanted.batch.store(false, Ordering::Release);
                     mailbox.post(Completion::Ready(batch));
-                    if let Some(pause) = poller.pause.take() {
-                        thread::sleep(pause);
-                    }
                 }
             }
         })?;
         Ok(ReactorThread { requests, waker, thread: Some(thread) })
     }
 
+    fn has_request(&self) -> bool {
+        self.requests.batch.load(Ordering::Acquire)
+    }
+
     fn ask_for_batch(&self) {
-        if !self.requests.batch.swap(true, Ordering::AcqRel)
-            && let Some(handle) = &self.thread
-        {
-            handle.thread().unpark();
-        }
+        self.requests.batch.store(true, Ordering::Release);
+        self.thread.as_ref().inspect(|handle| handle.thread().unpark());
     }
 }
 

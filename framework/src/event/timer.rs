@@ -10,7 +10,7 @@ use super::{Completion, Key, Mailbox};
 
 const TICK_NANOS: u128 = 1_000_000;
 
-/// One timer for each coroutine slot, which bounds the wheel.
+/// One timer for each coroutine slot and each business thread, which bounds the wheel.
 pub(crate) struct Timers {
     origin: Instant,
     state: Mutex<State>,
@@ -26,6 +26,11 @@ struct State {
     stopped: bool,
 }
 
+/// `Key::NONE`, which stands for the thread itself, comes first.
+fn index_of(coroutine: Key) -> usize {
+    coroutine.slot.wrapping_add(1) as usize
+}
+
 impl Timers {
     pub fn new(threads: usize) -> Self {
         let armed = vec![Vec::new(); threads];
@@ -37,7 +42,7 @@ impl Timers {
     pub fn arm(&self, thread: usize, coroutine: Key, deadline: Instant) {
         let nanos = deadline.saturating_duration_since(self.origin).as_nanos();
         let tick = u64::try_from(nanos.div_ceil(TICK_NANOS)).unwrap_or(u64::MAX);
-        let slot = coroutine.slot as usize;
+        let slot = index_of(coroutine);
 
         let mut guard = self.state.lock();
         let state = &mut *guard;
@@ -69,7 +74,7 @@ impl Timers {
             let now = (self.origin.elapsed().as_nanos() / TICK_NANOS) as u64;
             let State { wheel, armed, .. } = &mut *state;
             wheel.advance(now, |(thread, coroutine)| {
-                armed[thread][coroutine.slot as usize] = None;
+                armed[thread][index_of(coroutine)] = None;
                 due.push((thread, coroutine));
             });
             if due.is_empty() {

@@ -50,8 +50,30 @@ impl Stream {
     }
 
     /// Whether it is open and has nothing to read, as a connection in a pool should be. Never parks.
-    pub(crate) fn is_quiet(&self) -> bool {
+    pub fn is_quiet(&self) -> bool {
         on_any!(self, |stream| stream.is_quiet())
+    }
+
+    /// Whether the peer has stopped sending for good, even if input is still unread. Never parks.
+    pub fn is_peer_gone(&self) -> bool {
+        match self {
+            Stream::Tcp(stream) => stream.is_peer_gone(),
+            Stream::Unix(stream) => stream.is_peer_gone(),
+            #[cfg(feature = "tls")]
+            Stream::Tls(stream) => stream.socket.is_peer_gone(),
+        }
+    }
+
+    /// Parks until the [peer is gone](Self::is_peer_gone), and reads nothing.
+    #[track_caller]
+    pub fn await_peer_gone(&self) -> io::Result<()> {
+        crate::runtime::note_wait("the peer to close");
+        match self {
+            Stream::Tcp(stream) => stream.await_peer_gone(),
+            Stream::Unix(stream) => stream.await_peer_gone(),
+            #[cfg(feature = "tls")]
+            Stream::Tls(stream) => stream.socket.await_peer_gone(),
+        }
     }
 }
 

@@ -8,11 +8,12 @@ use socket2::{Domain, Type};
 
 use super::resolve::try_each;
 use super::{Socket, TcpStream, ToAddress};
-use crate::runtime::{Direction, Source, is_simulated, note_wait};
+use crate::runtime::{Direction, Source, is_simulated, note_accept, note_wait};
 use crate::{sim, sys, time};
 
 /// The kernel lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
+const LOSSES_MAX: usize = 64;
 const PAUSE_MIN: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
 
@@ -73,17 +74,19 @@ pub(super) fn accept_patiently<L: std::os::fd::AsFd, T>(
     accept: fn(&L) -> io::Result<T>,
 ) -> io::Result<T> {
     let mut pause = PAUSE_MIN;
+    let mut losses = 0;
     loop {
         match listener.perform(Direction::Read, accept, |_| false) {
-            Err(error) if sys::is_lost_connection(&error) => {}
-            Err(error) if sys::is_shortage(&error) => {
+            // A security policy can make every call fail so, which must not become a busy loop.
+            Err(error) if sys::is_lost_connection(&error) && losses < LOSSES_MAX => losses += 1,
+            Err(error) if sys::is_shortage(&error) || sys::is_lost_connection(&error) => {
                 if pause == PAUSE_MIN {
                     log::warn!("new connections have to wait: {error}");
                 }
                 time::sleep(pause)?;
                 pause = (pause * 2).min(PAUSE_MAX);
             }
-            accepted => return accepted,
+            accepted => return accepted.inspect(|_| note_accept()),
         }
     }
 }

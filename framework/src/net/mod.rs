@@ -9,6 +9,12 @@ mod stream;
 mod udp;
 mod unix;
 
+use std::io::IoSlice;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::task::{Context, Poll};
+
+use crate::runtime::{Direction, Source};
+
 pub use any::Stream;
 pub(crate) use buffer::InputBuffer;
 pub use listener::TcpListener;
@@ -18,9 +24,21 @@ pub use udp::UdpSocket;
 pub use unix::{UnixListener, UnixStream};
 
 /// A socket of the kernel's, or of the simulator's.
-enum Socket<Real: std::os::fd::AsFd, Simulated> {
-    Real(crate::runtime::Source<Real>),
+enum Socket<Real: AsFd, Simulated> {
+    Real(Source<Real>),
     Simulated(Simulated),
+}
+
+fn poll_send(
+    source: &Source<impl AsFd>,
+    context: &mut Context<'_>,
+    parts: &[IoSlice<'_>],
+) -> Poll<std::io::Result<usize>> {
+    let send = |socket: BorrowedFd<'_>| match parts {
+        [only] => crate::sys::send(socket, only),
+        _ => crate::sys::send_parts(socket, parts),
+    };
+    source.poll_perform(context, Direction::Write, |socket| send(socket.as_fd()), |_| false)
 }
 
 fn refuse_in_simulation(what: &str) -> std::io::Result<()> {

@@ -5,7 +5,10 @@ use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
+
+use socket2::TcpKeepalive;
 
 use super::resolve::try_each;
 use super::{Socket, ToAddress};
@@ -80,6 +83,14 @@ impl TcpStream {
         }
     }
 
+    /// Has the kernel probe a connection that has been silent for `idle`, so that waits on it fail
+    /// if the other host has gone.
+    pub fn set_keepalive(&self, idle: Duration) -> io::Result<()> {
+        let Socket::Real(source) = &self.socket else { return Ok(()) };
+        let idle = idle.max(Duration::from_secs(1));
+        socket2::SockRef::from(source.get()).set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))
+    }
+
     /// Closes one direction or both, and wakes any coroutine that waits on it. Never parks.
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         match &self.socket {
@@ -111,6 +122,20 @@ impl TcpStream {
         }
     }
 
+    pub(super) fn is_peer_gone(&self) -> bool {
+        match &self.socket {
+            Socket::Real(source) => sys::readiness::is_peer_gone(source.get().as_fd()),
+            Socket::Simulated(stream) => stream.is_peer_gone(),
+        }
+    }
+
+    pub(super) fn await_peer_gone(&self) -> io::Result<()> {
+        match &self.socket {
+            Socket::Real(source) => source.await_peer_gone(),
+            Socket::Simulated(stream) => stream.await_peer_gone(),
+        }
+    }
+
     fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) {
         let nanos = timeout.and_then(|timeout| timeout.as_nanos().try_into().ok());
         self.timeout_nanos[direction as usize]
@@ -125,6 +150,43 @@ impl TcpStream {
         };
         with_deadline(deadline, transfer)
     }
+}
+
+/// For futures. The stream's timeouts do not apply.
+#[allow(dead_code)]
+impl TcpStream {
+    pub(crate) fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let wanted = buffer.len();
+        match &self.socket {
+            _ if wanted == 0 => Poll::Ready(Ok(0)),
+            Socket::Real(source) => source.poll_perform(
+                context,
+                Direction::Read,
+                |socket| sys::receive(socket.as_fd(), buffer),
+                |got| (1..wanted).contains(got),
+            ),
+            Socket::Simulated(stream) => stream.poll_read(context, buffer),
+        }
+    }
+
+    pub(crate) fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &self.socket {
+            Socket::Real(source) => super::poll_send(source, context, parts),
+            Socket::Simulated(stream) => stream.poll_write(context, first_filled(parts)),
+        }
+    }
+}
+
+fn first_filled<'a>(parts: &'a [IoSlice<'_>]) -> &'a [u8] {
+    parts.iter().find(|part| !part.is_empty()).map_or(&[], |part| part)
 }
 
 impl Read for &TcpStream {
@@ -165,7 +227,7 @@ impl Write for &TcpStream {
     #[track_caller]
     fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         let Socket::Real(source) = &self.socket else {
-            return self.write(parts.iter().find(|part| !part.is_empty()).map_or(&[], |part| part));
+            return self.write(first_filled(parts));
         };
         note_wait("room in a socket");
         self.within_timeout(Direction::Write, || {

@@ -1,10 +1,11 @@
 //! Unix domain stream sockets. They are not simulated.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -76,8 +77,37 @@ impl UnixStream {
         self.0.get().shutdown(how)
     }
 
+    pub(super) fn is_peer_gone(&self) -> bool {
+        sys::readiness::is_peer_gone(self.0.get().as_fd())
+    }
+
+    pub(super) fn await_peer_gone(&self) -> io::Result<()> {
+        self.0.await_peer_gone()
+    }
+
     pub(crate) fn is_quiet(&self) -> bool {
         sys::is_quiet(self.0.get().as_fd())
+    }
+}
+
+/// For futures.
+#[allow(dead_code)]
+impl UnixStream {
+    pub(crate) fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let receive = |socket: &mio::net::UnixStream| sys::receive(socket.as_fd(), buffer);
+        self.0.poll_perform(context, Direction::Read, receive, |_| false)
+    }
+
+    pub(crate) fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        super::poll_send(&self.0, context, parts)
     }
 }
 

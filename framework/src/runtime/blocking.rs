@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, mem};
 
+use super::context::Inheritance;
+use super::join::contain_panic;
 use super::lifecycle::Shared;
-
-use super::wait::{is_unwinding_coroutine, park_for_borrowers};
+use super::wait::{is_unwinding_coroutine, park_for_borrowers, while_lent};
 use super::worker::Worker;
 use super::{Builder, JoinHandle, WaitError, Waker, begin_wait, note_wait, shield, yield_now};
 
@@ -34,25 +35,36 @@ pub fn blocking<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, WaitError
     };
     services.pool_permits.take(1)?;
 
-    let mut outcome = None;
-    let job: Box<dyn FnOnce() + Send + '_> =
-        Box::new(|| outcome = Some(panic::catch_unwind(AssertUnwindSafe(work))));
+    let (mut outcome, inheritance) = (None, Inheritance::of_caller());
+    let job: Box<dyn FnOnce() + Send + '_> = Box::new(|| {
+        outcome = Some(panic::catch_unwind(AssertUnwindSafe(|| inheritance.apply_to(work))));
+    });
     // SAFETY: only the lifetime changes. `done` is set after the job has returned, and this
-    // function neither returns nor unwinds from here until it sees `done`.
+    // function neither returns nor unwinds from its submission until it sees `done`.
     let job: Box<dyn FnOnce() + Send> = unsafe { mem::transmute(job) };
     let done = Arc::new(AtomicBool::new(false));
     let (report, caller) = (done.clone(), Waker::current());
-    services.pool.submit(Box::new(move || {
-        job();
-        report.store(true, Ordering::Release);
-        caller.wake();
-    }));
-    while !done.load(Ordering::Acquire) {
-        park_for_borrowers();
-    }
+    let growth = while_lent(|| {
+        let growth = services.pool.submit(Box::new(move || {
+            job();
+            report.store(true, Ordering::Release);
+            caller.wake();
+        }));
+        while !done.load(Ordering::Acquire) {
+            park_for_borrowers();
+        }
+        growth
+    });
     services.pool_permits.give(1);
+    warn_if_stunted(growth);
 
     Ok(outcome.expect("the job ran").unwrap_or_else(|payload| panic::resume_unwind(payload)))
+}
+
+fn warn_if_stunted(growth: io::Result<()>) {
+    if let Err(error) = growth {
+        log::warn!("the blocking pool cannot start another thread: {error}");
+    }
 }
 
 /// Starts `work` on the blocking pool, parking first while the pool is full. If the join is
@@ -68,13 +80,11 @@ pub fn spawn_blocking<T: Send + 'static>(
     note_wait("the blocking pool");
     services.pool_permits.take(1)?;
     let (promise, handle) = JoinHandle::new(None);
-    services.pool.clone().submit(Box::new(move || {
-        // Dropping an abandoned result may panic too, and the pool's threads have to survive.
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| promise.keep(work))) {
-            mem::forget(payload);
-        }
+    let inheritance = Inheritance::of_caller();
+    warn_if_stunted(services.pool.clone().submit(Box::new(move || {
+        contain_panic(|| promise.keep(inheritance, work));
         services.pool_permits.give(1);
-    }));
+    })));
     Ok(handle)
 }
 

@@ -3,29 +3,32 @@
 //! may's scheduler moves coroutines between threads, which is undefined behaviour for code that
 //! uses thread-locals. Three of its calls never reach that scheduler, and we make no others:
 //! `spawn_local` and `FastBlocker::unpark` run the coroutine on the calling thread, and
-//! `FastBlocker::park(None)` returns to that caller.
+//! `FastBlocker::park(None)` returns to that caller. A job could make others, such as
+//! `may::coroutine::sleep`, so while it runs may is not shown that this is a coroutine, and blocks
+//! the thread as it would any other.
 //!
-//! A *carrier* is a may coroutine that runs one job after another, so a spawn usually finds a
-//! warm stack on its own thread.
+//! A *carrier* is a may coroutine that runs one job after another and never ends, so a spawn
+//! usually finds a warm stack on its own thread.
 
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::io;
 use std::panic::{self, AssertUnwindSafe, Location};
-use std::rc::Rc;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use may::sync::FastBlocker;
 use parking_lot::Mutex;
 
-use crate::sys::overflow;
-use crate::sys::stack::{self, Layout};
+use crate::sys::stack::{self, Stack};
+use crate::sys::{overflow, page_size};
 
-const STACK_BYTES_DEFAULT: usize = 256 << 10;
+const STACK_BYTES_DEFAULT: usize = 1 << 20;
 const STACK_BYTES_MIN: usize = 64 << 10;
 const STACK_BYTES_MAX: usize = 1 << 30;
+/// Idle stacks that a thread keeps warm. Others give their pages back.
+const WARM_CARRIERS_MAX: usize = 256;
 
 pub(super) type Job = Box<dyn FnOnce()>;
 
@@ -33,17 +36,17 @@ pub(super) type Job = Box<dyn FnOnce()>;
 pub(super) type Wait = (&'static str, &'static Location<'static>);
 
 static STACK_BYTES: OnceLock<usize> = OnceLock::new();
-static LAYOUT: OnceLock<Option<Layout>> = OnceLock::new();
-static LIMIT: OnceLock<(usize, &str)> = OnceLock::new();
+static LIMIT: OnceLock<Option<(usize, &str)>> = OnceLock::new();
+/// Counted only if there is a limit.
 static STACKS_CLAIMED: AtomicUsize = AtomicUsize::new(0);
 /// Stacks that two threads map at the same moment stay separate mappings for good.
 static MAPPING: Mutex<()> = Mutex::new(());
+static SPARES: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
 
 /// Sets up may for the process, the first time. Later runtimes share its stack size.
 pub(super) fn prepare_process(wanted_bytes: Option<usize>) -> io::Result<()> {
-    let wanted_bytes = wanted_bytes.map(|bytes| {
-        bytes.clamp(STACK_BYTES_MIN, STACK_BYTES_MAX).next_multiple_of(crate::sys::page_size())
-    });
+    let wanted_bytes = wanted_bytes
+        .map(|bytes| bytes.clamp(STACK_BYTES_MIN, STACK_BYTES_MAX).next_multiple_of(page_size()));
     let stack_bytes = *STACK_BYTES.get_or_init(|| wanted_bytes.unwrap_or(STACK_BYTES_DEFAULT));
     if wanted_bytes.is_some_and(|bytes| bytes != stack_bytes) {
         let message =
@@ -54,154 +57,204 @@ pub(super) fn prepare_process(wanted_bytes: Option<usize>) -> io::Result<()> {
     static FIRST_SPAWN: Mutex<()> = Mutex::new(());
     let _alone = FIRST_SPAWN.lock();
     if LIMIT.get().is_none() {
-        // may fills its pool at the first spawn, and unmaps stacks past the capacity. Unmapping
-        // would split merged mappings, so the capacity goes from the least to the most.
-        let settings = may::config();
-        settings.set_workers(1).set_pool_capacity(1).set_worker_pin(false);
-        settings.set_stack_size(stack_bytes / size_of::<usize>());
-        let first = overflow::install_around(|| Carrier::start(StackClaim::unchecked()))?;
-        settings.set_pool_capacity(usize::MAX / 2);
-        first.retire();
-        LIMIT.get_or_init(|| stack::limit(LAYOUT.get().copied().flatten(), stack_bytes));
+        // The first spawn starts may's own threads and fills its pool, neither of which we use.
+        may::config().set_workers(1).set_pool_capacity(1).set_worker_pin(false);
+        let limit = stack::limit(stack_bytes);
+        overflow::install_around(Carrier::map)?.give_up();
+        LIMIT.get_or_init(|| limit);
     }
     Ok(())
-}
-
-fn stack_bytes() -> usize {
-    *STACK_BYTES.get().expect("the process is prepared")
 }
 
 /// The right to one stack. It is claimed by whoever spawns, so that the refusal reaches them.
 pub(super) struct StackClaim(());
 
 impl StackClaim {
+    #[inline]
     pub fn new() -> io::Result<Self> {
-        let (limit, setting) = *LIMIT.get().expect("the process is prepared");
-        let claim = StackClaim::unchecked();
-        if STACKS_CLAIMED.load(Ordering::Relaxed) > limit {
+        let claim = StackClaim(());
+        if let Some((limit, setting)) = stack_limit()
+            && STACKS_CLAIMED.fetch_add(1, Ordering::Relaxed) >= limit
+        {
             let message = format!("no stack for more than {limit} coroutines; raise {setting}");
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
         }
         Ok(claim)
     }
-
-    fn unchecked() -> Self {
-        STACKS_CLAIMED.fetch_add(1, Ordering::Relaxed);
-        StackClaim(())
-    }
 }
 
 impl Drop for StackClaim {
+    #[inline]
     fn drop(&mut self) {
-        STACKS_CLAIMED.fetch_sub(1, Ordering::Relaxed);
+        if stack_limit().is_some() {
+            STACKS_CLAIMED.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 }
 
-/// Not `Send`, which is what pins a coroutine to its thread.
-#[derive(Clone)]
-pub(super) struct Carrier(Rc<State>);
+/// How many coroutines the process can have at once.
+#[allow(dead_code)]
+pub(crate) fn stacks_max() -> usize {
+    LIMIT.get().copied().flatten().map_or(usize::MAX, |(limit, _)| limit)
+}
 
+#[inline]
+fn stack_limit() -> Option<(usize, &'static str)> {
+    *LIMIT.get().expect("the process is prepared")
+}
+
+/// One thread's idle carriers.
+#[derive(Default)]
+pub(super) struct Shelf(Vec<Carrier>);
+
+impl Shelf {
+    /// An idle carrier: a warm one, or else a spare one, or else a new one.
+    pub fn take(&mut self, claim: StackClaim) -> io::Result<Carrier> {
+        if let Some(warm) = self.0.pop() {
+            return Ok(warm);
+        }
+        let spare = SPARES.lock().pop();
+        let carrier = spare.map_or_else(Carrier::map, |Spare(carrier)| Ok(carrier))?;
+        carrier.0.claim.set(Some(claim));
+        Ok(carrier)
+    }
+
+    /// The caller keeps no copy of `carrier`.
+    pub fn put(&mut self, carrier: Carrier) {
+        if self.0.len() < WARM_CARRIERS_MAX { self.0.push(carrier) } else { carrier.give_up() }
+    }
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(Carrier::give_up);
+    }
+}
+
+/// Not `Send`, which is what pins a job to its thread.
+#[derive(Clone, Copy)]
+pub(super) struct Carrier(&'static State);
+
+/// It lives in the carrier's first frame.
 struct State {
     blocker: FastBlocker,
-    job: Cell<Option<Job>>,
-    busy: Cell<bool>,
-    anchor: Cell<usize>,
+    stack: Stack,
     /// About where the stack ended when it was last left.
     left_at: Cell<usize>,
     last_wait: Cell<Option<Wait>>,
-    _claim: StackClaim,
+    job: Cell<Option<Job>>,
+    busy: Cell<bool>,
+    claim: Cell<Option<StackClaim>>,
 }
 
-struct StaysOnThisThread(Carrier);
+/// An idle carrier that belongs to no thread.
+struct Spare(Carrier);
 
-// SAFETY: may asks for `Send` because its scheduler moves coroutines. This value goes only into a
-// coroutine that is started by `spawn_local` and resumed through `Carrier`, on the same thread.
-unsafe impl Send for StaysOnThisThread {}
+// SAFETY: a spare has no job, and its last thread has kept no copy of it. Its only frames are
+// `carry`, which uses no thread-local, and may's, which are made to be moved.
+unsafe impl Send for Spare {}
+
+thread_local! {
+    /// Where a new carrier introduces itself.
+    static NEWEST: Cell<Option<Carrier>> = const { Cell::new(None) };
+}
 
 impl Carrier {
-    pub fn start(claim: StackClaim) -> io::Result<Carrier> {
-        let carrier = Carrier(Rc::new(State {
-            blocker: FastBlocker::default(),
-            job: Cell::new(None),
-            busy: Cell::new(false),
-            anchor: Cell::new(0),
-            left_at: Cell::new(0),
-            last_wait: Cell::new(None),
-            _claim: claim,
-        }));
-        let inside = StaysOnThisThread(carrier.clone());
+    fn map() -> io::Result<Carrier> {
+        let bytes = *STACK_BYTES.get().expect("the process is prepared");
+        let words = stack::mapped_bytes(bytes) / size_of::<usize>();
+        let builder = may::coroutine::Builder::new().stack_size(words);
         let _alone = MAPPING.lock();
         // SAFETY: may's two conditions are that the coroutine uses no thread-local across a move,
-        // and stays within its stack. It never moves, and `overflow` aborts if it leaves the stack.
-        let spawn = || unsafe { may::coroutine::Builder::new().spawn_local(move || carry(inside)) };
+        // and stays within its stack. It moves only as a `Spare`, and `overflow` aborts if it
+        // leaves the stack.
+        let spawn = || unsafe { builder.spawn_local(move || carry(bytes)) };
         // `generator` panics when the kernel refuses a mapping.
-        match panic::catch_unwind(AssertUnwindSafe(spawn)) {
-            Ok(spawned) => spawned.map(|_| carrier),
-            Err(_) => Err(io::Error::new(io::ErrorKind::OutOfMemory, "cannot map another stack")),
-        }
+        let _ = panic::catch_unwind(AssertUnwindSafe(spawn));
+        let refusal = || io::Error::new(io::ErrorKind::OutOfMemory, "cannot map another stack");
+        NEWEST.take().ok_or_else(refusal)
     }
 
     /// Gives an idle carrier the job that the next `resume` starts.
-    pub fn load(&self, job: Job) {
+    pub fn load(self, job: Job) {
         assert!(!self.0.busy.replace(true), "the carrier has a job");
         self.0.job.set(Some(job));
         self.0.last_wait.set(None);
     }
 
     #[inline]
-    pub fn last_wait(&self) -> &Cell<Option<Wait>> {
+    pub fn last_wait(self) -> &'static Cell<Option<Wait>> {
         &self.0.last_wait
     }
 
     /// Runs the job until it suspends or ends, and tells whether it ended. Only the business
     /// thread's loop calls this, so the carrier is parked.
-    pub fn resume(&self, name: &str) -> bool {
-        overflow::watch(self.0.anchor.get(), stack_bytes(), name, || self.0.blocker.unpark());
+    #[inline]
+    pub fn resume(self, name: &str) -> bool {
+        overflow::watch(self.0.stack.addresses(), name, || self.0.blocker.unpark());
         !self.0.busy.get()
     }
 
     /// Among many connections, a stack has left the cache by the time its turn comes.
     #[inline]
-    pub fn prefetch(&self) {
-        stack::prefetch(self.0.left_at.get(), self.0.anchor.get());
+    pub fn prefetch(self) {
+        self.0.stack.prefetch(self.0.left_at.get());
     }
 
     /// Called by the job, to return from `resume`.
     #[inline(always)]
-    pub fn suspend(&self) {
+    pub fn suspend(self) {
         self.0.left_at.set(stack::pointer());
-        self.0.blocker.park(None).expect("nothing cancels or times out a carrier");
+        // SAFETY: the job runs on this carrier's stack.
+        unsafe { self.0.stack.show_mark(true) };
+        let parked = self.0.blocker.park(None);
+        // SAFETY: as above.
+        unsafe { self.0.stack.show_mark(false) };
+        parked.expect("nothing cancels or times out a carrier");
     }
 
-    /// Ends an idle carrier. Its stack goes to may's pool, for any thread to use.
-    pub fn retire(self) {
-        assert!(!self.0.busy.get(), "a job's destructors would never run");
-        self.0.blocker.unpark();
+    /// Frees what pages it can, and leaves the carrier for any thread to use.
+    fn give_up(self) {
+        assert!(!self.0.busy.get(), "a job must not change thread");
+        // SAFETY: without a job it is parked in `suspend`, which set `left_at`.
+        unsafe { self.0.stack.trim(self.0.left_at.get()) };
+        self.0.claim.take();
+        SPARES.lock().push(Spare(self));
     }
 }
 
 #[inline(never)]
-fn carry(StaysOnThisThread(carrier): StaysOnThisThread) {
-    let marker = 0u8;
-    let anchor = std::ptr::from_ref(std::hint::black_box(&marker)).expose_provenance();
-    carrier.0.anchor.set(anchor);
-    // SAFETY: the first carrier has a fresh stack, and may's pool never unmaps it.
-    let layout = *LAYOUT.get_or_init(|| unsafe { Layout::probe(anchor, stack_bytes()) });
-    if let Some(layout) = layout {
-        // SAFETY: every carrier enters this function by the same calls, so at the same depth.
-        unsafe { layout.take_over(anchor) };
-    }
-    carrier.suspend();
-    while let Some(job) = carrier.0.job.take() {
-        // A job catches its own panic. This is for a result that panics as it is dropped.
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(job)) {
-            std::mem::forget(payload);
-        }
-        carrier.0.busy.set(false);
+fn carry(stack_bytes: usize) {
+    let state = State {
+        blocker: FastBlocker::default(),
+        // SAFETY: `map` runs this as a may coroutine with such a stack, and it never ends.
+        stack: unsafe { Stack::take_over(stack_bytes) },
+        left_at: Cell::new(0),
+        last_wait: Cell::new(None),
+        job: Cell::new(None),
+        busy: Cell::new(false),
+        claim: Cell::new(None),
+    };
+    // SAFETY: this function neither returns nor unwinds from here on, so `state` lasts for ever.
+    let carrier = Carrier(unsafe { &*std::ptr::from_ref(&state) });
+    introduce(carrier);
+    loop {
         carrier.suspend();
+        run_job(carrier);
     }
-    if let Some(layout) = layout {
-        // SAFETY: as above.
-        unsafe { layout.hand_back(anchor) };
+}
+
+// These two are out of line, so that `carry` cannot keep the address of a thread-local.
+
+#[inline(never)]
+fn introduce(carrier: Carrier) {
+    NEWEST.set(Some(carrier));
+}
+
+#[inline(never)]
+fn run_job(Carrier(state): Carrier) {
+    if let Some(job) = state.job.take() {
+        super::join::contain_panic(job);
     }
+    state.busy.set(false);
 }

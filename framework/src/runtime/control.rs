@@ -2,23 +2,21 @@
 
 use std::borrow::Cow;
 use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task;
 use std::thread::{self, Thread};
 
+use super::wake_state::WakeState;
 use super::worker::{Message, Worker};
 use crate::event::{Completion, Key, Mailbox};
 
 pub(crate) struct Control {
     name: Option<Cow<'static, str>>,
     spawned_at: &'static Location<'static>,
-    home: Arc<Mailbox<Message>>,
-    /// `Key::NONE` until the coroutine has a slot.
-    key: AtomicU64,
-    /// A wake from another thread is on its way, so further ones need no message. Both sides swap
-    /// it, so what a waker wrote before is visible to the run that follows the clearing.
-    wake_posted: AtomicBool,
-    cancelled: AtomicBool,
+    /// Its thread and its slot there, from just before its first run.
+    home: OnceLock<(Arc<Mailbox<Message>>, Key)>,
+    state: WakeState,
     /// Its simulated host, or 0.
     pub(super) group: usize,
     crashed: AtomicBool,
@@ -28,16 +26,13 @@ impl Control {
     pub(super) fn new(
         name: Option<Cow<'static, str>>,
         spawned_at: &'static Location<'static>,
-        home: Arc<Mailbox<Message>>,
         group: usize,
     ) -> Arc<Self> {
         Arc::new(Control {
             name,
             spawned_at,
-            home,
-            key: AtomicU64::new(Key::NONE.to_bits()),
-            wake_posted: AtomicBool::new(false),
-            cancelled: AtomicBool::new(false),
+            home: OnceLock::new(),
+            state: WakeState::before_first_run(),
             group,
             crashed: AtomicBool::new(false),
         })
@@ -59,36 +54,30 @@ impl Control {
         }
     }
 
-    pub(super) fn set_key(&self, key: Key) {
-        self.key.store(key.to_bits(), Ordering::Relaxed);
+    pub(super) fn settle(&self, mailbox: Arc<Mailbox<Message>>, key: Key) {
+        assert!(self.home.set((mailbox, key)).is_ok(), "a coroutine starts once");
     }
 
-    fn key(&self) -> Key {
-        Key::from_bits(self.key.load(Ordering::Relaxed))
-    }
-
+    #[inline]
     pub(super) fn about_to_run(&self) {
-        // A flag that is missed here comes with a message, and so with another run.
-        if self.wake_posted.load(Ordering::Relaxed) {
-            self.wake_posted.swap(false, Ordering::AcqRel);
-        }
+        self.state.about_to_run();
+    }
+
+    #[inline]
+    fn key_on(&self, worker: &Worker) -> Option<Key> {
+        self.home.get().filter(|(mailbox, _)| worker.owns(mailbox)).map(|&(_, key)| key)
     }
 
     fn wake(&self) {
-        let woken_here = Worker::with(|worker| {
-            let is_home = worker.owns(&self.home);
-            if is_home {
-                worker.schedule(self.key());
-            }
-            is_home
-        });
-        if woken_here != Some(true) && !self.wake_posted.swap(true, Ordering::AcqRel) {
-            self.home.post(Completion::Woken(self.key()));
+        let woken_here = Worker::with(|worker| self.key_on(worker).map(|key| worker.schedule(key)));
+        if woken_here.flatten().is_none() && self.state.wake_from_afar() {
+            let (mailbox, key) = self.home.get().expect("it has run");
+            mailbox.post(Completion::Woken(*key));
         }
     }
 
     pub(super) fn cancel(&self) {
-        if !self.cancelled.swap(true, Ordering::AcqRel) {
+        if self.state.cancel() {
             self.wake();
         }
     }
@@ -103,16 +92,18 @@ impl Control {
         self.crashed.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub(super) fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Ordering::Acquire)
+        self.state.is_cancelled()
     }
 }
 
-/// Ends the present or the next park of a coroutine or an ordinary thread.
+/// Ends the present or the next park of a coroutine or an ordinary thread, or has a future polled.
 #[derive(Clone)]
 pub(crate) enum Waker {
     Coroutine(Arc<Control>),
     Thread(Thread),
+    Task(task::Waker),
 }
 
 impl Waker {
@@ -123,9 +114,18 @@ impl Waker {
                     == Some(true)
             }
             Waker::Thread(thread) => thread.id() == thread::current().id(),
+            Waker::Task(_) => false,
         }
     }
 
+    /// Whether it wakes a coroutine of the caller's thread.
+    #[inline]
+    pub fn is_neighbour(&self) -> bool {
+        let Waker::Coroutine(control) = self else { return false };
+        Worker::with(|worker| control.key_on(worker)).flatten().is_some()
+    }
+
+    #[inline]
     pub fn current() -> Waker {
         match Worker::with_running(|_, running| running.control.clone()) {
             Some(control) => Waker::Coroutine(control),
@@ -133,10 +133,12 @@ impl Waker {
         }
     }
 
+    #[inline]
     pub fn wake(self) {
         match self {
             Waker::Coroutine(control) => control.wake(),
             Waker::Thread(thread) => thread.unpark(),
+            Waker::Task(task) => Worker::wake_task(task),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::{fmt, io};
 
 use parking_lot::Mutex;
 
+use super::context::Inheritance;
 use super::control::Control;
 use super::stepper::Crashed;
 use super::worker::Worker;
@@ -59,16 +60,28 @@ struct Slot<T> {
     waiters: WaitList,
 }
 
+/// Runs a job that catches its own panic. What is left is a result that panics as it is dropped.
+#[inline]
+pub(super) fn contain_panic(job: impl FnOnce()) {
+    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(job)) {
+        std::mem::forget(payload);
+    }
+}
+
 /// The filling side of a join. Dropped unused, it reports that the work never started.
 pub(super) struct Promise<T>(Option<Arc<Mutex<Slot<T>>>>);
 
 impl<T> Promise<T> {
-    pub fn keep(mut self, work: impl FnOnce() -> T) {
+    pub fn keep(mut self, inheritance: Inheritance, work: impl FnOnce() -> T) {
+        self.settle(inheritance.apply_to(|| Promise::outcome_of(work)));
+    }
+
+    fn outcome_of(work: impl FnOnce() -> T) -> Result<T, JoinError> {
         let work = || {
             unwind_if_crashed();
             work()
         };
-        let outcome = panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
             if payload.is::<Crashed>() {
                 return JoinError::Crashed;
             }
@@ -78,10 +91,9 @@ impl<T> Promise<T> {
                 worker.simulation().inspect(|simulation| simulation.note_panic(report.clone()));
                 report
             });
-            report.inspect(|report| log::error!("{report}"));
+            report.inspect(|report| contain_panic(|| log::error!("{report}")));
             JoinError::Panicked(Panic(payload.into()))
-        });
-        self.settle(outcome);
+        })
     }
 
     fn settle(&mut self, outcome: Result<T, JoinError>) {

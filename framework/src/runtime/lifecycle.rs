@@ -10,7 +10,9 @@ use std::{env, fmt, io, panic, thread};
 
 use parking_lot::Mutex;
 
+use super::placement::Placer;
 use super::spawn::no_runtime;
+use super::turns::Turns;
 use super::watchdog::{Pulse, Watchdog};
 use super::worker::{Message, Worker};
 use super::{Builder, CoroutineInfo, JoinError, JoinHandle, Permits, carrier, shield};
@@ -42,7 +44,7 @@ pub(super) struct Shared {
     /// Coroutines spawned and not ended, and the `STOPPING` bit. They are one word so that no
     /// spawn slips in after the last coroutine has told the threads to exit.
     census: AtomicUsize,
-    spawns: AtomicUsize,
+    pub placer: Placer,
     pub pulses: Vec<Pulse>,
     pub dump_requests: Vec<Mutex<Vec<Sender<Vec<CoroutineInfo>>>>>,
     pub watchdog: Watchdog,
@@ -61,19 +63,15 @@ impl Shared {
             pulses: mailboxes.iter().map(|_| Pulse::new()).collect(),
             dump_requests: mailboxes.iter().map(|_| Mutex::default()).collect(),
             watchdog: Watchdog::default(),
+            placer: Placer::new(mailboxes.len()),
             mailboxes,
             services,
             census: AtomicUsize::new(0),
-            spawns: AtomicUsize::new(0),
         }
     }
 
     pub fn coroutines(&self) -> usize {
         self.census.load(Ordering::Relaxed) & !STOPPING
-    }
-
-    pub fn next_thread(&self) -> usize {
-        self.spawns.fetch_add(1, Ordering::Relaxed) % self.mailboxes.len()
     }
 
     pub fn admit_coroutine(&self) -> io::Result<()> {
@@ -121,7 +119,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Where the reactors run. The default is `PLAINSAIL_REACTOR` from the environment
+    /// Whether each reactor has a thread to serve crowds. The default is `PLAINSAIL_REACTOR` from the environment
     /// (`dedicated` or `inline`), or else dedicated.
     pub fn reactor(mut self, placement: Placement) -> Self {
         self.placement = Some(placement);
@@ -142,7 +140,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// The size of every stack, from 64 KiB to 1 GiB; 256 KiB by default. Only pages that are
+    /// The size of every stack, from 64 KiB to 1 GiB; 1 MiB by default. Only pages that are
     /// touched take memory. The first runtime fixes the size for the whole process.
     pub fn stack_bytes(mut self, bytes: usize) -> Self {
         self.stack_bytes = Some(bytes);
@@ -185,6 +183,7 @@ impl RuntimeBuilder {
             services: services.clone(),
             workers: Vec::new(),
             timer: None,
+            lookout: None,
             watchdog: None,
             not_send: PhantomData,
         };
@@ -192,8 +191,8 @@ impl RuntimeBuilder {
             let reactor = Reactor::new(placement, !self.is_unpaced, &inbox, index)?;
             let shared = shared.clone();
             let work = move || {
-                Worker::new(shared, index, Some(reactor))
-                    .occupy_thread(|worker| worker.take_turns(&inbox))
+                Worker::new(shared, index, Some(reactor.watcher()))
+                    .occupy_thread(|worker| Turns::new(worker, &inbox, reactor).take_all())
             };
             runtime.workers.push(start_vital_thread(format!("business-{index}"), work)?);
         }
@@ -202,6 +201,7 @@ impl RuntimeBuilder {
             let watch = move || shared.watchdog.run(&shared.pulses, threshold);
             runtime.watchdog = Some(thread::Builder::new().name("watchdog".into()).spawn(watch)?);
         }
+        runtime.lookout = Placer::start_lookout(&shared)?;
         let keep_time = move || services.timers.run(&shared.mailboxes);
         runtime.timer = Some(start_vital_thread("timer".into(), keep_time)?);
         Ok(runtime)
@@ -224,6 +224,7 @@ pub struct Runtime {
     services: Arc<Services>,
     workers: Vec<thread::JoinHandle<()>>,
     timer: Option<thread::JoinHandle<()>>,
+    lookout: Option<thread::JoinHandle<()>>,
     watchdog: Option<thread::JoinHandle<()>>,
     /// Dropped by one of its own coroutines, it would wait for itself. `Handle` can be sent.
     not_send: PhantomData<*const ()>,
@@ -269,6 +270,9 @@ impl Drop for Runtime {
         self.services.timers.stop();
         self.timer.take().map(thread::JoinHandle::join);
         self.services.pool.stop();
+        if let Some(thread) = self.lookout.take() {
+            self.handle.0.placer.stop_lookout(thread);
+        }
         if let Some(thread) = self.watchdog.take() {
             self.handle.0.watchdog.stop(thread);
         }

@@ -3,24 +3,35 @@
 //! Every wait in the crate is a loop: try, leave a [`Waker`] where progress will be announced,
 //! [`park`], and try again. So a spare wake is harmless, and only a missing one is a fault.
 
+mod alarm;
 mod blocking;
 mod carrier;
+mod context;
 mod control;
 mod dump;
+mod edge;
 mod join;
 mod lifecycle;
 mod permits;
+mod placement;
 mod scope;
 mod source;
 mod spawn;
 mod stepper;
 mod table;
+mod turns;
 mod wait;
 mod wait_list;
+mod wake_state;
 mod watchdog;
 mod worker;
 
+// The loom tests supply their own.
+use std::sync::atomic;
+
+pub(crate) use alarm::Alarm;
 pub use blocking::{blocking, spawn_blocking};
+pub use context::Local;
 pub(crate) use control::{Canceller, Waker};
 pub(crate) use dump::Figures;
 pub use dump::{CoroutineInfo, CoroutineState, Dump, dump};
@@ -29,6 +40,7 @@ pub use lifecycle::{Handle, Runtime, RuntimeBuilder, run};
 pub(crate) use permits::Permits;
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub(crate) use source::{Direction, Source};
+pub(crate) use spawn::note_accept;
 pub use spawn::{Builder, spawn, spawn_local};
 pub(crate) use stepper::{Stepper, crash_group, current_group, spend_time};
 pub use wait::{WaitError, is_cancelled, shield, yield_now};
@@ -37,3 +49,5 @@ pub(crate) use wait::{
     unwind_if_crashed, with_deadline,
 };
 pub(crate) use wait_list::{Ticket, WaitList, wait_for};
+#[allow(unused_imports)]
+pub(crate) use {carrier::stacks_max, wait::with_request_deadline, worker::thread_index};

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use super::control::Control;
-use super::spawn::{Launch, no_runtime};
-use super::wait::{is_unwinding_coroutine, park_for_borrowers};
+use super::spawn::{Kinship, Launch, no_runtime};
+use super::wait::{is_unwinding_coroutine, park_for_borrowers, while_lent};
 use super::{
     Builder, Handle, JoinError, JoinHandle, WaitError, Waker, is_cancelled, note_wait,
     unwind_if_crashed,
@@ -43,11 +43,13 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
     };
     // Caught, because the join has to park and nothing parks while it unwinds.
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&scope)));
-    if outcome.is_err() {
-        scope.cancel();
-    }
     note_wait("the children of its scope");
-    scope.join_children();
+    while_lent(|| {
+        if outcome.is_err() {
+            scope.cancel();
+        }
+        scope.join_children();
+    });
     unwind_if_crashed();
     outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
@@ -115,15 +117,14 @@ impl<'scope> Scope<'scope, '_> {
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         self.check_can_join()?;
         let shared = &self.runtime.as_ref().ok_or_else(no_runtime)?.0;
-        let launch = options.prepare(shared.clone(), shared.next_thread())?;
-        let (promise, handle) = JoinHandle::new(Some(launch.control.clone()));
-        let job: Box<dyn FnOnce() + Send + 'scope> = Box::new(move || promise.keep(body));
+        let (launch, job, handle) = options.prepare(shared, Kinship::Scoped, body)?;
+        let job: Box<dyn FnOnce() + Send + 'scope> = Box::new(|| job.run());
         // SAFETY: only the lifetime changes. The job has returned or been dropped before its
         // membership is, and `scope` does not return, even by a panic, while a membership lasts.
         // A parked coroutine's stack is never freed, so the borrows cannot end any other way.
         let job: Box<dyn FnOnce() + Send> = unsafe { mem::transmute(job) };
         let membership = self.enrol(&launch);
-        launch.send(job, Some(membership));
+        launch.send(shared, job, Some(membership));
         Ok(ScopedJoinHandle(handle, PhantomData))
     }
 
@@ -153,9 +154,9 @@ impl<'scope> Scope<'scope, '_> {
         body: impl FnOnce() -> T + 'scope,
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         self.check_can_join()?;
-        let launch = options.prepare_here()?;
-        let (promise, handle) = JoinHandle::new(Some(launch.control.clone()));
-        let job: Box<dyn FnOnce() + 'scope> = Box::new(move || promise.keep(body));
+        let (launch, job, handle) =
+            options.prepare(&Handle::current()?.0, Kinship::Scoped, body)?;
+        let job: Box<dyn FnOnce() + 'scope> = Box::new(|| job.run());
         // SAFETY: as in `spawn_with`.
         let job: Box<dyn FnOnce()> = unsafe { mem::transmute(job) };
         let membership = self.enrol(&launch);

@@ -3,13 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::edge::{Edge, Reports};
+use super::spawn::no_runtime;
 use super::worker::{Message, Worker};
-use super::{WaitList, begin_wait, deadline, now, wait_for};
-use crate::event::{Key, Mailbox, Readiness};
+use super::{WaitError, WaitList, begin_wait, deadline, now, park, wait_for};
+use crate::event::{Key, Mailbox, Readiness, Watcher};
 use crate::sys;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,29 +21,35 @@ pub(crate) enum Direction {
     Write,
 }
 
-/// The lowest bit of `reports`, which stays set.
-const CLOSED: u64 = 1;
-const ONE_REPORT: u64 = 2;
-/// Below every count of reports.
-const NOT_DRAINED: u64 = 0;
+/// The thread whose reactor reports on a source.
+struct Watch {
+    mailbox: Arc<Mailbox<Message>>,
+    watcher: Watcher,
+    key: Key,
+}
 
-/// A call is worth making unless `drained_at` equals `reports`. A caller stores the count that it
-/// read *before* its call, so a report that arrives during the call is never forgotten.
-struct Edge {
-    reports: AtomicU64,
-    drained_at: AtomicU64,
+impl Watch {
+    fn is_here(&self) -> bool {
+        Worker::with(|worker| worker.owns(&self.mailbox)) == Some(true)
+    }
+
+    fn free_slot(self) {
+        if self.is_here() {
+            Worker::with(|worker| worker.forget_source(self.key));
+        } else {
+            self.mailbox.post(Message::SourceClosed(self.key));
+        }
+    }
 }
 
 #[derive(Default)]
 struct Waiting {
     by_direction: [WaitList; 2],
-    /// The reactor of the first coroutine that had to wait, which is usually the only user.
-    watcher: Option<(Arc<Mailbox<Message>>, Key)>,
+    watch: Option<Watch>,
 }
 
 pub(super) struct SourceState {
     edges: [Edge; 2],
-    /// `reports` changes only under this lock.
     waiting: Mutex<Waiting>,
 }
 
@@ -51,12 +60,7 @@ impl SourceState {
             [readiness.readable, readiness.writable].into_iter().enumerate()
         {
             if is_ready {
-                let reports = &self.edges[direction].reports;
-                let closed = if readiness.closed { CLOSED } else { 0 };
-                reports.store(
-                    (reports.load(Ordering::Relaxed) + ONE_REPORT) | closed,
-                    Ordering::Release,
-                );
+                self.edges[direction].report(readiness.reads_stop_early);
                 waiting.by_direction[direction].wake_all();
             }
         }
@@ -65,7 +69,7 @@ impl SourceState {
     /// The watching reactor is going away. Waiters on other runtimes find themselves another.
     pub fn orphan(&self) {
         let mut waiting = self.waiting.lock();
-        waiting.watcher = None;
+        waiting.watch.take_if(|watch| watch.is_here());
         waiting.by_direction.iter_mut().for_each(WaitList::wake_all);
     }
 }
@@ -77,8 +81,7 @@ pub(crate) struct Source<T: AsFd> {
 
 impl<T: AsFd> Source<T> {
     pub fn new(inner: T) -> Self {
-        let edge = || Edge { reports: ONE_REPORT.into(), drained_at: NOT_DRAINED.into() };
-        let state = SourceState { edges: [edge(), edge()], waiting: Mutex::default() };
+        let state = SourceState { edges: [Edge::new(), Edge::new()], waiting: Mutex::default() };
         Source { inner, state: Arc::new(state) }
     }
 
@@ -98,30 +101,91 @@ impl<T: AsFd> Source<T> {
         begin_wait()?;
         let edge = &self.state.edges[direction as usize];
         loop {
-            let mut reports = edge.reports.load(Ordering::Acquire);
-            if reports == edge.drained_at.load(Ordering::Relaxed) {
-                self.await_report(direction, reports)?;
-                reports = edge.reports.load(Ordering::Acquire);
+            let (reports, mut timeout) = (edge.reports(), None);
+            if edge.is_drained_at(reports) {
+                match self.await_report(direction, reports) {
+                    // Input may have come in time with its report still on the way, as after a
+                    // pause of the process.
+                    Err(error) if direction == Direction::Read && is_timeout(&error) => {
+                        timeout = Some(error);
+                    }
+                    waited => waited?,
+                }
             }
-            match call(&self.inner) {
-                Ok(result) => {
-                    // An ordinary thread gets here without a report, so the mark has to be lifted.
-                    let is_drained = is_short(&result) && reports & CLOSED == 0;
-                    let mark = if is_drained { reports } else { NOT_DRAINED };
-                    edge.drained_at.store(mark, Ordering::Relaxed);
-                    return Ok(result);
+            if let Some(result) = self.attempt(edge, &mut call, &is_short).or(timeout.map(Err)) {
+                return result;
+            }
+        }
+    }
+
+    /// Like [`perform`](Self::perform), for a future. Each direction wakes only the last future that
+    /// waited on it. Waiting fails outside a business thread.
+    pub fn poll_perform<R>(
+        &self,
+        context: &mut Context<'_>,
+        direction: Direction,
+        mut call: impl FnMut(&T) -> io::Result<R>,
+        is_short: impl Fn(&R) -> bool,
+    ) -> Poll<io::Result<R>> {
+        let edge = &self.state.edges[direction as usize];
+        loop {
+            let reports = edge.reports();
+            if edge.is_drained_at(reports) {
+                let mut waiting = self.state.waiting.lock();
+                if edge.reports() == reports {
+                    self.keep_watched(&mut waiting)?;
+                    let line = &mut waiting.by_direction[direction as usize];
+                    let replaced = line.join_as_task(context.waker());
+                    drop(waiting);
+                    drop(replaced);
+                    return Poll::Pending;
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    edge.drained_at.store(reports, Ordering::Relaxed);
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+            }
+            if let Some(result) = self.attempt(edge, &mut call, &is_short) {
+                return Poll::Ready(result);
+            }
+        }
+    }
+
+    /// Parks until the peer of a socket has gone. It leaves input unread, and what is known of it alone.
+    pub fn await_peer_gone(&self) -> io::Result<()> {
+        begin_wait()?;
+        loop {
+            let reports = self.state.edges[Direction::Read as usize].reports();
+            if sys::readiness::is_peer_gone(self.inner.as_fd()) {
+                return Ok(());
+            }
+            match Worker::with_running(|_, _| ()) {
+                Some(()) => self.await_report(Direction::Read, reports)?,
+                // A thread's wait for input would return at once while any is unread.
+                None => park(Some(now() + Duration::from_millis(10)))?,
             }
         }
     }
 
     #[inline(always)]
-    fn await_report(&self, direction: Direction, seen: u64) -> io::Result<()> {
+    fn attempt<R>(
+        &self,
+        edge: &Edge,
+        call: &mut impl FnMut(&T) -> io::Result<R>,
+        is_short: &impl Fn(&R) -> bool,
+    ) -> Option<io::Result<R>> {
+        let before = edge.reports();
+        let result = call(&self.inner);
+        match &result {
+            Ok(result) => edge.note_success(before, is_short(result)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                edge.note_would_block(before);
+                return None;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return None,
+            Err(_) => {}
+        }
+        Some(result)
+    }
+
+    #[inline(always)]
+    fn await_report(&self, direction: Direction, seen: Reports) -> io::Result<()> {
         if Worker::with_running(|_, _| ()).is_none() {
             begin_wait()?;
             let timeout = deadline().map(|deadline| deadline.saturating_duration_since(now()));
@@ -131,43 +195,56 @@ impl<T: AsFd> Source<T> {
                 timeout,
             );
         }
-        let reports = &self.state.edges[direction as usize].reports;
+        let edge = &self.state.edges[direction as usize];
         wait_for(
             &self.state.waiting,
             |waiting| &mut waiting.by_direction[direction as usize],
-            |waiting| {
-                if reports.load(Ordering::Relaxed) != seen {
-                    return Some(Ok(()));
-                }
-                if waiting.watcher.is_none() {
-                    match self.watch_here() {
-                        Ok(watcher) => waiting.watcher = Some(watcher),
-                        Err(error) => return Some(Err(error)),
-                    }
-                }
-                None
+            |waiting| match edge.reports() == seen {
+                true => self.keep_watched(waiting).err().map(Err),
+                false => Some(Ok(())),
             },
         )?
     }
 
-    fn watch_here(&self) -> io::Result<(Arc<Mailbox<Message>>, Key)> {
-        Worker::with(|worker| {
-            let key = worker.watch_source(self.inner.as_fd().as_raw_fd(), self.state.clone())?;
-            Ok((worker.mailbox().clone(), key))
-        })
-        .expect("a coroutine runs on a business thread")
+    /// A source that nobody else waits on is watched by the caller's thread. One from a pool would
+    /// otherwise wake two threads for every reply.
+    #[inline]
+    fn keep_watched(&self, waiting: &mut Waiting) -> io::Result<()> {
+        let is_shared = || waiting.by_direction.iter().any(WaitList::has_parked);
+        match &waiting.watch {
+            Some(watch) if watch.is_here() || is_shared() => Ok(()),
+            _ => self.watch_here(waiting),
+        }
     }
+
+    #[cold]
+    fn watch_here(&self, waiting: &mut Waiting) -> io::Result<()> {
+        let descriptor = self.inner.as_fd().as_raw_fd();
+        let watched = Worker::with(|worker| {
+            let (watcher, key) = worker.watch_source(descriptor, self.state.clone())?;
+            io::Result::Ok(Watch { mailbox: worker.mailbox().clone(), watcher, key })
+        });
+        let Some(watch) = watched.transpose()? else {
+            return waiting.watch.as_ref().map(drop).ok_or_else(no_runtime);
+        };
+        // The new reactor starts with the present state, so no report falls between the two.
+        if let Some(earlier) = waiting.watch.replace(watch) {
+            earlier.watcher.unwatch(descriptor);
+            earlier.free_slot();
+        }
+        Ok(())
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    WaitError::of(error) == Some(WaitError::TimedOut)
 }
 
 impl<T: AsFd> Drop for Source<T> {
     /// Closing the descriptor ends the kernel's reports; only the slot has to be freed.
     fn drop(&mut self) {
-        let Some((mailbox, key)) = self.state.waiting.lock().watcher.take() else { return };
-        let forgotten =
-            Worker::with(|worker| worker.owns(&mailbox).then(|| worker.forget_source(key)));
-        if forgotten.flatten().is_none() {
-            mailbox.post(Message::SourceClosed(key));
-        }
+        let waiting = std::mem::take(&mut *self.state.waiting.lock());
+        waiting.watch.into_iter().for_each(Watch::free_slot);
     }
 }
 
@@ -181,8 +258,12 @@ mod tests {
     #[test]
     fn a_report_that_arrives_during_a_short_read_is_remembered() {
         let source = Source::new(UnixStream::pair().unwrap().0);
-        let report =
-            Readiness { source: Key::NONE, readable: true, writable: false, closed: false };
+        let report = Readiness {
+            source: Key::NONE,
+            readable: true,
+            writable: false,
+            reads_stop_early: false,
+        };
         let edge = &source.state.edges[Direction::Read as usize];
         let is_drained_after = |during_call: &dyn Fn()| {
             let call = |_: &UnixStream| {
@@ -190,7 +271,7 @@ mod tests {
                 Ok(())
             };
             source.perform(Direction::Read, call, |()| true).unwrap();
-            edge.reports.load(Ordering::Relaxed) == edge.drained_at.load(Ordering::Relaxed)
+            edge.is_drained_at(edge.reports())
         };
         assert!(!is_drained_after(&|| source.state.announce(&report)));
         assert!(is_drained_after(&|| ()));

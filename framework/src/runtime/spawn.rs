@@ -1,4 +1,4 @@
-//! Starting coroutines, and choosing their thread.
+//! Starting coroutines.
 
 use std::borrow::Cow;
 use std::io;
@@ -6,14 +6,20 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::carrier::StackClaim;
+use super::context::Inheritance;
 use super::control::Control;
+use super::join::{JoinHandle, Promise};
 use super::lifecycle::{Handle, Shared};
+use super::placement::{Newborn, Placer, SendJob, Traits};
 use super::scope::Membership;
-use super::worker::{Message, NewCoroutine, Worker};
-use super::{JoinHandle, deadline};
+use super::wait::Limits;
+use super::worker::Worker;
 
-/// Starts `body` as a coroutine on the next business thread in turn, where it stays. It inherits
-/// the caller's deadline. Never parks.
+/// Starts `body` as a coroutine, on the caller's thread unless another would serve it better. Once
+/// started it never moves. Never parks.
+///
+/// It inherits the caller's [locals](crate::Local), `tracing` span and
+/// [timeout](crate::time::timeout), but not the deadline of a request that the caller serves.
 ///
 /// Fails outside a runtime, during shutdown, and when the process can have no more stacks.
 #[track_caller]
@@ -34,6 +40,7 @@ pub fn spawn_local<T: 'static>(body: impl FnOnce() -> T + 'static) -> io::Result
 pub struct Builder {
     name: Option<Cow<'static, str>>,
     without_deadline: bool,
+    without_context: bool,
     group: Option<usize>,
 }
 
@@ -53,6 +60,13 @@ impl Builder {
     pub fn without_deadline(mut self) -> Self {
         self.without_deadline = true;
         self
+    }
+
+    /// For work that is no part of the call that happens to start it, such as a shared connection's
+    /// reader: it inherits no deadline, [locals](crate::Local) or span.
+    pub fn without_context(mut self) -> Self {
+        self.without_context = true;
+        self.without_deadline()
     }
 
     pub(crate) fn in_group(mut self, group: usize) -> Self {
@@ -76,9 +90,8 @@ impl Builder {
         runtime: &Handle,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        let launch = self.prepare(runtime.0.clone(), runtime.0.next_thread())?;
-        let (promise, handle) = JoinHandle::new(Some(launch.control.clone()));
-        launch.send(Box::new(move || promise.keep(body)), None);
+        let (launch, job, handle) = self.prepare(&runtime.0, Kinship::Free, body)?;
+        launch.send(&runtime.0, Box::new(|| job.run()), None);
         Ok(handle)
     }
 
@@ -88,57 +101,85 @@ impl Builder {
         self,
         body: impl FnOnce() -> T + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        let launch = self.prepare_here()?;
-        let (promise, handle) = JoinHandle::new(Some(launch.control.clone()));
-        launch.keep_here(Box::new(move || promise.keep(body)), None);
+        let (launch, job, handle) = self.prepare(&Handle::current()?.0, Kinship::Free, body)?;
+        launch.keep_here(Box::new(|| job.run()), None);
         Ok(handle)
     }
 
     #[track_caller]
-    pub(super) fn prepare_here(self) -> io::Result<Launch> {
-        let here = Worker::with(|worker| (worker.shared.clone(), worker.index));
-        let (shared, thread) = here.ok_or_else(no_runtime)?;
-        self.prepare(shared, thread)
-    }
-
-    #[track_caller]
-    pub(super) fn prepare(self, shared: Arc<Shared>, thread: usize) -> io::Result<Launch> {
+    pub(super) fn prepare<T, F: FnOnce() -> T>(
+        self,
+        shared: &Shared,
+        kinship: Kinship,
+        body: F,
+    ) -> io::Result<(Launch, Task<T, F>, JoinHandle<T>)> {
         let claim = StackClaim::new()?;
         let inherited = || Worker::with_running(|_, running| running.control.group);
         let group = self.group.or_else(inherited).unwrap_or(0);
-        let control =
-            Control::new(self.name, Location::caller(), shared.mailboxes[thread].clone(), group);
-        let deadline = deadline().filter(|_| !self.without_deadline);
+        let control = Control::new(self.name, Location::caller(), group);
+        let limits = match self.without_deadline {
+            true => Limits::NONE,
+            false => Limits::for_child(kinship == Kinship::Scoped),
+        };
+        let inheritance =
+            if self.without_context { Inheritance::default() } else { Inheritance::of_caller() };
         shared.admit_coroutine()?;
-        Ok(Launch { shared, thread, control, claim, deadline })
+        let (promise, handle) = JoinHandle::new(Some(control.clone()));
+        Ok((Launch { control, claim }, Task { promise, limits, inheritance, body }, handle))
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kinship {
+    Scoped,
+    Free,
 }
 
 pub(super) fn no_runtime() -> io::Error {
     io::Error::other("this thread has no runtime; call this within plainsail::run, or use a Handle")
 }
 
+/// Tells that the caller's next spawn will serve a connection, which may last long and be busy.
+pub(crate) fn note_accept() {
+    Worker::with_running(|worker, running| worker.note_accept(running.key));
+}
+
+/// All that a coroutine runs.
+pub(super) struct Task<T, F> {
+    promise: Promise<T>,
+    limits: Limits,
+    inheritance: Inheritance,
+    body: F,
+}
+
+impl<T, F: FnOnce() -> T> Task<T, F> {
+    #[inline(always)]
+    pub fn run(self) {
+        self.promise.keep(self.inheritance, || self.limits.apply_to(self.body));
+    }
+}
+
 /// A coroutine that the runtime has counted in. It has to be launched, or shutdown never ends.
 #[must_use]
 pub(super) struct Launch {
-    shared: Arc<Shared>,
-    thread: usize,
     pub control: Arc<Control>,
     claim: StackClaim,
-    deadline: Option<std::time::Instant>,
 }
 
 impl Launch {
-    pub fn send(self, job: Box<dyn FnOnce() + Send>, membership: Option<Membership>) {
-        let Launch { shared, thread, control, claim, deadline } = self;
-        let new = NewCoroutine { job, control, claim, deadline, membership };
-        shared.mailboxes[thread].post(Message::Spawn(Box::new(new)));
+    fn with<J>(self, job: J, membership: Option<Membership>) -> Newborn<J> {
+        let Launch { control, claim } = self;
+        Newborn { job, control, claim, membership, traits: Traits::default() }
     }
 
-    /// For a launch from `prepare_here`.
+    pub fn send(self, shared: &Shared, job: SendJob, membership: Option<Membership>) {
+        let newborn = self.with(job, membership);
+        Worker::as_parent_in(shared, |parent| Placer::place(shared, newborn, parent));
+    }
+
+    /// For a launch in the caller's own runtime.
     pub fn keep_here(self, job: Box<dyn FnOnce()>, membership: Option<Membership>) {
-        let Launch { control, claim, deadline, .. } = self;
-        let new = NewCoroutine { job, control, claim, deadline, membership };
-        Worker::with(|worker| worker.accept_local(new)).expect("prepared on this thread");
+        let newborn = self.with(job, membership);
+        Worker::with(|worker| worker.keep(newborn)).expect("prepared on this thread");
     }
 }

@@ -63,8 +63,11 @@ impl Stepper<'_> {
 
     /// How many coroutines could run now.
     pub fn runnable(&self) -> usize {
-        self.worker.take_messages(self.inbox);
-        self.worker.adopt_newcomers();
+        self.inbox.drain().for_each(|message| self.worker.take_message(message));
+        self.worker.wake_tasks();
+        for _ in 0..self.worker.newborns() {
+            self.worker.adopt_newborn().inspect(|&key| self.worker.schedule(key));
+        }
         let has_members = |group: &usize| self.worker.controls().iter().any(|c| c.group == *group);
         self.simulation.crashing.borrow_mut().retain(has_members);
         self.worker.runnable()
@@ -73,7 +76,9 @@ impl Stepper<'_> {
     /// Runs one of them until it parks, or has made `budget` calls that could have. Returns a number
     /// that identifies it.
     pub fn resume(&self, choice: usize, budget: u32) -> u64 {
-        self.worker.resume_chosen(choice, budget).to_bits()
+        let key = self.worker.dequeue(choice);
+        self.worker.resume(key, budget);
+        key.to_bits()
     }
 
     pub fn next_timer(&self) -> Option<Instant> {

@@ -30,6 +30,10 @@ impl<T> Table<T> {
         Some(self.entries.remove(key.slot as usize).1)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.iter().map(|(_, (_, value))| value)
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
-use std::panic::{self, Location};
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::thread;
 use std::time::Instant;
 
@@ -59,13 +59,38 @@ impl From<WaitError> for io::Error {
 
 /// Belongs to whatever runs on the thread now; `suspend` carries it across a park.
 #[derive(Clone, Copy)]
-struct Limits {
+pub(super) struct Limits {
     deadline: Option<Instant>,
+    /// What a child inherits that no scope waits for. It leaves out a remote caller's deadline.
+    own_deadline: Option<Instant>,
     shielded: bool,
 }
 
+impl Limits {
+    pub const NONE: Limits = Limits { deadline: None, own_deadline: None, shielded: false };
+
+    pub fn for_child(is_scoped: bool) -> Limits {
+        let Limits { deadline, own_deadline, .. } = LIMITS.get();
+        let deadline = if is_scoped { deadline } else { own_deadline };
+        Limits { deadline, own_deadline, shielded: false }
+    }
+
+    #[inline(always)]
+    pub fn apply_to<R>(self, body: impl FnOnce() -> R) -> R {
+        struct Restore(Limits);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                LIMITS.set(self.0);
+            }
+        }
+
+        let _restore = Restore(LIMITS.replace(self));
+        body()
+    }
+}
+
 thread_local! {
-    static LIMITS: Cell<Limits> = const { Cell::new(Limits { deadline: None, shielded: false }) };
+    static LIMITS: Cell<Limits> = const { Cell::new(Limits::NONE) };
     static BUDGET_LEFT: Cell<u32> = const { Cell::new(BUDGET) };
     static ROTATION: Cell<u64> = const { Cell::new(0) };
     static IS_CRASHED: Cell<bool> = const { Cell::new(false) };
@@ -73,14 +98,14 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn enter_coroutine(inherited_deadline: Option<Instant>, budget: u32, is_crashed: bool) {
-    LIMITS.set(Limits { deadline: inherited_deadline, shielded: false });
+pub(super) fn enter_coroutine(budget: u32, is_crashed: bool) {
     BUDGET_LEFT.set(budget);
     IS_CRASHED.set(is_crashed);
 }
 
 #[inline]
 pub(super) fn leave_coroutine() {
+    LIMITS.set(Limits::NONE);
     IS_CRASHED.set(false);
 }
 
@@ -114,6 +139,7 @@ pub(crate) fn unwind_if_crashed() {
     }
 }
 
+#[inline]
 pub(crate) fn deadline() -> Option<Instant> {
     LIMITS.get().deadline
 }
@@ -126,33 +152,34 @@ pub(crate) fn next_rotation() -> usize {
 }
 
 #[inline(always)]
-fn with_limits<R>(limits: Limits, body: impl FnOnce() -> R) -> R {
-    struct Restore(Limits);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            LIMITS.set(self.0);
-        }
-    }
-
-    let _restore = Restore(LIMITS.replace(limits));
-    body()
-}
-
 fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
-    first.into_iter().chain(second).min()
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first.min(second)),
+        _ => first.or(second),
+    }
 }
 
 #[inline(always)]
 pub(crate) fn with_deadline<R>(deadline: Option<Instant>, body: impl FnOnce() -> R) -> R {
     let outer = LIMITS.get();
-    with_limits(Limits { deadline: earlier(outer.deadline, deadline), ..outer }, body)
+    let own_deadline = earlier(outer.own_deadline, deadline);
+    Limits { deadline: earlier(outer.deadline, deadline), own_deadline, ..outer }.apply_to(body)
+}
+
+/// A deadline for answering a request. It binds the children of scopes, but not background work
+/// that `body` starts with [`spawn`](crate::spawn).
+#[inline(always)]
+#[allow(dead_code)]
+pub(crate) fn with_request_deadline<R>(deadline: Option<Instant>, body: impl FnOnce() -> R) -> R {
+    let outer = LIMITS.get();
+    Limits { deadline: earlier(outer.deadline, deadline), ..outer }.apply_to(body)
 }
 
 /// Runs `body` out of reach of cancellation and of the caller's deadline, for clean-up that has to
 /// wait. A [`timeout`](crate::time::timeout) inside `body` applies, and keeps shutdown prompt. Parks
 /// only if `body` does.
 pub fn shield<R>(body: impl FnOnce() -> R) -> R {
-    with_limits(Limits { deadline: None, shielded: true }, body)
+    Limits { shielded: true, ..Limits::NONE }.apply_to(body)
 }
 
 /// Whether the calling coroutine's waits fail with [`WaitError::Cancelled`]. Never parks.
@@ -236,6 +263,12 @@ pub(crate) fn park_in_line(until: Option<Instant>) -> Result<(), WaitError> {
     if IS_CRASHED.get() { Err(WaitError::Cancelled) } else { Ok(()) }
 }
 
+/// Runs `body`, during which others borrow the caller's stack. Unwinding would end those borrows
+/// early, so a panic, even one from a logger or a subscriber, aborts the process.
+pub(super) fn while_lent<R>(body: impl FnOnce() -> R) -> R {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| std::process::abort())
+}
+
 /// Parks on behalf of code that has lent out its stack, and so can neither give up nor unwind.
 pub(super) fn park_for_borrowers() {
     if is_unwinding_coroutine() {
@@ -251,7 +284,7 @@ pub(super) fn park_for_borrowers() {
 fn suspend(arrange_wake: impl FnOnce(&Worker, crate::event::Key)) -> bool {
     let carrier = Worker::with_running(|worker, running| {
         arrange_wake(worker, running.key);
-        running.carrier.clone()
+        running.carrier
     });
     let Some(carrier) = carrier else { return false };
     let limits = LIMITS.get();

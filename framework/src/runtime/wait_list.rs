@@ -1,6 +1,7 @@
 //! A line of parked waiters, kept under the same lock as the state that they wait on.
 
 use std::collections::VecDeque;
+use std::task;
 
 use parking_lot::Mutex;
 
@@ -33,6 +34,29 @@ impl WaitList {
         if !self.waiters.iter().any(|waiter| waiter.1.is_current()) {
             self.join();
         }
+    }
+
+    /// For a list that only ever wakes all. A future takes the place of the last one that waited here,
+    /// whose waker is returned, to be dropped outside the lock.
+    pub fn join_as_task(&mut self, waker: &task::Waker) -> Option<Waker> {
+        let last = self.waiters.iter_mut().find_map(|waiter| match &mut waiter.1 {
+            Waker::Task(last) => Some(last),
+            _ => None,
+        });
+        match last {
+            Some(last) if last.will_wake(waker) => None,
+            Some(last) => Some(Waker::Task(std::mem::replace(last, waker.clone()))),
+            None => {
+                self.issued += 1;
+                self.waiters.push_back((Ticket(self.issued), Waker::Task(waker.clone())));
+                None
+            }
+        }
+    }
+
+    /// Whether a coroutine or a thread waits. A future may have been dropped without a word.
+    pub fn has_parked(&self) -> bool {
+        self.waiters.iter().any(|waiter| !matches!(waiter.1, Waker::Task(_)))
     }
 
     fn index_of(&self, ticket: Ticket) -> Option<usize> {

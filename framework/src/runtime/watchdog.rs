@@ -42,6 +42,11 @@ impl Pulse {
         self.beat.store(Key { slot: NOBODY, ..self.beat() }.to_bits(), Ordering::Relaxed);
     }
 
+    /// Whether a coroutine is running.
+    pub fn is_occupied(&self) -> bool {
+        self.beat().slot != NOBODY
+    }
+
     pub fn set_occupant(&self, slot: u32, control: Option<Arc<Control>>) {
         let (mut roster, slot) = (self.roster.lock(), slot as usize);
         if roster.len() <= slot {

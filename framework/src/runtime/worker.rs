@@ -1,31 +1,33 @@
-//! A business thread: inbox, then run queue, then reactor, in turns.
+//! What a business thread owns: its coroutines, their run queue and the sockets that it watches.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
-use std::io;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Instant;
+use std::{io, mem, task};
 
-use super::carrier::{Carrier, Job, StackClaim};
+use super::alarm::Alarms;
+use super::carrier::{Carrier, Job, Shelf};
+use super::context::Parked;
 use super::control::Control;
 use super::dump::{CoroutineInfo, CoroutineState};
+use super::join::contain_panic;
 use super::lifecycle::Shared;
+use super::placement::{Meter, Newborn, Parent, Placer, SendJob, Sites, Traits};
 use super::scope::Membership;
 use super::source::SourceState;
 use super::stepper::Simulation;
 use super::table::Table;
 use super::wait;
-use crate::event::{Completion, Inbox, Key, Mailbox, Reactor, Readiness};
-
-/// Idle stacks that a thread keeps warm. Others give their pages back.
-const IDLE_CARRIERS_MAX: usize = 128;
-/// While coroutines keep waking each other, sockets are still looked at this often.
-const RESUMES_PER_CHECK: usize = 32;
+use crate::event::{Completion, Key, Mailbox, Readiness, Watcher};
 
 pub(super) enum Message {
     Completion(Completion),
-    Spawn(Box<NewCoroutine<Box<dyn FnOnce() + Send>>>),
+    /// The thread's nursery is no longer empty.
+    Newborn,
+    /// Other threads' nurseries hold coroutines that this one may take.
+    Overdue,
     SourceClosed(Key),
     /// There are requests in `Shared::dump_requests`.
     Dump,
@@ -41,24 +43,20 @@ impl From<Completion> for Message {
     }
 }
 
-pub(super) struct NewCoroutine<J> {
-    pub job: J,
-    pub control: Arc<Control>,
-    pub claim: StackClaim,
-    pub deadline: Option<Instant>,
-    pub membership: Option<Membership>,
-}
-
 struct Coroutine {
     control: Arc<Control>,
     carrier: Carrier,
     queued: bool,
+    /// It is queued by its own choice, with more to compute.
+    has_yielded: bool,
+    /// It has accepted a connection since it last spawned.
+    has_accepted: bool,
     /// The deadline that its one timer is set for.
     timer: Option<Instant>,
-    /// What it inherited, for its first run.
-    deadline: Option<Instant>,
+    context: Parked,
+    traits: Traits,
     /// Dropped only after the job has returned, which is what lets a scope end.
-    _membership: Option<Membership>,
+    membership: Option<Membership>,
 }
 
 impl Coroutine {
@@ -76,7 +74,7 @@ pub(super) struct Running {
 }
 
 enum Events {
-    Real(RefCell<Reactor>),
+    Real(Watcher),
     Simulated(Simulation),
 }
 
@@ -89,9 +87,17 @@ pub(super) struct Worker {
     sources: RefCell<Table<Arc<SourceState>>>,
     run_queue: RefCell<VecDeque<Key>>,
     running: RefCell<Option<Running>>,
-    newcomers: RefCell<VecDeque<NewCoroutine<Job>>>,
-    idle_carriers: RefCell<Vec<Carrier>>,
-    resumes_since_check: Cell<usize>,
+    /// How many in the run queue have yielded.
+    yielders: Cell<usize>,
+    /// From `spawn_local`. They get their stacks from the loop, as may must not be entered from
+    /// within a coroutine.
+    kept: RefCell<VecDeque<Newborn<Job>>>,
+    shelf: RefCell<Shelf>,
+    sites: RefCell<Sites>,
+    /// Wakers of futures. They run other people's code, so they wait until no lock is held.
+    woken_tasks: RefCell<Vec<task::Waker>>,
+    alarms: Arc<Alarms>,
+    alarms_timer: Cell<Option<Instant>>,
     stopping: Cell<bool>,
 }
 
@@ -99,23 +105,30 @@ thread_local! {
     static WORKER: OnceCell<Worker> = const { OnceCell::new() };
 }
 
+/// The number of the caller's business thread.
+#[allow(dead_code)]
+pub(crate) fn thread_index() -> Option<usize> {
+    Worker::with(|worker| worker.index)
+}
+
 impl Worker {
-    /// Without a reactor, the worker is simulated.
-    pub fn new(shared: Arc<Shared>, index: usize, reactor: Option<Reactor>) -> Worker {
+    /// Without a reactor to watch its sockets, the worker is simulated.
+    pub fn new(shared: Arc<Shared>, index: usize, watcher: Option<Watcher>) -> Worker {
         Worker {
             shared,
             index,
-            events: match reactor {
-                Some(reactor) => Events::Real(RefCell::new(reactor)),
-                None => Events::Simulated(Simulation::default()),
-            },
+            events: watcher.map_or_else(|| Events::Simulated(Simulation::default()), Events::Real),
             coroutines: RefCell::new(Table::new()),
             sources: RefCell::new(Table::new()),
             run_queue: RefCell::default(),
             running: RefCell::default(),
-            newcomers: RefCell::default(),
-            idle_carriers: RefCell::default(),
-            resumes_since_check: Cell::new(0),
+            yielders: Cell::new(0),
+            kept: RefCell::default(),
+            shelf: RefCell::default(),
+            sites: RefCell::default(),
+            woken_tasks: RefCell::default(),
+            alarms: Arc::default(),
+            alarms_timer: Cell::new(None),
             stopping: Cell::new(false),
         }
     }
@@ -125,8 +138,11 @@ impl Worker {
         WORKER.with(|cell| {
             let worker = cell.get_or_init(|| self);
             let result = work(worker);
-            worker.idle_carriers.take().into_iter().for_each(Carrier::retire);
+            drop(worker.shelf.take());
+            // What other runtimes still wait for has to find itself another thread.
             worker.sources.replace(Table::new()).values().for_each(|source| source.orphan());
+            worker.woken_tasks.borrow_mut().extend(worker.alarms.take_all());
+            worker.wake_tasks();
             result
         })
     }
@@ -160,80 +176,293 @@ impl Worker {
         }
     }
 
-    fn reactor(&self) -> &RefCell<Reactor> {
-        match &self.events {
-            Events::Real(reactor) => reactor,
-            Events::Simulated(_) => panic!("a real socket cannot be used in a simulation"),
+    pub fn take_message(&self, message: Message) {
+        match message {
+            Message::Completion(Completion::Woken(key)) => self.schedule(key),
+            Message::Completion(Completion::TimerFired(key)) => self.timer_fired(key),
+            Message::Completion(Completion::Ready(batch)) => self.announce(&batch),
+            Message::SourceClosed(key) => self.forget_source(key),
+            Message::Dump => {
+                let requests = mem::take(&mut *self.shared.dump_requests[self.index].lock());
+                for request in requests.iter().filter(|request| !request.is_closed()) {
+                    let _ = request.try_send(self.list());
+                }
+            }
+            Message::Stop => {
+                self.stopping.set(true);
+                self.controls().iter().for_each(|control| control.cancel());
+            }
+            // These are for the loop.
+            Message::Newborn | Message::Overdue | Message::Exit => {}
         }
     }
 
-    /// Returns false when the thread is to exit.
-    pub fn take_messages(&self, inbox: &Inbox<Message>) -> bool {
-        for message in inbox.drain() {
-            match message {
-                Message::Completion(completion) => self.complete(completion),
-                Message::Spawn(new) => {
-                    let NewCoroutine { job, control, claim, deadline, membership } = *new;
-                    self.adopt(NewCoroutine { job, control, claim, deadline, membership });
-                }
-                Message::SourceClosed(key) => self.forget_source(key),
-                Message::Dump => {
-                    let requests =
-                        std::mem::take(&mut *self.shared.dump_requests[self.index].lock());
-                    for request in requests.iter().filter(|request| !request.is_closed()) {
-                        let _ = request.try_send(self.list());
-                    }
-                }
-                Message::Stop => {
-                    self.stopping.set(true);
-                    self.controls().iter().for_each(|control| control.cancel());
-                }
-                Message::Exit => return false,
-            }
-        }
-        true
-    }
+    // Starting coroutines
 
-    pub fn take_turns(&self, inbox: &Inbox<Message>) {
-        let mut batch = Vec::new();
-        while self.take_messages(inbox) {
-            // Coroutines woken during the turn wait for the next, so nothing starves the inbox.
-            let turn = self.runnable();
-            for _ in 0..turn {
-                self.resume_chosen(0, wait::BUDGET);
+    /// Describes the caller to `place`, if it is a coroutine of `shared`.
+    pub fn as_parent_in(shared: &Shared, place: impl FnOnce(Option<Parent<'_>>)) {
+        let mut place = Some(place);
+        Worker::with_running(|worker, &Running { key, .. }| {
+            if let Some(place) = place.take_if(|_| std::ptr::eq(&*worker.shared, shared)) {
+                let take_note = |parent: &mut Coroutine| mem::take(&mut parent.has_accepted);
+                let has_accepted =
+                    worker.coroutines.borrow_mut().get_mut(key).is_some_and(take_note);
+                let sites = &mut worker.sites.borrow_mut();
+                place(Some(Parent { thread: worker.index, key, has_accepted, sites }));
             }
-            self.adopt_newcomers();
-
-            let resumes = self.resumes_since_check.get() + turn;
-            let mut reactor = self.reactor().borrow_mut();
-            let mut checked = self.run_queue.borrow().is_empty() && reactor.wait(inbox, &mut batch);
-            if !checked && resumes >= RESUMES_PER_CHECK {
-                reactor.check(&mut batch);
-                checked = true;
-            }
-            drop(reactor);
-            self.resumes_since_check.set(if checked { 0 } else { resumes });
-            self.announce(&batch);
-            batch.clear();
+        });
+        if let Some(place) = place {
+            place(None);
         }
     }
 
-    fn complete(&self, completion: Completion) {
-        match completion {
-            Completion::Woken(key) => self.schedule(key),
-            Completion::TimerFired(key) => self.timer_fired(key),
-            Completion::Ready(batch) => self.announce(&batch),
+    pub fn note_accept(&self, key: Key) {
+        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
+            coroutine.has_accepted = true;
         }
+    }
+
+    pub fn keep(&self, newborn: Newborn<Job>) {
+        self.kept.borrow_mut().push_back(newborn);
+    }
+
+    /// How many coroutines wait for this thread to start them.
+    #[inline]
+    pub fn newborns(&self) -> usize {
+        self.kept.borrow().len() + self.shared.placer.waiting_at(self.index)
+    }
+
+    /// Adopts one of them, unless it has gone to another thread.
+    pub fn adopt_newborn(&self) -> Option<Key> {
+        let kept = self.kept.borrow_mut().pop_front();
+        match kept {
+            Some(newborn) => self.adopt(newborn),
+            None => {
+                self.adopt_sent(Placer::take_own(&self.shared, self.index, self.has_yielders())?)
+            }
+        }
+    }
+
+    pub fn adopt_sent(&self, newborn: Newborn<SendJob>) -> Option<Key> {
+        let Newborn { job, control, claim, membership, traits } = newborn;
+        self.adopt(Newborn { job, control, claim, membership, traits })
+    }
+
+    /// Gives a new coroutine a stack and a slot. The caller has to run or schedule it.
+    fn adopt(&self, newborn: Newborn<Job>) -> Option<Key> {
+        let Newborn { job, control, claim, membership, traits } = newborn;
+        let taken = self.shelf.borrow_mut().take(claim);
+        let carrier = match taken {
+            Ok(carrier) => carrier,
+            Err(error) => {
+                contain_panic(|| log::error!("{} cannot start: {error}", control.describe()));
+                contain_panic(|| drop(job));
+                self.note_end(traits, membership);
+                return None;
+            }
+        };
+        if self.stopping.get() {
+            control.cancel();
+        }
+        if self.simulation().is_some_and(|simulation| simulation.is_crashing(control.group)) {
+            control.crash();
+        }
+        carrier.load(job);
+        let key = self.coroutines.borrow_mut().insert(Coroutine {
+            control: control.clone(),
+            carrier,
+            queued: false,
+            has_yielded: false,
+            has_accepted: false,
+            timer: None,
+            context: Parked::default(),
+            traits,
+            membership,
+        });
+        control.settle(self.mailbox().clone(), key);
+        self.shared.pulses[self.index].set_occupant(key.slot, Some(control));
+        Some(key)
+    }
+
+    // Running them
+
+    #[inline]
+    pub fn schedule(&self, key: Key) {
+        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key)
+            && !mem::replace(&mut coroutine.queued, true)
+        {
+            self.run_queue.borrow_mut().push_back(key);
+        }
+    }
+
+    /// Schedules a coroutine that could go on, behind everything that is ready, sockets included.
+    pub fn schedule_after_others(&self, key: Key) {
+        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
+            coroutine.has_yielded = true;
+            self.yielders.set(self.yielders.get() + 1);
+        }
+        self.schedule(key);
+    }
+
+    #[inline]
+    pub fn has_yielders(&self) -> bool {
+        self.yielders.get() > 0
+    }
+
+    #[inline]
+    pub fn runnable(&self) -> usize {
+        self.run_queue.borrow().len()
+    }
+
+    /// Takes the coroutine at place `choice` off the run queue.
+    #[inline]
+    pub fn dequeue(&self, choice: usize) -> Key {
+        let mut run_queue = self.run_queue.borrow_mut();
+        let key = run_queue.swap_remove_front(choice).expect("it is runnable");
+        if let Some(&next) = run_queue.front() {
+            self.coroutines.borrow_mut().get_mut(next).inspect(|next| next.carrier.prefetch());
+        }
+        key
+    }
+
+    /// Runs a coroutine until it parks, ends, or has made `budget` calls that could have parked.
+    #[inline]
+    pub fn resume(&self, key: Key, budget: u32) {
+        let mut coroutines = self.coroutines.borrow_mut();
+        let Some(coroutine) = coroutines.get_mut(key) else { return };
+        coroutine.queued = false;
+        if mem::take(&mut coroutine.has_yielded) {
+            self.yielders.set(self.yielders.get() - 1);
+        }
+        let (control, carrier) = (coroutine.control.clone(), coroutine.carrier);
+        let context = mem::take(&mut coroutine.context);
+        let started = coroutine.traits.meter.as_ref().and_then(Meter::start);
+        drop(coroutines);
+
+        context.restore();
+        control.about_to_run();
+        wait::enter_coroutine(budget, control.is_crashed());
+        self.running.replace(Some(Running { key, control, carrier }));
+        let pulse = &self.shared.pulses[self.index];
+        pulse.enter(key.slot);
+        self.shared.watchdog.rouse();
+        let ended =
+            self.running.borrow().as_ref().is_some_and(|it| it.carrier.resume(it.control.name()));
+        pulse.leave();
+        self.running.take();
+        wait::leave_coroutine();
+        let context = Parked::take_from_thread();
+
+        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
+            coroutine.context = context;
+            if let (Some(started), Some(meter)) = (started, &mut coroutine.traits.meter) {
+                meter.stop(started);
+            }
+        }
+        if ended {
+            self.bury(key);
+        }
+    }
+
+    fn bury(&self, key: Key) {
+        let ended = self.coroutines.borrow_mut().remove(key).expect("it has just run");
+        self.shared.pulses[self.index].set_occupant(key.slot, None);
+        if let Some(simulation) = self.simulation() {
+            simulation.move_timer(key, ended.timer, None);
+        }
+        self.shelf.borrow_mut().put(ended.carrier);
+        self.note_end(ended.traits, ended.membership);
+    }
+
+    fn note_end(&self, traits: Traits, membership: Option<Membership>) {
+        self.shared.placer.note_end(self.index, traits);
+        drop(membership);
+        self.shared.coroutine_ended();
+    }
+
+    // Futures
+
+    pub fn wake_task(waker: task::Waker) {
+        let mut waker = Some(waker);
+        Worker::with(|worker| worker.woken_tasks.borrow_mut().extend(waker.take()));
+        waker.into_iter().for_each(task::Waker::wake);
+    }
+
+    #[inline]
+    pub fn wake_tasks(&self) {
+        while !self.woken_tasks.borrow().is_empty() {
+            self.woken_tasks.take().into_iter().for_each(|waker| contain_panic(|| waker.wake()));
+        }
+    }
+
+    // Timers
+
+    /// A timer that is set earlier is left alone: the coroutine wakes for nothing once, rather
+    /// than talk to the timer thread on every request.
+    #[inline]
+    pub fn wake_by(&self, key: Key, deadline: Instant) {
+        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
+            coroutine.timer = self.bring_forward(key, coroutine.timer, deadline);
+        }
+    }
+
+    /// The thread's alarms, which will be looked at no later than `due`.
+    pub fn alarms_due_by(&self, due: Instant) -> Arc<Alarms> {
+        self.alarms_timer.set(self.bring_forward(Key::NONE, self.alarms_timer.get(), due));
+        self.alarms.clone()
+    }
+
+    #[inline]
+    fn bring_forward(&self, key: Key, set_for: Option<Instant>, due: Instant) -> Option<Instant> {
+        if set_for.is_some_and(|set_for| set_for <= due) {
+            return set_for;
+        }
+        if let Some(services) = &self.shared.services {
+            services.timers.arm(self.index, key, due);
+        } else if let Some(simulation) = self.simulation() {
+            simulation.move_timer(key, set_for, Some(due));
+        }
+        Some(due)
     }
 
     pub fn timer_fired(&self, key: Key) {
-        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
+        if key == Key::NONE {
+            let (due, next) = self.alarms.take_due(wait::now());
+            self.woken_tasks.borrow_mut().extend(due);
+            self.alarms_timer.set(next.and_then(|next| self.bring_forward(key, None, next)));
+        } else if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
             coroutine.timer = None;
         }
         self.schedule(key);
     }
 
-    fn announce(&self, batch: &[Readiness]) {
+    // Sockets
+
+    pub fn watch_source(
+        &self,
+        descriptor: RawFd,
+        state: Arc<SourceState>,
+    ) -> io::Result<(Watcher, Key)> {
+        let Events::Real(watcher) = &self.events else {
+            panic!("a real socket cannot be used in a simulation");
+        };
+        let key = self.sources.borrow_mut().insert(state);
+        watcher.watch(descriptor, key).inspect_err(|_| self.forget_source(key))?;
+        Ok((watcher.clone(), key))
+    }
+
+    pub fn forget_source(&self, key: Key) {
+        // It may own a waker, which may own other sources.
+        let forgotten = self.sources.borrow_mut().remove(key);
+        drop(forgotten);
+    }
+
+    #[inline]
+    pub fn has_sources(&self) -> bool {
+        !self.sources.borrow().is_empty()
+    }
+
+    pub fn announce(&self, batch: &[Readiness]) {
         let mut sources = self.sources.borrow_mut();
         for readiness in batch {
             if let Some(source) = sources.get_mut(readiness.source) {
@@ -242,127 +471,24 @@ impl Worker {
         }
     }
 
-    /// Takes a coroutine from one of this thread's own. It gets its stack from the loop, as may
-    /// must not be entered from within a coroutine.
-    pub fn accept_local(&self, new: NewCoroutine<Job>) {
-        self.newcomers.borrow_mut().push_back(new);
-    }
-
-    pub fn adopt_newcomers(&self) {
-        let next = || self.newcomers.borrow_mut().pop_front();
-        while let Some(new) = next() {
-            self.adopt(new);
-        }
-    }
-
-    /// Gives a new coroutine a stack and a place in the run queue.
-    fn adopt(&self, new: NewCoroutine<Job>) {
-        let NewCoroutine { job, control, claim, deadline, membership } = new;
-        let idle = self.idle_carriers.borrow_mut().pop();
-        let carrier = match idle.map_or_else(|| Carrier::start(claim), Ok) {
-            Ok(carrier) => carrier,
-            Err(error) => {
-                log::error!("{} cannot start: {error}", control.describe());
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(job)));
-                drop(membership);
-                return self.shared.coroutine_ended();
-            }
-        };
-        carrier.load(job);
-        let key = self.coroutines.borrow_mut().insert(Coroutine {
-            control: control.clone(),
-            carrier,
-            queued: false,
-            timer: None,
-            deadline,
-            _membership: membership,
-        });
-        control.set_key(key);
-        self.shared.pulses[self.index].set_occupant(key.slot, Some(control.clone()));
-        self.schedule(key);
-        if self.stopping.get() {
-            control.cancel();
-        }
-        if self.simulation().is_some_and(|simulation| simulation.is_crashing(control.group)) {
-            control.crash();
-        }
-    }
-
-    pub fn schedule(&self, key: Key) {
-        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key)
-            && !std::mem::replace(&mut coroutine.queued, true)
-        {
-            self.run_queue.borrow_mut().push_back(key);
-        }
-    }
-
-    /// Schedules a coroutine that could go on, behind everything that is ready, sockets included.
-    pub fn schedule_after_others(&self, key: Key) {
-        self.resumes_since_check.set(RESUMES_PER_CHECK);
-        self.schedule(key);
-    }
-
-    pub fn runnable(&self) -> usize {
-        self.run_queue.borrow().len()
-    }
-
-    /// Runs the coroutine at place `choice` in the run queue.
-    #[inline]
-    pub fn resume_chosen(&self, choice: usize, budget: u32) -> Key {
-        let key = self.run_queue.borrow_mut().swap_remove_front(choice).expect("it is runnable");
-        let (control, carrier) = {
-            let mut coroutines = self.coroutines.borrow_mut();
-            let next = self.run_queue.borrow().front().and_then(|&next| coroutines.get_mut(next));
-            next.inspect(|next| next.carrier.prefetch());
-            let Some(coroutine) = coroutines.get_mut(key) else { return key };
-            coroutine.queued = false;
-            wait::enter_coroutine(coroutine.deadline, budget, coroutine.control.is_crashed());
-            (coroutine.control.clone(), coroutine.carrier.clone())
-        };
-        control.about_to_run();
-        self.running.replace(Some(Running { key, control, carrier }));
-        let pulse = &self.shared.pulses[self.index];
-        pulse.enter(key.slot);
-        self.shared.watchdog.rouse();
-        let ended =
-            self.running.borrow().as_ref().is_some_and(|it| it.carrier.resume(it.control.name()));
-        pulse.leave();
-        let Running { carrier, .. } = self.running.take().expect("only this function changes it");
-        wait::leave_coroutine();
-        if ended {
-            pulse.set_occupant(key.slot, None);
-            let coroutine = self.coroutines.borrow_mut().remove(key);
-            if let Some(simulation) = self.simulation() {
-                simulation.move_timer(key, coroutine.as_ref().and_then(|ended| ended.timer), None);
-            }
-            drop(coroutine);
-            self.shelve(carrier);
-            self.shared.coroutine_ended();
-        }
-        key
-    }
-
-    fn shelve(&self, carrier: Carrier) {
-        let mut idle = self.idle_carriers.borrow_mut();
-        if idle.len() < IDLE_CARRIERS_MAX { idle.push(carrier) } else { carrier.retire() }
-    }
+    // Reports
 
     pub fn controls(&self) -> Vec<Arc<Control>> {
         self.coroutines.borrow().values().map(|coroutine| coroutine.control.clone()).collect()
     }
 
     pub fn list(&self) -> Vec<CoroutineInfo> {
-        let running = self.running.borrow();
+        let running = self.running.borrow().as_ref().map(|running| Arc::as_ptr(&running.control));
         let describe = |coroutine: &Coroutine| {
-            let state = match &*running {
-                Some(running) if Arc::ptr_eq(&running.control, &coroutine.control) => {
-                    CoroutineState::Running
-                }
-                _ => coroutine.state(),
-            };
+            let is_running = running == Some(Arc::as_ptr(&coroutine.control));
+            let state = if is_running { CoroutineState::Running } else { coroutine.state() };
             CoroutineInfo::new(self.index, &coroutine.control, state)
         };
-        self.coroutines.borrow().values().map(describe).collect()
+        let mut newborns = self.shared.placer.controls_waiting_at(self.index);
+        newborns.extend(self.kept.borrow().iter().map(|newborn| newborn.control.clone()));
+        let ready = |control| CoroutineInfo::new(self.index, control, CoroutineState::Ready);
+        let newborns = newborns.iter().map(|control| ready(control));
+        self.coroutines.borrow().values().map(describe).chain(newborns).collect()
     }
 
     /// Each coroutine's group, and its name and state in words.
@@ -372,30 +498,5 @@ impl Worker {
             (coroutine.control.group, format!("{} {state}", coroutine.control.describe()))
         };
         self.coroutines.borrow().values().map(describe).collect()
-    }
-
-    /// A timer that is set earlier is left alone: the coroutine wakes for nothing once, rather
-    /// than talk to the timer thread on every request.
-    pub fn wake_by(&self, key: Key, deadline: Instant) {
-        if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key)
-            && coroutine.timer.is_none_or(|set_for| deadline < set_for)
-        {
-            let replaced = coroutine.timer.replace(deadline);
-            if let Some(services) = &self.shared.services {
-                services.timers.arm(self.index, key, deadline);
-            } else if let Some(simulation) = self.simulation() {
-                simulation.move_timer(key, replaced, Some(deadline));
-            }
-        }
-    }
-
-    pub fn watch_source(&self, descriptor: RawFd, state: Arc<SourceState>) -> io::Result<Key> {
-        let key = self.sources.borrow_mut().insert(state);
-        self.reactor().borrow().watch(descriptor, key).inspect_err(|_| self.forget_source(key))?;
-        Ok(key)
-    }
-
-    pub fn forget_source(&self, key: Key) {
-        self.sources.borrow_mut().remove(key);
     }
 }

@@ -47,7 +47,7 @@ impl Host {
                 world.network.wake_all();
             }
         });
-        Builder::new().without_deadline().in_group(self.0).spawn_local(body)
+        Builder::new().without_context().in_group(self.0).spawn_local(body)
     }
 
     /// Kills the host's process, like `kill -9`. Its connections are closed, and its disk keeps what

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::network::{Connection, End, Listening, NetworkFaults, Packet, is_loopback};
 use super::world::{Dice, World, address_of, here, try_with_world, with_world};
-use crate::runtime::{WaitList, begin_wait, now, park};
+use crate::runtime::{Alarm, Direction, WaitList, begin_wait, now, park};
 
 const FREE_PORTS: std::ops::RangeInclusive<u16> = 32_768..=u16::MAX;
 /// When Linux gives up on a host that does not answer.
@@ -22,6 +24,14 @@ enum Attempt<T> {
     Wait(Option<Instant>),
 }
 
+/// Moves bytes and tells how many, or that it has to wait.
+trait Transfer: FnMut(&mut Connection, &NetworkFaults, &mut Dice) -> io::Result<Option<usize>> {}
+
+impl<F> Transfer for F where
+    F: FnMut(&mut Connection, &NetworkFaults, &mut Dice) -> io::Result<Option<usize>>
+{
+}
+
 fn repeat<T>(mut attempt: impl FnMut(&mut World) -> io::Result<Attempt<T>>) -> io::Result<T> {
     begin_wait()?;
     loop {
@@ -31,6 +41,10 @@ fn repeat<T>(mut attempt: impl FnMut(&mut World) -> io::Result<Attempt<T>>) -> i
             Attempt::Wait(until) => park(until)?,
         }
     }
+}
+
+fn has_ended(end: &End) -> bool {
+    end.has_read_end || end.is_reset
 }
 
 fn latency(world: &mut World, peer: SocketAddr) -> Duration {
@@ -87,7 +101,7 @@ impl Listener {
             };
             let [peer, local] =
                 world.network.connections[&id].ends.each_ref().map(|end| end.address);
-            Ok(Attempt::Done(Stream { id, side: 1, local, peer }))
+            Ok(Attempt::Done(Stream { id, side: 1, alarms: Mutex::default(), local, peer }))
         })
     }
 }
@@ -106,6 +120,8 @@ impl Drop for Listener {
 pub(crate) struct Stream {
     id: u64,
     side: usize,
+    /// For futures that read and write: when the next packet arrives.
+    alarms: Mutex<[Alarm; 2]>,
     pub local: SocketAddr,
     pub peer: SocketAddr,
 }
@@ -143,83 +159,135 @@ impl Stream {
                 SocketAddr::new(own_ip, FREE_PORTS.start() + (id % FREE_PORTS.len() as u64) as u16);
             let ends = [End::new(client, local), End::new(server, peer)];
             network.connections.insert(id, Connection { ends, is_half_open: false });
-            Ok(Attempt::Done(Stream { id, side: 0, local, peer }))
+            Ok(Attempt::Done(Stream { id, side: 0, alarms: Mutex::default(), local, peer }))
         })
     }
 
-    /// Repeats `attempt` until it has a result, and waits in `line` meanwhile.
-    fn on_connection<T>(
+    /// Makes one try at `transfer`, and has the caller `join` a line if it has no result yet.
+    fn attempt(
         &self,
-        line: fn(&mut End) -> &mut WaitList,
-        mut attempt: impl FnMut(&mut Connection, &NetworkFaults, &mut Dice) -> io::Result<Option<T>>,
-    ) -> io::Result<T> {
-        repeat(|World { network, machines, dice, .. }| {
-            let faults = network.faults_towards(self.peer);
-            let carried = network.carry(self.id, self.side, &|machine| machines[machine].has_power);
-            let (connection, next) =
-                carried.filter(|found| !found.0.ends[self.side].is_closed).ok_or(Errno::BADF)?;
-            Ok(attempt(connection, &faults, dice)?.map(Attempt::Done).unwrap_or_else(|| {
-                line(&mut connection.ends[self.side]).join_once();
-                Attempt::Wait(next)
-            }))
-        })
+        World { network, machines, dice, .. }: &mut World,
+        direction: Direction,
+        join: impl FnOnce(&mut WaitList),
+        transfer: &mut impl Transfer,
+    ) -> io::Result<Attempt<usize>> {
+        let faults = network.faults_towards(self.peer);
+        let carried = network.carry(self.id, self.side, &|machine| machines[machine].has_power);
+        let (connection, next) =
+            carried.filter(|found| !found.0.ends[self.side].is_closed).ok_or(Errno::BADF)?;
+        Ok(transfer(connection, &faults, dice)?.map(Attempt::Done).unwrap_or_else(|| {
+            let End { readers, writers, .. } = &mut connection.ends[self.side];
+            join(if direction == Direction::Read { readers } else { writers });
+            Attempt::Wait(next)
+        }))
+    }
+
+    fn poll(
+        &self,
+        context: &mut Context<'_>,
+        direction: Direction,
+        mut transfer: impl Transfer,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            here()?;
+            let mut replaced = None;
+            let join = |line: &mut WaitList| replaced = line.join_as_task(context.waker());
+            match with_world(|world| self.attempt(world, direction, join, &mut transfer))? {
+                Attempt::Done(count) => return Poll::Ready(Ok(count)),
+                Attempt::Wait(None) => return Poll::Pending,
+                Attempt::Wait(Some(next)) => {
+                    ready!(self.alarms.lock()[direction as usize].poll(context, next))?;
+                }
+            }
+        }
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.on_connection(
-            |end| &mut end.readers,
-            |connection, faults, dice| {
-                let end = &mut connection.ends[self.side];
-                if end.is_reset && (end.arrived.is_empty() || dice.chance(0.5)) {
-                    end.arrived.clear();
-                    return Err(Errno::CONNRESET.into());
-                }
-                if end.arrived.is_empty() {
-                    return Ok(end.has_read_end.then_some(0));
-                }
-                let count = dice.maybe_fewer(faults.split, buffer.len().min(end.arrived.len()));
-                io::Read::read_exact(&mut end.arrived, &mut buffer[..count])?;
-                end.unread_bytes -= count;
-                connection.ends[1 - self.side].writers.wake_all();
-                Ok(Some(count))
-            },
-        )
+        let mut reading = self.reading(buffer);
+        repeat(|world| self.attempt(world, Direction::Read, WaitList::join_once, &mut reading))
     }
 
     pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.on_connection(
-            |end| &mut end.writers,
-            |connection, faults, dice| {
-                let own = &connection.ends[self.side];
-                if own.is_reset || own.has_written_end {
-                    return Err(Errno::PIPE.into());
-                }
-                let room =
-                    faults.buffer_bytes.saturating_sub(connection.ends[1 - self.side].unread_bytes);
-                let count = dice.maybe_fewer(faults.split, bytes.len().min(room));
-                if count == 0 {
-                    return Ok(bytes.is_empty().then_some(0));
-                }
-                let latency = dice.duration(&faults.latency);
-                connection.is_half_open |= dice.chance(faults.half_open);
-                if dice.chance(faults.reset) {
-                    connection.ends[self.side].is_reset = true;
-                    connection.send(1 - self.side, Packet::Reset, latency);
-                    return Err(Errno::CONNRESET.into());
-                }
-                connection.ends[1 - self.side].unread_bytes += count;
-                connection.send(1 - self.side, Packet::Data(bytes[..count].to_vec()), latency);
-                Ok(Some(count))
-            },
-        )
+        let mut writing = self.writing(bytes);
+        repeat(|world| self.attempt(world, Direction::Write, WaitList::join_once, &mut writing))
+    }
+
+    pub fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll(context, Direction::Read, self.reading(buffer))
+    }
+
+    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll(context, Direction::Write, self.writing(bytes))
+    }
+
+    fn reading(&self, buffer: &mut [u8]) -> impl Transfer {
+        move |connection: &mut Connection, faults: &NetworkFaults, dice: &mut Dice| {
+            let end = &mut connection.ends[self.side];
+            if end.is_reset && (end.arrived.is_empty() || dice.chance(0.5)) {
+                end.arrived.clear();
+                return Err(Errno::CONNRESET.into());
+            }
+            if end.arrived.is_empty() {
+                return Ok(end.has_read_end.then_some(0));
+            }
+            let count = dice.maybe_fewer(faults.split, buffer.len().min(end.arrived.len()));
+            io::Read::read_exact(&mut end.arrived, &mut buffer[..count])?;
+            end.unread_bytes -= count;
+            connection.ends[1 - self.side].writers.wake_all();
+            Ok(Some(count))
+        }
+    }
+
+    fn writing(&self, bytes: &[u8]) -> impl Transfer {
+        move |connection: &mut Connection, faults: &NetworkFaults, dice: &mut Dice| {
+            let own = &connection.ends[self.side];
+            if own.is_reset || own.has_written_end {
+                return Err(Errno::PIPE.into());
+            }
+            let room =
+                faults.buffer_bytes.saturating_sub(connection.ends[1 - self.side].unread_bytes);
+            let count = dice.maybe_fewer(faults.split, bytes.len().min(room));
+            if count == 0 {
+                return Ok(bytes.is_empty().then_some(0));
+            }
+            let latency = dice.duration(&faults.latency);
+            connection.is_half_open |= dice.chance(faults.half_open);
+            if dice.chance(faults.reset) {
+                connection.ends[self.side].is_reset = true;
+                connection.send(1 - self.side, Packet::Reset, latency);
+                return Err(Errno::CONNRESET.into());
+            }
+            connection.ends[1 - self.side].unread_bytes += count;
+            connection.send(1 - self.side, Packet::Data(bytes[..count].to_vec()), latency);
+            Ok(Some(count))
+        }
+    }
+
+    fn inspect_end(&self, holds: impl FnOnce(&End) -> bool) -> Option<bool> {
+        with_world(|World { network, machines, .. }| {
+            let carried = network.carry(self.id, self.side, &|machine| machines[machine].has_power);
+            carried.map(|(connection, _)| holds(&connection.ends[self.side]))
+        })
     }
 
     pub fn is_quiet(&self) -> bool {
-        with_world(|World { network, machines, .. }| {
-            let carried = network.carry(self.id, self.side, &|machine| machines[machine].has_power);
-            let end = carried.map(|(connection, _)| &connection.ends[self.side]);
-            end.is_some_and(|end| end.arrived.is_empty() && !end.has_read_end && !end.is_reset)
-        })
+        self.inspect_end(|end| end.arrived.is_empty() && !has_ended(end)).unwrap_or(false)
+    }
+
+    pub fn is_peer_gone(&self) -> bool {
+        self.inspect_end(has_ended).unwrap_or(true)
+    }
+
+    pub fn await_peer_gone(&self) -> io::Result<()> {
+        let mut look = |connection: &mut Connection, _: &NetworkFaults, _: &mut Dice| {
+            Ok(has_ended(&connection.ends[self.side]).then_some(0))
+        };
+        repeat(|world| self.attempt(world, Direction::Read, WaitList::join_once, &mut look))
+            .map(drop)
     }
 
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! untested, get ordinary guard pages and keep idle stacks' pages.
 
 pub(crate) mod overflow;
+pub(crate) mod readiness;
 pub(crate) mod stack;
 
 use std::fs::{DirBuilder, File};
@@ -77,11 +78,18 @@ pub(crate) fn is_shortage(error: &io::Error) -> bool {
 
 /// Whether an error from `accept` concerns only the connection that it was about to return.
 pub(crate) fn is_lost_connection(error: &io::Error) -> bool {
+    #[cfg(target_os = "linux")]
+    if Errno::from_io_error(error) == Some(Errno::NONET) {
+        return true;
+    }
     matches!(
         Errno::from_io_error(error),
         Some(
             Errno::CONNABORTED
                 | Errno::CONNRESET
+                | Errno::PERM
+                | Errno::TIMEDOUT
+                | Errno::OPNOTSUPP
                 | Errno::PROTO
                 | Errno::NOPROTOOPT
                 | Errno::NETDOWN

@@ -5,10 +5,12 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
+const ADVICE: &str = "; if it needs more, raise `stack_bytes` on plainsail::Runtime::builder()\n";
 
 static DISPLACED: OnceLock<[libc::sigaction; 2]> = OnceLock::new();
 
@@ -24,8 +26,9 @@ thread_local! {
     static WATCHED: Cell<Option<Watched>> = const { Cell::new(None) };
 }
 
-/// Runs `resume`, blaming `name` for a fault within the stack below `anchor` or in its guard.
-pub(crate) fn watch(anchor: usize, stack_bytes: usize, name: &str, resume: impl FnOnce()) {
+/// Runs `resume`, blaming `name` for a fault within `stack`.
+#[inline(always)]
+pub(crate) fn watch(stack: Range<usize>, name: &str, resume: impl FnOnce()) {
     struct Unwatch;
     impl Drop for Unwatch {
         fn drop(&mut self) {
@@ -33,8 +36,7 @@ pub(crate) fn watch(anchor: usize, stack_bytes: usize, name: &str, resume: impl 
         }
     }
 
-    let lowest_address = anchor - stack_bytes - rustix::param::page_size();
-    WATCHED.set(Some(Watched { lowest_address, highest_address: anchor, name }));
+    WATCHED.set(Some(Watched { lowest_address: stack.start, highest_address: stack.end, name }));
     let _unwatch = Unwatch;
     resume();
 }
@@ -73,7 +75,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut
     {
         // SAFETY: `WATCHED` is set only while `watch` holds the borrow of the name.
         let name = unsafe { &*watched.name };
-        for part in ["\ncoroutine '", name, "' has overflowed its stack\n"] {
+        for part in ["\ncoroutine '", name, "' has overflowed its stack", ADVICE] {
             // SAFETY: `write` is async-signal-safe, and the range is that of a live string.
             unsafe { libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len()) };
         }

@@ -1,10 +1,10 @@
 //! The memory of coroutine stacks, which the `generator` crate maps like this:
 //!
 //! ```text
-//! high  | generator's own state |
-//!       | first frames          | <- anchor: a local of the outermost function we run
+//! high  | generator's own state | <- holds the mark by which may knows its coroutines
+//!       | first frames          |
 //!       | ...                   |
-//!       | sentinel words        | <- floor; may exits if the first is gone when a coroutine ends
+//!       | sentinel words        | <- floor; read only when a coroutine ends, and ours never do
 //! low   | guard page, PROT_NONE |
 //! ```
 //!
@@ -14,7 +14,9 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
+use std::{io, ptr};
 
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
@@ -23,110 +25,158 @@ const SENTINEL: usize = 0xDEAD_BEEF;
 const MADV_GUARD_INSTALL: libc::c_int = 102;
 /// Mappings left to the allocator, libraries and threads.
 const MAPPINGS_RESERVED: usize = 4096;
+/// More than the frames in which may and `generator` switch stacks, even unoptimized.
+const SWITCH_FRAMES_BYTES: usize = 4096;
 
-/// What was found out about the first stack. Every stack has the same size and the same frames
-/// above its anchor, so it holds for all.
-#[derive(Clone, Copy)]
-pub(crate) struct Layout {
-    anchor_to_floor: usize,
-    guard_regions: bool,
+static HAS_GUARD_REGIONS: LazyLock<bool> =
+    LazyLock::new(|| cfg!(target_os = "linux") && guard_regions_work());
+
+/// What to ask `generator` for, so that `usable_bytes` are left above the sentinel's page.
+pub(crate) fn mapped_bytes(usable_bytes: usize) -> usize {
+    usable_bytes + page_size()
 }
 
-impl Layout {
-    /// Checks the picture above against the kernel's account of the calling coroutine's stack.
-    ///
-    /// # Safety
-    /// `anchor` is on the calling coroutine's stack, of `stack_bytes`, which is fresh from
-    /// `generator` and is never unmapped.
-    pub unsafe fn probe(anchor: usize, stack_bytes: usize) -> Option<Layout> {
-        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-        let mappings: Vec<_> = maps.lines().filter_map(parse_mapping).collect();
-        let pair = mappings.windows(2).find(|pair| pair[1].0.contains(&anchor))?;
-        let ((below, protection), floor) = (&pair[0], pair[1].0.start);
-        let expected = stack_bytes - 2 * page_size()..stack_bytes;
-        if below.end != floor || *protection != "---p" || !expected.contains(&(anchor - floor)) {
-            return None;
-        }
-        // SAFETY: `floor` starts the readable mapping that holds this stack.
-        if unsafe { ptr::with_exposed_provenance::<usize>(floor).read() } != SENTINEL {
-            return None;
-        }
-        // SAFETY: the checks above show that `floor` is the floor of a stack.
-        let guard_regions = unsafe { swap_guard_page_for_region(floor) };
-        Some(Layout { anchor_to_floor: anchor - floor, guard_regions })
-    }
+/// The stack of a coroutine that never ends, and so is never unmapped.
+#[derive(Clone, Copy)]
+pub(crate) struct Stack {
+    floor: usize,
+    top: usize,
+    /// The address of the mark.
+    mark_at: usize,
+    mark: *mut u8,
+}
 
-    /// Makes the calling coroutine's stack cheap to keep, until [`hand_back`](Self::hand_back).
+impl Stack {
+    /// Finds the calling coroutine's stack, and makes it cheap to keep.
     ///
     /// # Safety
-    /// `anchor` is the calling coroutine's, at the same depth as the one probed, and the caller is
-    /// the function that owns it.
-    pub unsafe fn take_over(self, anchor: usize) {
-        let floor = anchor - self.anchor_to_floor;
-        // SAFETY: `floor` is this stack's floor, and no frame is anywhere near it yet.
+    /// The caller is the outermost function of a may coroutine that never ends, with a stack of
+    /// [`mapped_bytes`] for `usable_bytes`.
+    pub unsafe fn take_over(usable_bytes: usize) -> Stack {
+        let mark = generator::get_local_data();
+        let above = (pointer().next_multiple_of(align_of::<usize>())..).step_by(size_of::<usize>());
+        // SAFETY: the search goes up the caller's stack and ends at the mark, which is on it.
+        let mark_at = above.into_iter().find(|&address| unsafe { holds_mark(address, mark) });
+        let mark_at = mark_at.expect("a may coroutine has a mark");
+        let top = mark_at.next_multiple_of(page_size());
+        let floor = top - mapped_bytes(usable_bytes);
+        // SAFETY: the mark is in the top page, so `floor` starts the stack's lowest page.
+        let sentinel = unsafe { ptr::with_exposed_provenance::<usize>(floor).read_volatile() };
+        assert_eq!(sentinel, SENTINEL, "generator has changed the layout of its stacks");
+
+        // Either way the sentinel's page is freed. It would double what a parked coroutine keeps.
+        // SAFETY: the two pages are the stack's guard and its lowest page, which no frame is near.
+        // The guard becomes writable only after the kernel has agreed to fault on every access.
         unsafe {
-            if self.guard_regions {
-                swap_guard_page_for_region(floor);
+            let guard = floor - page_size();
+            if *HAS_GUARD_REGIONS && advise(guard, 2 * page_size(), MADV_GUARD_INSTALL) {
+                let guard = ptr::with_exposed_provenance_mut(guard);
+                libc::mprotect(guard, page_size(), libc::PROT_READ | libc::PROT_WRITE);
+            } else {
+                advise(floor, page_size(), libc::MADV_DONTNEED);
             }
-            // The sentinel would otherwise double what a parked coroutine keeps resident.
-            discard_pages(floor, page_size());
         }
+        Stack { floor, top, mark_at, mark }
     }
 
-    /// Frees the pages that the calling coroutine has touched, and restores the sentinel.
+    /// With its guard.
+    #[inline]
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.floor - page_size()..self.top
+    }
+
+    /// While the mark is hidden, may takes the code on this stack for an ordinary thread.
     ///
     /// # Safety
-    /// As for [`take_over`](Self::take_over).
-    pub unsafe fn hand_back(self, anchor: usize) {
-        let floor = anchor - self.anchor_to_floor;
-        let unused_bytes = (self.anchor_to_floor / page_size() - 1) * page_size();
-        // SAFETY: the range ends more than a page below the anchor, and the only frames below the
-        // anchor are the few small ones between its owner and the system call.
-        unsafe {
-            discard_pages(floor, unused_bytes);
-            ptr::with_exposed_provenance_mut::<usize>(floor).write_volatile(SENTINEL);
+    /// The caller runs on this stack.
+    #[inline(always)]
+    pub unsafe fn show_mark(&self, is_shown: bool) {
+        let mark = if is_shown { self.mark } else { ptr::null_mut() };
+        // SAFETY: `generator` reads the word only on the thread that runs the stack, which is this.
+        unsafe { ptr::with_exposed_provenance_mut::<*mut u8>(self.mark_at).write_volatile(mark) };
+    }
+
+    /// Frees the pages below the frames of a parked coroutine.
+    ///
+    /// # Safety
+    /// The coroutine is parked, and `left_at` is within the frame that called may to park it.
+    pub unsafe fn trim(&self, left_at: usize) {
+        let kept_from = (left_at - SWITCH_FRAMES_BYTES) / page_size() * page_size();
+        // SAFETY: these are whole pages of the stack, below its deepest live frame.
+        unsafe { advise(self.floor, kept_from.saturating_sub(self.floor), libc::MADV_DONTNEED) };
+    }
+
+    /// Asks the processor to start loading what resuming the stack touches first: the frames where
+    /// it was left, and `generator`'s state. Asking for all of it would stall as long as the misses do.
+    #[inline]
+    pub fn prefetch(&self, left_at: usize) {
+        const LINE_BYTES: usize = 64;
+        const LINES_AT_EACH_END: usize = 6;
+        for start in [left_at.wrapping_sub(4 * LINE_BYTES), self.mark_at - 2 * LINE_BYTES] {
+            (0..LINES_AT_EACH_END)
+                .for_each(|line| prefetch_line(start.wrapping_add(line * LINE_BYTES)));
         }
+    }
+}
+
+/// Whether the word at `address` is the mark itself, and not a copy: may stops seeing a coroutine
+/// when it is cleared.
+///
+/// # Safety
+/// `address` is an aligned word of the calling coroutine's stack.
+#[inline(never)]
+unsafe fn holds_mark(address: usize, mark: *mut u8) -> bool {
+    let word = ptr::with_exposed_provenance_mut::<*mut u8>(address);
+    // SAFETY: no other thread uses the stack, and the word is put back before its owner goes on.
+    unsafe {
+        if word.read_volatile() != mark {
+            return false;
+        }
+        word.write_volatile(ptr::null_mut());
+        let is_mark = generator::get_local_data().is_null();
+        word.write_volatile(mark);
+        is_mark
+    }
+}
+
+/// Tries one on a page of its own. Success alone proves nothing: qemu-user answers so and does nothing.
+fn guard_regions_work() -> bool {
+    let Ok((_reader, writer)) = io::pipe() else { return false };
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    // SAFETY: the page is mapped here, shown only to the kernel, and unmapped again.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), page_size(), access, kind, -1, 0);
+        if page == libc::MAP_FAILED {
+            return false;
+        }
+        let faults = advise(page.expose_provenance(), page_size(), MADV_GUARD_INSTALL)
+            && libc::write(writer.as_raw_fd(), page, 1) < 0
+            && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
+        libc::munmap(page, page_size());
+        faults
     }
 }
 
 /// How many stacks the process can have, and which setting decides that.
-pub(crate) fn limit(layout: Option<Layout>, stack_bytes: usize) -> (usize, &'static str) {
+pub(crate) fn limit(usable_bytes: usize) -> Option<(usize, &'static str)> {
     let by_mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count")
         .ok()
         .and_then(|text| text.trim().parse::<usize>().ok())
-        .filter(|_| !layout.is_some_and(|layout| layout.guard_regions))
-        .map_or(usize::MAX, |mappings| mappings.saturating_sub(MAPPINGS_RESERVED) / 2);
+        .filter(|_| !*HAS_GUARD_REGIONS)
+        .map(|mappings| mappings.saturating_sub(MAPPINGS_RESERVED) / 2)
+        .map(|stacks| (stacks, "the sysctl vm.max_map_count"));
     // Half of the address space is left to the heap.
     let by_address_space = getrlimit(Resource::As)
         .current
-        .map_or(usize::MAX, |bytes| bytes as usize / 2 / stack_bytes);
-    (by_mappings, "the sysctl vm.max_map_count").min((by_address_space, "ulimit -v"))
-}
-
-fn parse_mapping(line: &str) -> Option<(std::ops::Range<usize>, &str)> {
-    let mut fields = line.split(' ');
-    let (start, end) = fields.next()?.split_once('-')?;
-    let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-    Some((range, fields.next()?))
+        .map(|bytes| (bytes as usize / 2 / usable_bytes, "ulimit -v"));
+    by_mappings.into_iter().chain(by_address_space).min()
 }
 
 /// # Safety
-/// `floor` is the floor of a stack.
-unsafe fn swap_guard_page_for_region(floor: usize) -> bool {
-    let guard = ptr::with_exposed_provenance_mut(floor - page_size());
-    // SAFETY: the page below the floor is the stack's guard and holds no data. It becomes writable
-    // only after the kernel has agreed to fault on every access to it.
-    unsafe {
-        libc::madvise(guard, page_size(), MADV_GUARD_INSTALL) == 0
-            && libc::mprotect(guard, page_size(), libc::PROT_READ | libc::PROT_WRITE) == 0
-    }
-}
-
-/// # Safety
-/// The range is whole pages of a stack, with no live frame in it.
-unsafe fn discard_pages(start: usize, bytes: usize) {
-    // SAFETY: nothing refers to the contents, which read as zeros from here on.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), bytes, libc::MADV_DONTNEED) };
+/// The range is whole pages whose contents nothing needs.
+unsafe fn advise(start: usize, bytes: usize, advice: libc::c_int) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), bytes, advice) == 0 }
 }
 
 /// An address within the caller's frame.
@@ -134,18 +184,6 @@ unsafe fn discard_pages(start: usize, bytes: usize) {
 pub(crate) fn pointer() -> usize {
     let marker = 0u8;
     std::ptr::from_ref(&marker).addr()
-}
-
-/// Asks the processor to start loading what resuming a stack touches first: the frames where it was
-/// left, and `generator`'s state. Asking for all of it would stall as long as the misses do.
-#[inline]
-pub(crate) fn prefetch(left_at: usize, anchor: usize) {
-    const LINE_BYTES: usize = 64;
-    const LINES_AT_EACH_END: usize = 6;
-    for start in [left_at.wrapping_sub(4 * LINE_BYTES), anchor + 2 * LINE_BYTES] {
-        (0..LINES_AT_EACH_END)
-            .for_each(|line| prefetch_line(start.wrapping_add(line * LINE_BYTES)));
-    }
 }
 
 #[cfg(target_arch = "x86_64")]

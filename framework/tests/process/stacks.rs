@@ -34,13 +34,17 @@ fn has_guard_regions() -> bool {
 
 /// Makes this thread, and those that it starts, get an older kernel's answer.
 fn refuse_guard_regions() {
+    answer_guard_regions(libc::EINVAL);
+}
+
+fn answer_guard_regions(error_number: i32) {
     let advice =
         SeccompCondition::new(2, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, MADV_GUARD_INSTALL);
     let rule = SeccompRule::new(vec![advice.unwrap()]).unwrap();
     let filter = SeccompFilter::new(
         BTreeMap::from([(libc::SYS_madvise, vec![rule])]),
         SeccompAction::Allow,
-        SeccompAction::Errno(libc::EINVAL as u32),
+        SeccompAction::Errno(error_number as u32),
         env::consts::ARCH.try_into().unwrap(),
     );
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
@@ -89,9 +93,8 @@ fn a_crowd_of_coroutines_takes_few_mappings_even_with_every_other_one_gone() {
             assert!(refusal.is_none(), "{refusal:?}");
             assert!(mappings() < FEW_MAPPINGS, "{} mappings", mappings());
 
-            // Spawns alternate between two threads, so this is every other stack of each.
             let (gone, _kept): (Vec<_>, Vec<_>) =
-                crowd.into_iter().enumerate().partition(|(index, _)| index / 2 % 2 == 0);
+                crowd.into_iter().enumerate().partition(|(index, _)| index % 2 == 0);
             dismiss(gone.into_iter().map(|(_, member)| member).collect())?;
             assert!(mappings() < FEW_MAPPINGS, "{} mappings after freeing", mappings());
 
@@ -145,7 +148,7 @@ fn without_guard_regions_spawn_fails_and_names_the_sysctl() {
 #[test]
 fn without_address_space_spawn_fails_and_names_the_limit() {
     isolated(|| {
-        setrlimit(Resource::As, Rlimit { current: Some(2 << 30), maximum: Some(2 << 30) })?;
+        setrlimit(Resource::As, Rlimit { current: Some(8 << 30), maximum: Some(8 << 30) })?;
         check_refusal_and_recovery("ulimit -v", 4000)
     });
 }
@@ -179,7 +182,30 @@ fn aborted_saying(text: &str) -> impl Fn(ExitStatus, &str) {
 
 #[test]
 fn an_overflow_aborts_and_names_the_coroutine() {
-    in_children(&[], overflow, aborted_saying("coroutine 'bottomless'"));
+    in_children(&[], overflow, |status, output| {
+        aborted_saying("coroutine 'bottomless'")(status, output);
+        assert!(output.contains("stack_bytes"), "{output}");
+    });
+}
+
+#[test]
+fn an_overflow_is_caught_where_guard_regions_are_promised_and_not_made() {
+    let body = || {
+        answer_guard_regions(0);
+        overflow()
+    };
+    in_children(&[], body, aborted_saying("coroutine 'bottomless'"));
+}
+
+#[test]
+fn a_default_stack_holds_most_of_a_mebibyte() {
+    isolated(|| {
+        plainsail::run(|| {
+            let mut room = std::mem::MaybeUninit::<[u8; 1000 << 10]>::uninit();
+            black_box(&mut room);
+            Ok(())
+        })
+    });
 }
 
 #[test]

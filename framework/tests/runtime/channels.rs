@@ -78,3 +78,16 @@ fn threads_and_coroutines_share_a_channel_without_loss_or_reordering() {
         io::Result::Ok(())
     });
 }
+
+#[test]
+fn a_broadcast_reaches_every_subscriber_and_cuts_off_one_that_lags() {
+    let news = plainsail::sync::Broadcast::new(2);
+    let (keen, slow) = (news.subscribe(), news.subscribe());
+    drop(news.subscribe());
+    for (value, reached) in [(1, 2), (2, 2), (3, 1), (4, 1)] {
+        assert_eq!((news.send(value), keen.recv()), (reached, Ok(value)));
+    }
+    assert_eq!(slow.iter().collect::<Vec<_>>(), [1, 2]);
+    drop(news);
+    assert_eq!(keen.recv(), Err(RecvError::Closed));
+}

@@ -77,6 +77,34 @@ fn a_coroutine_keeps_its_thread_across_every_kind_of_wait() {
 }
 
 #[test]
+fn a_call_into_may_cannot_move_a_coroutine() {
+    #[inline(never)]
+    fn here() -> thread::ThreadId {
+        thread::current().id()
+    }
+
+    on_both(|| {
+        let home = here();
+        let (sender, receiver) = may::sync::mpsc::channel();
+        thread::spawn(move || {
+            thread::sleep(MOMENT);
+            sender.send(())
+        });
+        let calls: [&dyn Fn(); 3] = [
+            &|| receiver.recv().unwrap(),
+            &|| may::coroutine::sleep(MOMENT / 10),
+            &may::coroutine::yield_now,
+        ];
+        for call in calls {
+            call();
+            assert_eq!(here(), home);
+            time::sleep(MOMENT / 10)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_scope_lends_to_children_and_grandchildren_and_waits_for_all() {
     on_both(|| {
         let mut slots = [0; 8];

@@ -56,6 +56,21 @@ fn a_mutex_serves_waiters_in_order_past_one_that_gives_up_and_one_that_panics() 
 }
 
 #[test]
+fn a_holder_that_locks_again_at_once_starves_no_waiter_on_another_thread() {
+    on_both(|| {
+        let is_served = std::sync::Arc::new(Mutex::new(false));
+        let (mut held, theirs) = (is_served.lock()?, is_served.clone());
+        crate::spawn_afar(move || theirs.lock().map(|mut is_served| *is_served = true))?;
+        while !*held {
+            time::sleep(MOMENT / 10)?;
+            drop(held);
+            held = is_served.lock()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_condvar_passes_a_turn_around() {
     on_both(|| {
         let (turn, changed) = (&Mutex::new(0), &Condvar::new());

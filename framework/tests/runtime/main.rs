@@ -2,12 +2,14 @@
 
 mod channels;
 mod config;
+mod context;
 mod coroutines;
 mod files;
 mod inspection;
 mod limits;
 mod locks;
 mod net;
+mod placement;
 mod select;
 mod shutdown;
 mod sources;
@@ -20,7 +22,7 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use plainsail::net::{TcpListener, TcpStream};
-use plainsail::{Placement, Runtime, RuntimeBuilder};
+use plainsail::{JoinHandle, Placement, Runtime, RuntimeBuilder};
 
 const HANG_LIMIT: Duration = Duration::from_secs(60);
 const MOMENT: Duration = Duration::from_millis(10);
@@ -40,9 +42,22 @@ fn with_each_builder(test: impl Fn(RuntimeBuilder) -> io::Result<()> + Copy + Se
     }
 }
 
-/// Runs `test` as a coroutine. Its first `spawn` lands on the other thread.
+/// Runs `test` as a coroutine.
 fn on_both(test: fn() -> io::Result<()>) {
     with_each_builder(move |builder| builder.build()?.run(test));
+}
+
+/// Starts `body` on the other thread, by holding this one until that has taken it.
+fn spawn_afar<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let (started, has_started) = mpsc::channel::<()>();
+    let child = plainsail::spawn(move || {
+        drop(started);
+        body()
+    })?;
+    has_started.recv().unwrap_err();
+    Ok(child)
 }
 
 /// Lets the coroutines from `spawn_local` run until they park.

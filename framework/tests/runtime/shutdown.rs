@@ -80,6 +80,6 @@ fn runtimes_talk_to_each_other_and_end_separately() {
 #[test]
 fn a_later_runtime_cannot_change_the_stack_size() {
     let _first = Runtime::builder().threads(1).build().unwrap();
-    let error = Runtime::builder().stack_bytes(1 << 20).build().unwrap_err();
-    assert!(error.to_string().contains("262144 bytes"), "{error}");
+    let error = Runtime::builder().stack_bytes(2 << 20).build().unwrap_err();
+    assert!(error.to_string().contains("1048576 bytes"), "{error}");
 }

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use plainsail::sync::{RecvError, channel};
 use plainsail::{spawn, time};
 
-use crate::{on_both, socket_pair, with_each_builder};
+use crate::{on_both, socket_pair, spawn_afar, with_each_builder};
 
 /// Seeds are tried until this has passed, so a loaded machine runs fewer rather than longer.
 const EFFORT: Duration = Duration::from_millis(700);
@@ -51,7 +51,9 @@ fn a_wake_is_not_lost_while_the_business_thread_falls_asleep() {
 fn a_wake_is_not_lost_between_business_threads() {
     on_both(|| {
         let ((ping, pings), (pong, pongs)) = (channel::<u32>(1), channel(1));
-        spawn(move || pings.iter().try_for_each(|seed| pong.send(seed).map(|()| dawdle(!seed))))?;
+        spawn_afar(move || {
+            pings.iter().try_for_each(|seed| pong.send(seed).map(|()| dawdle(!seed)))
+        })?;
         for seed in seeds() {
             ping.send(seed)?;
             dawdle(seed);
@@ -75,9 +77,9 @@ fn readiness_is_not_lost_while_a_reader_on_either_thread_parks() {
                 near.read_exact(&mut reply[..2]).map(|()| assert_eq!(reply[..2], [1, 2]))
             })
         });
-        // This thread's reactor watches the socket, and then serves a reader on the other too.
+        // This thread's reactor watches the socket, and then hands it to the other's.
         io::copy(&mut (&*far).take(100), &mut &*far)?;
-        spawn(move || io::copy(&mut &*theirs, &mut &*theirs))?.join()??;
+        spawn_afar(move || io::copy(&mut &*theirs, &mut &*theirs))?.join()??;
         driver.join().unwrap()
     });
 }
@@ -87,7 +89,7 @@ fn a_timer_is_not_lost_while_the_timer_thread_falls_asleep() {
     on_both(|| {
         for seed in seeds() {
             let length = Duration::from_micros(Rng::with_seed(seed.into()).u64(..1500));
-            let other = spawn(move || time::sleep(length))?;
+            let other = spawn_afar(move || time::sleep(length))?;
             dawdle(seed);
             time::sleep(length)?;
             other.join()??;
@@ -101,8 +103,10 @@ fn a_wake_is_not_lost_on_a_receiver_that_is_being_cancelled() {
     on_both(|| {
         let (sender, receiver) = channel(1);
         for seed in seeds() {
-            let [doomed, patient] = [receiver.clone(), receiver.clone()]
-                .map(|receiver| spawn(move || receiver.recv()).unwrap());
+            let [near, far] = [receiver.clone(), receiver.clone()];
+            let mut both = [spawn(move || near.recv())?, spawn_afar(move || far.recv())?];
+            both.rotate_left(seed as usize % 2);
+            let [doomed, patient] = both;
             dawdle(seed);
             doomed.cancel();
             sender.send(seed)?;

@@ -1,0 +1,72 @@
+//! What follows a coroutine though it is kept in thread-locals: its [`Local`] values, the `tracing`
+//! spans that it has entered, and its OpenTelemetry contexts.
+//!
+//! The business thread puts these away when a coroutine parks, and brings them back when it runs.
+
+mod local;
+mod spans;
+#[cfg(feature = "opentelemetry")]
+mod telemetry;
+
+pub use local::Local;
+
+/// What a child or a blocking job takes over from the coroutine that starts it.
+#[derive(Default)]
+pub(super) struct Inheritance {
+    locals: local::Values,
+    span: Option<tracing::Span>,
+    #[cfg(feature = "opentelemetry")]
+    telemetry: Option<opentelemetry::Context>,
+}
+
+impl Inheritance {
+    #[inline]
+    pub fn of_caller() -> Inheritance {
+        Inheritance {
+            locals: local::Values::current(),
+            span: Some(tracing::Span::current()).filter(|span| !span.is_none()),
+            #[cfg(feature = "opentelemetry")]
+            telemetry: telemetry::innermost(),
+        }
+    }
+
+    #[inline]
+    pub fn apply_to<R>(self, body: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "opentelemetry")]
+        let _attached = self.telemetry.map(opentelemetry::Context::attach);
+        let _entered = self.span.map(tracing::Span::entered);
+        self.locals.apply_to(body)
+    }
+}
+
+/// The context of a coroutine that is not running.
+#[derive(Default)]
+pub(super) struct Parked {
+    locals: local::Values,
+    spans: Option<Box<spans::Exited>>,
+    #[cfg(feature = "opentelemetry")]
+    telemetry: telemetry::Detached,
+}
+
+impl Parked {
+    /// Leaves the thread with no context.
+    #[inline]
+    pub fn take_from_thread() -> Parked {
+        Parked {
+            // First, as a subscriber's hooks may read locals or attach contexts.
+            spans: spans::Exited::exit_all(),
+            #[cfg(feature = "opentelemetry")]
+            telemetry: telemetry::Detached::detach_all(),
+            locals: local::Values::take(),
+        }
+    }
+
+    #[inline]
+    pub fn restore(mut self) {
+        self.locals.install();
+        let mut enter_span = || self.spans.as_mut().is_some_and(|spans| spans.enter_next());
+        #[cfg(feature = "opentelemetry")]
+        self.telemetry.attach_again(&mut enter_span);
+        while enter_span() {}
+    }
+}

@@ -1,0 +1,236 @@
+//! Which thread a coroutine starts on. Once it has started it stays there.
+//!
+//! A child that shares its parent's thread is woken without the kernel, so that is where it goes
+//! unless there is a sign that it should not:
+//!
+//! | Sign | It goes to |
+//! |---|---|
+//! | Its parent has just accepted a connection | The thread with the least [load](load) |
+//! | Its parent has others from the same [line of code](sites), which are not known to be light | The next thread in turn |
+//! | Its thread is computing when its turn to start comes | A thread with time to spare |
+//! | It has waited too long in its thread's [nursery](nursery) | Whichever thread the [lookout](lookout) calls |
+
+mod load;
+mod lookout;
+mod nursery;
+mod sites;
+
+use std::io;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use super::carrier::StackClaim;
+use super::control::Control;
+use super::lifecycle::Shared;
+use super::scope::Membership;
+use super::worker::Message;
+use crate::event::Key;
+use load::Load;
+use lookout::Lookout;
+use nursery::{Nursery, Patience};
+pub(super) use sites::{Meter, Sites};
+
+/// A thread that is busy for less of its time than this has time to spare.
+const BUSY: f32 = 0.5;
+
+pub(super) type SendJob = Box<dyn FnOnce() + Send>;
+
+/// A coroutine that has not started.
+pub(super) struct Newborn<J> {
+    pub job: J,
+    pub control: Arc<Control>,
+    pub claim: StackClaim,
+    pub membership: Option<Membership>,
+    pub traits: Traits,
+}
+
+/// What placement knows about one coroutine.
+#[derive(Default)]
+pub(super) struct Traits {
+    pub meter: Option<Meter>,
+    is_connection: bool,
+    /// How many more times a computing thread may pass it on.
+    passes_left: u16,
+}
+
+/// The coroutine that spawns.
+pub(super) struct Parent<'a> {
+    pub thread: usize,
+    pub key: Key,
+    pub has_accepted: bool,
+    pub sites: &'a mut Sites,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    nursery: Nursery,
+    load: Load,
+    /// The lookout has asked this thread to take work from others.
+    is_called: AtomicBool,
+}
+
+/// What all threads of a runtime know about each other's work.
+pub(super) struct Placer {
+    seats: Vec<Seat>,
+    lookout: Lookout,
+    spawns_from_outside: AtomicUsize,
+}
+
+impl Placer {
+    pub fn new(threads: usize) -> Placer {
+        let seats = (0..threads).map(|_| Seat::default()).collect();
+        Placer { seats, lookout: Lookout::default(), spawns_from_outside: AtomicUsize::new(0) }
+    }
+
+    /// Leaves `newborn` with a thread. Without a parent in this runtime, threads take turns.
+    pub fn place(shared: &Shared, mut newborn: Newborn<SendJob>, parent: Option<Parent<'_>>) {
+        let (placer, here) = (&shared.placer, parent.as_ref().map(|parent| parent.thread));
+        let (thread, patience) = match parent {
+            _ if placer.seats.len() == 1 => (0, Patience::Brief),
+            Some(parent) => placer.choose(parent, newborn.control.origin().1, &mut newborn.traits),
+            None => {
+                let turn = placer.spawns_from_outside.fetch_add(1, Ordering::Relaxed);
+                (turn % placer.seats.len(), Patience::Long)
+            }
+        };
+        Placer::leave_with(shared, thread, here, patience, newborn);
+    }
+
+    fn choose(
+        &self,
+        parent: Parent<'_>,
+        site: &'static Location<'static>,
+        traits: &mut Traits,
+    ) -> (usize, Patience) {
+        if parent.has_accepted {
+            let thread = self.least_loaded(parent.thread);
+            self.seats[thread].load.add_connection();
+            traits.is_connection = true;
+            return (thread, Patience::Long);
+        }
+        let birth = parent.sites.note_birth(site, parent.key);
+        traits.meter = birth.meter;
+        let patience = if birth.is_known_to_end { Patience::Brief } else { Patience::Some };
+        match birth.elder_siblings {
+            None => (parent.thread, patience),
+            Some(0) => {
+                traits.passes_left = (self.seats.len() - 1).try_into().unwrap_or(u16::MAX);
+                (parent.thread, patience)
+            }
+            Some(elders) => (self.in_turn(parent.thread, elders), patience),
+        }
+    }
+
+    /// Every thread, starting with `first`.
+    fn threads_from(&self, first: usize) -> impl Iterator<Item = usize> + Clone {
+        let count = self.seats.len();
+        (0..count).map(move |step| (first + step) % count)
+    }
+
+    fn least_loaded(&self, here: usize) -> usize {
+        let now = Load::now();
+        let weighed = self.threads_from(here).map(|at| (self.seats[at].load.weight(now), at));
+        weighed.min_by_key(|&(weight, _)| weight).map_or(here, |(_, thread)| thread)
+    }
+
+    /// Each round gives every thread one sibling. It begins somewhere new, so that a pattern among
+    /// the siblings, such as every other one being heavy, does not fall on one thread.
+    fn in_turn(&self, here: usize, elders: usize) -> usize {
+        let (count, now) = (self.seats.len(), Load::now());
+        let shift = ((elders / count) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
+        let threads = self.threads_from(here + elders + shift as usize * count / (1 << 16));
+        // The parent's thread is not passed over: it may be busy with nothing but the parent.
+        let is_free = |&at: &usize| at == here || self.seats[at].load.busy_share(now) < BUSY;
+        let is_all_busy = self.seats.iter().all(|seat| seat.load.busy_share(now) >= BUSY);
+        threads.clone().find(|at| is_all_busy || is_free(at)).unwrap_or(here)
+    }
+
+    fn leave_with(
+        shared: &Shared,
+        thread: usize,
+        here: Option<usize>,
+        patience: Patience,
+        newborn: Newborn<SendJob>,
+    ) {
+        let was_empty = shared.placer.seats[thread].nursery.push(patience, newborn);
+        // A thread does not sleep while it knows of any, so only the first needs a message.
+        if was_empty && here != Some(thread) {
+            shared.mailboxes[thread].post(Message::Newborn);
+        }
+        shared.placer.lookout.alert();
+    }
+
+    #[inline]
+    pub fn waiting_at(&self, thread: usize) -> usize {
+        self.seats[thread].nursery.len()
+    }
+
+    pub fn controls_waiting_at(&self, thread: usize) -> Vec<Arc<Control>> {
+        self.seats[thread].nursery.controls()
+    }
+
+    /// The next of `thread`'s own, unless it was better passed on or another thread has taken it.
+    pub fn take_own(
+        shared: &Shared,
+        thread: usize,
+        is_computing: bool,
+    ) -> Option<Newborn<SendJob>> {
+        let placer = &shared.placer;
+        let mut newborn = placer.seats[thread].nursery.pop()?;
+        if is_computing && newborn.traits.passes_left > 0 {
+            let now = Load::now();
+            let mut others = placer.threads_from(thread).skip(1);
+            if let Some(other) = others.find(|&at| placer.seats[at].load.busy_share(now) < BUSY) {
+                newborn.traits.passes_left -= 1;
+                Placer::leave_with(shared, other, Some(thread), Patience::Some, newborn);
+                return None;
+            }
+        }
+        Some(newborn)
+    }
+
+    /// Those that have waited too long for other threads. Each is taken only as it is asked for, so
+    /// that the faster thread gets more.
+    pub fn take_overdue(&self, thread: usize) -> impl Iterator<Item = Newborn<SendJob>> {
+        self.seats[thread].is_called.store(false, Ordering::Relaxed);
+        self.threads_from(thread).skip(1).flat_map(move |other| {
+            let take = move || self.seats[other].nursery.pop_overdue();
+            std::iter::from_fn(take).inspect(move |newborn| {
+                if newborn.traits.is_connection {
+                    self.seats[other].load.remove_connection();
+                    self.seats[thread].load.add_connection();
+                }
+            })
+        })
+    }
+
+    #[inline]
+    pub fn note_end(&self, thread: usize, traits: Traits) {
+        if traits.is_connection {
+            self.seats[thread].load.remove_connection();
+        }
+        if let Some(meter) = traits.meter {
+            meter.finish();
+        }
+    }
+
+    /// Runs `sleep`, which is time that `thread` has to spare.
+    #[inline]
+    pub fn rest<R>(&self, thread: usize, sleep: impl FnOnce() -> R) -> R {
+        if self.seats.len() == 1 { sleep() } else { self.seats[thread].load.rest(sleep) }
+    }
+
+    /// With one thread there is nothing to look out for.
+    pub fn start_lookout(shared: &Arc<Shared>) -> io::Result<Option<std::thread::JoinHandle<()>>> {
+        let theirs = shared.clone();
+        let look_out = move || theirs.placer.lookout.run(&theirs);
+        let start = || crate::event::start_vital_thread("lookout".into(), look_out);
+        (shared.placer.seats.len() > 1).then(start).transpose()
+    }
+
+    pub fn stop_lookout(&self, thread: std::thread::JoinHandle<()>) {
+        self.lookout.stop(thread);
+    }
+}

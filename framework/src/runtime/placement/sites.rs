@@ -1,0 +1,152 @@
+//! What a thread has learnt about the lines of code that spawn: whether their coroutines end, and
+//! how much computing they do.
+
+use std::collections::BTreeMap;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::event::Key;
+
+/// A coroutine that computes for less than this in all gains too little from another thread.
+const LIGHT: Duration = Duration::from_micros(100);
+/// Timing stops here. It also bounds what one run that the kernel interrupted can do to a record.
+const HEAVY: Duration = Duration::from_micros(300);
+/// Reading the clock would show in the cost of light coroutines, so few of them are timed.
+const LIGHT_BIRTHS_PER_METER: usize = 16;
+
+#[derive(Default)]
+struct Record {
+    /// A running mean, or 0 before the first report.
+    nanos: AtomicU32,
+    has_ended: AtomicBool,
+}
+
+impl Record {
+    /// Two threads may report at once and lose one report, which is harmless.
+    fn report(&self, used: Duration) {
+        let nanos = used.min(HEAVY).as_nanos() as u32;
+        let mean = match self.nanos.load(Ordering::Relaxed) {
+            0 => nanos,
+            mean => (mean * 3 + nanos) / 4,
+        };
+        self.nanos.store(mean.max(1), Ordering::Relaxed);
+    }
+
+    fn is_light(&self) -> bool {
+        (1..LIGHT.as_nanos() as u32).contains(&self.nanos.load(Ordering::Relaxed))
+    }
+}
+
+struct Site {
+    /// Every meter holds a copy, so the count tells whether any timed coroutine is alive.
+    record: Arc<Record>,
+    last_parent: Key,
+    /// Since the parent changed or its children had all ended.
+    births_in_a_row: usize,
+    births: usize,
+}
+
+/// By the address of the `Location`, so there are as many as the program has calls that spawn.
+#[derive(Default)]
+pub(in crate::runtime) struct Sites(BTreeMap<usize, Site>);
+
+pub(super) struct Birth {
+    /// How many the same parent has spawned here just before. `None` if they are light.
+    pub elder_siblings: Option<usize>,
+    pub is_known_to_end: bool,
+    pub meter: Option<Meter>,
+}
+
+impl Sites {
+    pub(super) fn note_birth(&mut self, at: &'static Location<'static>, parent: Key) -> Birth {
+        let site = self.0.entry(std::ptr::from_ref(at).addr()).or_insert_with(|| Site {
+            record: Arc::default(),
+            last_parent: parent,
+            births_in_a_row: 0,
+            births: 0,
+        });
+        let is_light = site.record.is_light();
+        if is_light || site.last_parent != parent || Arc::strong_count(&site.record) == 1 {
+            (site.last_parent, site.births_in_a_row) = (parent, 0);
+        }
+        site.births += 1;
+        site.births_in_a_row += 1;
+        // The choice is scattered, so that it cannot fall into step with a pattern among the births.
+        let scattered = site.births.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
+        let is_timed = !is_light || scattered < (1 << 16) / LIGHT_BIRTHS_PER_METER;
+        Birth {
+            elder_siblings: (!is_light).then_some(site.births_in_a_row - 1),
+            is_known_to_end: site.record.has_ended.load(Ordering::Relaxed),
+            meter: is_timed.then(|| Meter { record: site.record.clone(), used: Duration::ZERO }),
+        }
+    }
+}
+
+/// Times one coroutine for its site's record.
+pub(in crate::runtime) struct Meter {
+    record: Arc<Record>,
+    used: Duration,
+}
+
+impl Meter {
+    /// Call it before a run, and pass what it gives to [`stop`](Self::stop).
+    #[inline]
+    pub fn start(&self) -> Option<Instant> {
+        (self.used < HEAVY).then(Instant::now)
+    }
+
+    pub fn stop(&mut self, started: Instant) {
+        self.used += started.elapsed();
+        if self.used >= HEAVY {
+            self.record.report(self.used);
+        }
+    }
+
+    pub(super) fn finish(self) {
+        if self.used < HEAVY {
+            self.record.report(self.used);
+        }
+        self.record.has_ended.store(true, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PARENT: Key = Key { slot: 1, generation: 1 };
+
+    fn end(birth: Birth, used: Duration) {
+        if let Some(mut meter) = birth.meter {
+            meter.stop(Instant::now() - used);
+            meter.finish();
+        }
+    }
+
+    #[test]
+    fn only_living_children_of_one_parent_count_as_siblings() {
+        let (mut sites, at) = (Sites::default(), Location::caller());
+        let births = [PARENT, PARENT, PARENT, Key::NONE].map(|parent| sites.note_birth(at, parent));
+        assert_eq!(births.each_ref().map(|birth| birth.elder_siblings), [0, 1, 2, 0].map(Some));
+        assert!(!births[3].is_known_to_end);
+        births.into_iter().for_each(|birth| end(birth, HEAVY));
+        let next = sites.note_birth(at, Key::NONE);
+        assert_eq!((next.elder_siblings, next.is_known_to_end), (Some(0), true));
+    }
+
+    #[test]
+    fn a_site_that_turns_heavy_is_found_out() {
+        let (mut sites, at) = (Sites::default(), Location::caller());
+        sites.note_birth(at, PARENT).meter.expect("the first is timed").finish();
+        let mut is_taken_for_light = || {
+            let birth = sites.note_birth(at, PARENT);
+            let is_light = birth.elder_siblings.is_none();
+            end(birth, HEAVY);
+            is_light
+        };
+        let mistakes = (0..100).filter(|_| is_taken_for_light()).count();
+        assert!((1..=3 * LIGHT_BIRTHS_PER_METER).contains(&mistakes), "{mistakes}");
+    }
+}

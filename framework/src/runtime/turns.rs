@@ -1,0 +1,141 @@
+//! A business thread's loop: inbox, then run queue, then reactor, in turns.
+
+use super::wait::BUDGET;
+use super::worker::{Message, Worker};
+use crate::event::{Completion, Inbox, Key, Reactor, Readiness, Spinner};
+
+/// While coroutines keep waking each other, sockets are still looked at this often.
+const RESUMES_PER_CHECK: usize = 32;
+/// In a crowd, the next batch is asked for with this many runs left, so that it comes in time.
+const RUNS_AHEAD: usize = 8;
+
+pub(super) struct Turns<'a> {
+    worker: &'a Worker,
+    inbox: &'a Inbox<Message>,
+    reactor: Reactor,
+    spinner: Spinner,
+    batch: Vec<Readiness>,
+    fired_timers: Vec<Key>,
+    resumes_since_check: usize,
+    /// The last sleep was ended by a message, so the next one may be too, and soon.
+    expects_message: bool,
+}
+
+impl<'a> Turns<'a> {
+    pub fn new(worker: &'a Worker, inbox: &'a Inbox<Message>, reactor: Reactor) -> Self {
+        Turns {
+            worker,
+            inbox,
+            reactor,
+            spinner: Spinner::new(),
+            batch: Vec::new(),
+            fired_timers: Vec::new(),
+            resumes_since_check: 0,
+            expects_message: false,
+        }
+    }
+
+    pub fn take_all(mut self) {
+        while self.take_messages() {
+            self.fire_timers();
+            self.worker.wake_tasks();
+            self.run_coroutines();
+            self.worker.wake_tasks();
+            if self.worker.runnable() == 0 && self.worker.newborns() == 0 {
+                self.wait_for_work();
+            } else if self.resumes_since_check >= RESUMES_PER_CHECK || self.worker.has_yielders() {
+                self.check_sockets();
+            }
+        }
+    }
+
+    /// Returns false when the thread is to exit.
+    fn take_messages(&mut self) -> bool {
+        let mut is_called = false;
+        for message in self.inbox.drain() {
+            match message {
+                Message::Completion(Completion::TimerFired(key)) => self.fired_timers.push(key),
+                Message::Overdue => is_called = true,
+                Message::Exit => return false,
+                message => self.worker.take_message(message),
+            }
+        }
+        if is_called {
+            self.start_newborns();
+            let worker = self.worker;
+            for newborn in worker.shared.placer.take_overdue(worker.index) {
+                self.run(worker.adopt_sent(newborn));
+            }
+        }
+        true
+    }
+
+    /// Input goes first. After a pause of the process, what came in time must beat the timeouts.
+    fn fire_timers(&mut self) {
+        if !self.fired_timers.is_empty() {
+            self.check_sockets();
+            self.worker.wake_tasks();
+            self.fired_timers.drain(..).for_each(|key| self.worker.timer_fired(key));
+        }
+    }
+
+    /// Coroutines woken during the turn wait for the next, so nothing starves the inbox. Children
+    /// do not: each starts as soon as its parent parks, while their data is in the cache.
+    fn run_coroutines(&mut self) {
+        let turn = self.worker.runnable();
+        self.start_newborns();
+        for left in (0..turn).rev() {
+            if left == RUNS_AHEAD {
+                self.reactor.ask_ahead_in_a_crowd();
+            }
+            self.run(Some(self.worker.dequeue(0)));
+            self.start_newborns();
+        }
+    }
+
+    #[inline]
+    fn start_newborns(&mut self) {
+        for _ in 0..self.worker.newborns() {
+            self.run(self.worker.adopt_newborn());
+        }
+    }
+
+    fn run(&mut self, coroutine: Option<Key>) {
+        if let Some(key) = coroutine {
+            self.resumes_since_check += 1;
+            self.worker.resume(key, BUDGET);
+        }
+    }
+
+    fn check_sockets(&mut self) {
+        if self.worker.has_sources() {
+            self.reactor.check(&mut self.batch);
+        }
+        self.announce_batch();
+    }
+
+    fn wait_for_work(&mut self) {
+        let (worker, inbox) = (self.worker, self.inbox);
+        let has_message = || !inbox.is_empty();
+        if has_message() || (self.expects_message && self.spinner.spin_until(has_message)) {
+            if self.resumes_since_check >= RESUMES_PER_CHECK {
+                self.check_sockets();
+            }
+            return;
+        }
+        let has_looked = worker.shared.placer.rest(worker.index, || match worker.has_sources() {
+            true => self.reactor.wait(inbox, &mut self.batch),
+            false => inbox.park_if_empty(None),
+        });
+        self.expects_message = self.batch.is_empty();
+        if has_looked {
+            self.announce_batch();
+        }
+    }
+
+    fn announce_batch(&mut self) {
+        self.resumes_since_check = 0;
+        self.worker.announce(&self.batch);
+        self.batch.clear();
+    }
+}

@@ -180,6 +180,7 @@ impl Config {
             }),
             consumer_timeout: (self.consumer_timeout_ms > 0)
                 .then(|| crate::broker::timeout(self.consumer_timeout_ms)),
+            id_bytes: self.memory_bytes,
             transient_bytes: self.memory_bytes / 5 * 2,
             staged_bytes_max: self.max_message_bytes + (128 << 20),
         }

@@ -45,8 +45,9 @@ pub(super) fn query_queue(caller: &Caller<'_>, call: QueryQueue) -> Result<Queue
 
 pub(super) fn drop_queue(caller: &Caller<'_>, call: DropQueue) -> Result<Done> {
     input::name("queue", &call.queue)?;
+    let mut awaited = crate::broker::Burials::default();
     caller
-        .ask(move |broker| broker.drop_queue(input::vhost(&call.vhost), &call.queue))
+        .ask(move |broker| broker.drop_queue(input::vhost(&call.vhost), &call.queue, &mut awaited))
         .map(|()| Done {})
 }
 

@@ -20,6 +20,7 @@ pub(crate) fn refusal(refusal: Refusal) -> Error {
         Refusal::Overtaken { .. } => (StatusCode::GONE, "overtaken"),
         Refusal::RoundTooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "round_too_large"),
         Refusal::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+        Refusal::TooManyIds(_) => (StatusCode::TOO_MANY_REQUESTS, "too_many_ids"),
         Refusal::Unreadable => (StatusCode::INTERNAL_SERVER_ERROR, "unreadable"),
         Refusal::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
         Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use plainsail::sync::Sender;
 
+use super::definitions::DEFINITION_BYTES;
 use super::{Broker, Error, Fault, TransactionKey};
 use crate::access::{DEFAULT_EXCHANGE, Grant, Right, User};
 use crate::store::{Miss, Shortage, SyncPoint};
@@ -41,6 +42,10 @@ pub(crate) enum Refusal {
     Superseded,
     #[error("queue {0:?} is full; try again once it has been drained")]
     QueueFull(String),
+    #[error(
+        "queue {0:?} has as many recent ids as the server can remember; push without ids, try again in some minutes, or raise memory_bytes"
+    )]
+    TooManyIds(String),
     #[error("{0}")]
     RoundTooLarge(String),
     #[error(
@@ -193,12 +198,24 @@ impl Broker {
         )))
     }
 
-    /// A full disk may last, so the caller is told. A backlog of syncs will not.
     pub(super) fn require_room(&self, bytes: usize) -> Result<(), Halt> {
-        match self.holdings.store.shortage(bytes) {
-            Some(Shortage::Disk) => Err(Refusal::DiskFull.into()),
-            Some(Shortage::Memory) => Err(Halt::AwaitsStore),
-            None => Ok(()),
-        }
+        halt_for(self.holdings.store.shortage(bytes))
+    }
+
+    pub(super) fn require_room_for_move(&self, bytes: usize) -> Result<(), Halt> {
+        halt_for(self.holdings.store.shortage_for_move(bytes))
+    }
+
+    pub(super) fn require_room_for_definitions(&self, count: usize) -> Result<(), Halt> {
+        halt_for(self.holdings.store.shortage_for_definitions(count * DEFINITION_BYTES))
+    }
+}
+
+/// A full disk may last, so the caller is told. A backlog of syncs will not.
+fn halt_for(shortage: Option<Shortage>) -> Result<(), Halt> {
+    match shortage {
+        Some(Shortage::Disk) => Err(Refusal::DiskFull.into()),
+        Some(Shortage::Memory) => Err(Halt::AwaitsStore),
+        None => Ok(()),
     }
 }

@@ -16,6 +16,8 @@ use super::{
 const PRIORITY: &str = "x-priority";
 /// RabbitMQ filters a stream by these, and we do not.
 const UNSUPPORTED: [&str; 2] = ["x-stream-filter", "x-stream-match-unfiltered"];
+/// A quorum queue counts a crash against all that the consumer holds, so it never holds everything.
+const QUORUM_PREFETCH_DEFAULT: u16 = 2000;
 
 pub(super) struct Consumer {
     pub tag: String,
@@ -29,6 +31,8 @@ pub(super) struct Consumer {
     pub timeout: Option<Duration>,
     pub is_on_standby: bool,
     pub unacked: usize,
+    /// It holds while its session has set no limit.
+    default_prefetch: u16,
     pub standing: Standing,
     /// In a stream.
     pub place: Option<Place>,
@@ -119,6 +123,10 @@ impl Broker {
             timeout: timeout_ms.map(|millis| arguments::timeout(millis as u64)),
             is_on_standby: self.queues[queue_key].succession.is_some(),
             unacked: 0,
+            default_prefetch: match self.queues[queue_key].rules.kind {
+                Kind::Quorum => QUORUM_PREFETCH_DEFAULT,
+                _ => 0,
+            },
             standing: Standing::Stalled,
             place,
         });
@@ -153,14 +161,15 @@ impl Broker {
         if queue.rotation.len() > 2 * queue.consumers.len() {
             queue.rotation.retain(is_live);
         }
-        if queue.definition.auto_delete && queue.consumers.is_empty() {
-            return self.remove_queue(consumer.queue);
-        }
+        let is_abandoned = queue.definition.auto_delete && queue.consumers.is_empty();
         if let Some(succession) = &mut queue.succession {
             succession.line.remove(&(Reverse(consumer.priority), consumer.number));
         }
         self.elect(consumer.queue);
         self.note_used(consumer.queue);
+        if is_abandoned {
+            self.abandon_queue(consumer.queue);
+        }
     }
 
     /// A new limit applies to running consumers too.
@@ -218,7 +227,9 @@ impl Broker {
         let (state, link) = (&mut session.state, &mut self.links[session.link]);
         let is_at =
             |limit: u16, count| !consumer.auto_ack && limit > 0 && count >= usize::from(limit);
-        if is_at(state.prefetch, consumer.unacked) {
+        let is_unlimited = state.prefetch == 0 && state.shared_prefetch == 0;
+        let prefetch = if is_unlimited { consumer.default_prefetch } else { state.prefetch };
+        if is_at(prefetch, consumer.unacked) {
             consumer.standing = Standing::AtPrefetch;
             return false;
         }

@@ -91,7 +91,10 @@ impl Broker {
         wanted: &QueueDefinition,
     ) -> Result<QueueKey, Error> {
         match self.find_equivalent(vhost, owner, wanted)? {
-            Some(found) => Ok(found),
+            Some(found) => {
+                self.queues[found].is_abandoned = false;
+                Ok(found)
+            }
             None => {
                 let definition = wanted.of_kind(self.vhosts[vhost].details.default_queue_type);
                 self.create_new_queue(vhost, owner, definition)

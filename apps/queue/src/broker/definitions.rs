@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use plainsail::time::ClockMark;
 use serde::{Deserialize, Serialize};
 
 use super::admin::{Configured, Permission, VhostDetails};
@@ -33,6 +34,7 @@ pub(super) enum Definition {
     Permission(Permission),
     Policy(PolicyDefinition),
     Configured(Configured),
+    Clock(ClockMark),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +47,7 @@ struct Document {
 }
 
 impl Broker {
-    /// Whether the request would store something new. That waits for room like a publish, or it could
-    /// use up the reserve. Declaring what exists does not, so consumers can still start.
+    /// Whether the request would store something new. A full disk takes only so much of that.
     pub(super) fn adds_definition(&self, key: SessionKey, request: &Request) -> bool {
         let vhost = self.sessions[key].vhost;
         match request {
@@ -87,6 +88,12 @@ impl Broker {
         self.holdings.store.define(id, &json);
     }
 
+    /// So that the next start can tell a wrong clock from time that has passed.
+    pub(super) fn store_clock_mark(&mut self, mark: ClockMark) {
+        let id = *self.clock_id.get_or_insert_with(|| self.holdings.store.new_id());
+        self.write_definition(id, None, Definition::Clock(mark));
+    }
+
     pub(super) fn forget_definition(&mut self, id: Id) {
         self.holdings.store.forget(id);
         self.definitions_point = self.holdings.store.sync_point();
@@ -106,6 +113,10 @@ impl Broker {
                 Document { definition: Definition::RecentIds {}, .. } => {
                     self.restore_recent_ids(id)?
                 }
+                Document { definition: Definition::Clock(mark), .. } => {
+                    self.timers.resume_clock(mark);
+                    self.clock_id = Some(id);
+                }
                 Document { definition: Definition::User(user), .. } => self.add_user(id, user),
                 Document { definition: Definition::Configured(last), .. } => {
                     configured = Some((id, last))
@@ -120,6 +131,7 @@ impl Broker {
         for lane in self.holdings.store.lanes().collect::<Vec<_>>() {
             if let Some(&key) = self.queues_by_id.get(&lane.owner())
                 && self.queues[key].id == lane.owner()
+                && lane != self.queues[key].waitlist.lane()
             {
                 self.queues[key].backlog.reopen(lane, &self.holdings.store);
             }
@@ -164,7 +176,10 @@ impl Broker {
             Definition::VhostDetails(details) => self.add_vhost_details(id, vhost, details),
             Definition::Permission(permission) => self.add_permission(id, vhost, permission),
             Definition::Policy(definition) => self.add_policy(id, vhost, Policy::new(definition)?),
-            Definition::RecentIds {} | Definition::User(_) | Definition::Configured(_) => {}
+            Definition::RecentIds {}
+            | Definition::Clock(_)
+            | Definition::User(_)
+            | Definition::Configured(_) => {}
         }
         added.map_err(|error| error.text)
     }

@@ -115,7 +115,7 @@ impl Broker {
                 self.drop_bucket(&spent);
                 continue;
             };
-            if store.shortage(stored.size as usize).is_some() {
+            if store.shortage_for_move(stored.size as usize).is_some() {
                 return Err(Miss::Unsynced);
             }
             let message = store.read(&stored)?.to_vec();
@@ -140,6 +140,9 @@ impl Broker {
         };
         let (view, mut route) = (Message::view(&message), Route::default());
         self.route_from(exchange, &view, &mut route);
+        if route.queues.is_empty() {
+            return self.note_unroutable(key, "delayed messages");
+        }
         let is_persistent = view.scan().is_persistent();
         self.forward(Letter { message, queues: route.queues }, is_persistent);
     }

@@ -25,11 +25,12 @@ enum Chore {
     Release,
     Bury,
     Limit,
+    Admit,
 }
 
 /// For each `Chore` that has met an unreadable message, when to try it again.
 #[derive(Default)]
-pub(super) struct ChorePauses([Option<Instant>; 3]);
+pub(super) struct ChorePauses([Option<Instant>; 4]);
 
 impl Broker {
     pub(super) fn dispatch_scheduled_queues(&mut self) {
@@ -38,18 +39,22 @@ impl Broker {
             queue.is_scheduled = false;
             let getters = std::mem::take(&mut queue.getters);
             self.agenda.sessions.extend(&getters);
-            if self.has_expired(key) {
-                self.remove_queue(key);
-                continue;
-            }
             match self.attend(key) {
                 Ok(true) => self.queues[key].schedule(key, &mut self.agenda),
                 Ok(false) => {}
+                // What it has yet to read may turn out to be dead letters.
+                Err(miss @ (Miss::Fetching | Miss::Unsynced)) => {
+                    let _ = self.await_message(key, miss);
+                    continue;
+                }
                 Err(miss) => {
                     if let Err(error) = self.await_message(key, miss) {
                         self.fail_takers(key, getters, &error);
                     }
                 }
+            }
+            if self.has_ended(key) {
+                self.remove_queue(key);
             }
         }
     }
@@ -69,7 +74,14 @@ impl Broker {
                 }
                 fed?
             }
-            false => self.dispatch(key)? || self.do_chore(key, Chore::Limit).map(|()| false)?,
+            false if self.dispatch(key)? => true,
+            false => {
+                self.do_chore(key, Chore::Limit)?;
+                if let Err(miss) = self.do_chore(key, Chore::Admit) {
+                    let _ = self.await_message(key, miss);
+                }
+                false
+            }
         })
     }
 
@@ -86,6 +98,7 @@ impl Broker {
             Chore::Release => self.release_due(key),
             Chore::Bury => self.bury(key),
             Chore::Limit => self.enforce_limits(key),
+            Chore::Admit => self.admit_waitlisted(key),
         };
         if let Err(Miss::Unreadable(_)) = done {
             let end = self.timers.now + READ_RETRY_PAUSE;
@@ -182,6 +195,9 @@ impl Broker {
             }
             None => Ok(Outcome::Reply(Reply::Done)),
         });
+        if got.is_ok() {
+            self.queues[queue].note_room(queue, &mut self.agenda);
+        }
         got.or_else(|miss| self.stall_for(key, queue, miss))
     }
 
@@ -299,13 +315,18 @@ impl Broker {
         self.links[session.link].unacked += 1;
     }
 
+    /// Has the queue dispatched again when the log gets further.
+    pub(super) fn await_sync(&mut self, key: QueueKey) {
+        if !std::mem::replace(&mut self.queues[key].awaits_sync, true) {
+            self.agenda.queues_after_sync.push(key);
+        }
+    }
+
     /// Arranges for the queue to be dispatched again, unless its first message is unreadable.
     fn await_message(&mut self, key: QueueKey, miss: Miss) -> Result<(), Error> {
         match miss {
             Miss::Unsynced => {
-                if !std::mem::replace(&mut self.queues[key].awaits_sync, true) {
-                    self.agenda.queues_after_sync.push(key);
-                }
+                self.await_sync(key);
                 Ok(())
             }
             Miss::Fetching => Ok(()),

@@ -18,6 +18,9 @@ impl Broker {
             let queue = &mut self.queues[key];
             queue.check_room_for_dead()?;
             let Some(front) = queue.backlog.front(&mut self.holdings.store)? else {
+                if queue.waitlist.waiting() > 0 && self.admit_one_waitlisted(key)? {
+                    continue;
+                }
                 return Ok(None);
             };
             // Only a new message may go straight to a consumer when there is no room for it.
@@ -45,10 +48,16 @@ impl Broker {
     pub(super) fn enforce_limits(&mut self, key: QueueKey) -> Result<(), Miss> {
         let pinned_from = self.first_offset_in_use(key);
         let is_free = |front: &Front| !matches!(&front.item, Item::Stored(stored) if stored.number >= pinned_from);
+        // An expired message must not be delivered, but retention can afford to be sure of the time.
+        let doubt_ms = match self.queues[key].rules.is_stream() {
+            true => self.timers.wall_ms - self.timers.certain_ms,
+            false => 0,
+        };
         while let queue = &mut self.queues[key]
             && let Some(front) = queue.backlog.first_to_expire(&mut self.holdings.store)?
             && let Some(expiry) = front.expiry_ms.filter(|_| is_free(&front))
         {
+            let expiry = expiry.saturating_add(doubt_ms);
             if expiry > self.timers.wall_ms {
                 self.timers.ring_by_wall_clock(Alarm::Queue(key), &mut queue.timer, expiry);
                 break;
@@ -94,16 +103,26 @@ impl Broker {
         }
     }
 
-    /// Tells whether the queue has been unused for too long, and if not yet, sets its timer.
+    /// Tells whether the queue is due to be deleted unasked. If it will be later, this sets its timer.
     #[inline]
-    pub(super) fn has_expired(&mut self, key: QueueKey) -> bool {
+    pub(super) fn has_ended(&mut self, key: QueueKey) -> bool {
         let queue = &mut self.queues[key];
-        let is_idle = |_: &_| queue.consumers.is_empty() && queue.transactions.is_empty();
-        let Some(lease) = queue.rules.expires.filter(is_idle) else { return false };
-        let end = queue.last_used + lease;
-        if end > self.timers.now {
-            self.timers.ring_by(Alarm::Queue(key), &mut queue.timer, end);
+        if !queue.consumers.is_empty() || !queue.transactions.is_empty() {
+            return false;
         }
-        end <= self.timers.now
+        // An exclusive queue locks its name, so it does not wait for what may never come.
+        let gives_up = queue.is_burial_stuck && queue.owner.is_some();
+        if !queue.doomed.is_empty() && !gives_up {
+            return false;
+        }
+        let Some(lease) = queue.rules.expires.filter(|_| !queue.is_abandoned) else {
+            return queue.is_abandoned;
+        };
+        let end = queue.last_used + lease;
+        let has_expired = queue.grace.has_run_out(end, self.timers.now);
+        if !has_expired {
+            self.timers.ring_by(Alarm::Queue(key), &mut queue.timer, queue.grace.after(end));
+        }
+        has_expired
     }
 }

@@ -254,7 +254,7 @@ impl Broker {
             self.sessions.remove(session);
         }
         for queue in std::mem::take(&mut self.links[key].exclusive_queues) {
-            self.remove_queue(queue);
+            self.abandon_queue(queue);
         }
         self.links.remove(key).expect("it was leaving").close_outlet(0, Notice::Finished);
     }

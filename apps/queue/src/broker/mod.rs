@@ -45,6 +45,8 @@ mod streams;
 mod timers;
 mod transactions;
 mod unacked;
+mod waitlist;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -56,6 +58,7 @@ use slotmap::{SlotMap, new_key_type};
 
 pub(crate) use arguments::timeout;
 pub(crate) use calls::{Halt, Refusal};
+pub(crate) use dead_letters::Burials;
 pub(crate) use error::{Error, Fault};
 pub(crate) use handle::{BrokerHandle, Link, Receipts};
 pub(crate) use message::{Message, TTL_MS_MAX};
@@ -107,6 +110,8 @@ pub(crate) struct Settings {
     pub vhosts: Option<Vec<String>>,
     pub passwords: Option<BTreeMap<String, String>>,
     pub consumer_timeout: Option<Duration>,
+    /// Memory for the ids of recent pushes.
+    pub id_bytes: usize,
     /// Transient messages stay out of the log until they take this much memory.
     pub transient_bytes: usize,
     /// What one connection may have in open transactions.
@@ -123,7 +128,7 @@ struct Vhost {
     grants: BTreeMap<String, (Id, Arc<Grant>)>,
     policies: BTreeMap<String, (Id, policies::Policy)>,
     published: u64,
-    /// That of queues which are gone.
+    /// That of queues which are gone, and of messages that reached none.
     past_traffic: admin::Traffic,
     rates: admin::Rates,
     queues: NameMap<QueueKey>,
@@ -157,6 +162,9 @@ pub(crate) struct Broker {
     definitions_point: SyncPoint,
     sync_waits: admin::SyncWaits,
     timers: Timers,
+    /// Of the stored mark of the clock.
+    clock_id: Option<Id>,
+    warnings: warnings::Warnings,
     scratch: publish::Scratch,
 }
 
@@ -181,6 +189,7 @@ impl Broker {
         let (sender, inputs) = sync::channel(INPUTS_MAX);
         let mut broker = Broker {
             holdings: Holdings::new(store, settings.transient_bytes),
+            recent_ids: dedup::RecentIds::new(settings.id_bytes),
             settings,
             inputs,
             users: Users::default(),
@@ -192,7 +201,6 @@ impl Broker {
             queues: SlotMap::default(),
             queues_by_id: BTreeMap::new(),
             transactions: SlotMap::default(),
-            recent_ids: Default::default(),
             calls: Default::default(),
             links: SlotMap::default(),
             sessions: SlotMap::default(),
@@ -202,6 +210,8 @@ impl Broker {
             definitions_point: SyncPoint::default(),
             sync_waits: Default::default(),
             timers: Timers::new(),
+            clock_id: None,
+            warnings: Default::default(),
             scratch: publish::Scratch::default(),
         };
         broker.restore()?;
@@ -230,6 +240,7 @@ impl Broker {
             link.fail(0, Origin::default(), &error);
         }
         served?;
+        self.store_clock_mark(self.timers.clock.mark());
         for queue in self.queues.values_mut() {
             queue.backlog.note_delivered(&mut self.holdings.store);
         }
@@ -249,6 +260,9 @@ impl Broker {
                 after(pause) => {},
             }?;
             self.timers.read_clocks();
+            if let Some(mark) = self.timers.clock.take_new_mark() {
+                self.store_clock_mark(mark);
+            }
             self.agenda.moves_left = MOVES_PER_TURN;
 
             for event in event.into_iter().chain(events.try_iter()) {
@@ -296,6 +310,8 @@ impl Broker {
                 self.calls.store_moved_on(self.holdings.store.synced());
                 if let Some(&key) = self.queues_by_id.get(&owner) {
                     self.queues[key].schedule(key, &mut self.agenda);
+                } else if self.recent_ids.is_owner(owner) {
+                    self.remove_expired_id_records();
                 }
             }
             Progress::None => {}
@@ -344,10 +360,7 @@ impl Broker {
             }
             Alarm::Session(key) => self.check_for_overdue(key),
             Alarm::Transaction(key) => self.transaction_timer_rang(key),
-            Alarm::Deduplication => {
-                self.recent_ids.timer = None;
-                self.forget_old_ids();
-            }
+            Alarm::Deduplication => self.deduplication_timer_rang(),
         }
     }
 }

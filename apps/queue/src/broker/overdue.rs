@@ -22,9 +22,13 @@ impl Broker {
         let Some(first) = session.state.unacked.first_deadline() else { return };
         // The ack may be among what the broker itself has put off reading.
         let is_held_up = session.pause.is_some() || self.links[session.link].is_blocked();
-        if first > self.timers.now || is_held_up {
-            return self
-                .expect_verdict_by(key, Some(first.max(self.timers.now + CHECK_INTERVAL_MIN)));
+        if is_held_up || first > self.timers.now {
+            let next = first.max(self.timers.now + CHECK_INTERVAL_MIN);
+            return self.expect_verdict_by(key, Some(next));
+        }
+        if !session.grace.has_run_out(first, self.timers.now) {
+            let next = session.grace.after(first);
+            return self.expect_verdict_by(key, Some(next));
         }
         let text = format!(
             "delivery acknowledgement on channel {} timed out. Acknowledge sooner, or raise \

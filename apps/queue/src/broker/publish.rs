@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::dead_letters::Reason;
 use super::message::flags;
+use super::queues::Role;
 use super::routing::Route;
 use super::rules::Overflow;
 use super::sessions::Outcome;
@@ -60,10 +61,28 @@ impl Broker {
         };
         let mut route = std::mem::take(&mut self.scratch.route);
         let outcome = self.route(vhost, &message, &mut route).and_then(|()| {
+            if publication.is_mandatory && self.is_delayed_in_vain(vhost, &message, &route.queues) {
+                route.queues.clear();
+            }
             self.publish_to(key, addressed.as_ref().unwrap_or(publication), &mut route.queues)
         });
         self.scratch.route = route;
         outcome
+    }
+
+    /// Whether only delaying exchanges would take the message, and their bindings lead to no queue.
+    fn is_delayed_in_vain(
+        &mut self,
+        vhost: usize,
+        message: &Message<'_>,
+        queues: &[QueueKey],
+    ) -> bool {
+        let is_delaying = |&key: &QueueKey| matches!(self.queues[key].role, Role::Delaying(_));
+        if queues.is_empty() || !queues.iter().all(is_delaying) {
+            return false;
+        }
+        let mut later = Route::without_delays();
+        self.route_own(vhost, message, &mut later).is_ok() && later.queues.is_empty()
     }
 
     #[inline]
@@ -133,14 +152,27 @@ impl Broker {
         let session = &mut self.sessions[key];
         session.state.has_written |= is_durable;
         self.vhosts[session.vhost].published += 1;
-        if publication.is_mandatory
-            && !was_refused
-            && !queues.iter().any(|&queue| self.queues.contains_key(queue))
-        {
+        if was_refused || queues.iter().any(|&queue| self.queues.contains_key(queue)) {
+            return is_durable;
+        }
+        if publication.is_mandatory {
             let notice = Notice::Returned(Loaded::whole(&publication.message));
             self.links[session.link].notify(&mut self.agenda, session.number, notice);
+            return false;
         }
-        is_durable
+        let (vhost, message) =
+            (&mut self.vhosts[session.vhost], Message::view(&publication.message));
+        vhost.past_traffic.unroutable += 1;
+        if self.warnings.allows((session.vhost, message.exchange), self.timers.now) {
+            log::warn!(
+                "messages to exchange {:?} in vhost {:?} are dropped, as they have no route to a \
+                 queue; one had the key {:?}",
+                String::from_utf8_lossy(message.exchange),
+                vhost.name,
+                String::from_utf8_lossy(message.routing_key)
+            );
+        }
+        false
     }
 
     /// Sends the confirms whose sync is done. This is the only place that confirms anything.

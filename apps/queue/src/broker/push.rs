@@ -56,6 +56,10 @@ impl Broker {
         ) {
             return Err(Refusal::QueueFull(self.queues[full].definition.name.clone()).into());
         }
+        let with_ids = arrivals.iter().filter(|arrival| arrival.id.is_some());
+        if let Some(full) = self.recent_ids.first_without_room(with_ids.map(|it| it.queue)) {
+            return Err(Refusal::TooManyIds(self.queues[full].definition.name.clone()).into());
+        }
         if !arrivals.is_empty() {
             self.require_room(arrivals.iter().map(|arrival| arrival.message.len()).sum())?;
         }
@@ -70,7 +74,7 @@ impl Broker {
                 _ => self.delay(*queue, message, self.timers.wall_ms + delay_ms),
             }
         }
-        self.remember_ids(&arrivals.iter().filter_map(|arrival| arrival.id).collect::<Vec<_>>());
+        self.remember_ids(arrivals.iter().filter_map(|arrival| Some((arrival.queue, arrival.id?))));
         arrivals.len() as u64
     }
 }

@@ -1,9 +1,8 @@
 //! The calls that create, describe and drop queues.
 
 use super::calls::{Halt, Refusal};
-use super::definitions::DEFINITION_BYTES;
 use super::rules::Rules;
-use super::{Broker, QueueDefinition, QueueKey};
+use super::{Broker, Burials, QueueDefinition, QueueKey};
 use crate::access::Right;
 
 pub(crate) struct QueueReport {
@@ -62,7 +61,7 @@ impl Broker {
             ))
             .into());
         }
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         let arguments = rules.to_arguments();
         let definition = QueueDefinition {
             name: name.into(),
@@ -101,10 +100,18 @@ impl Broker {
         }
     }
 
-    pub(crate) fn drop_queue(&mut self, vhost: &str, name: &str) -> Result<(), Halt> {
+    pub(crate) fn drop_queue(
+        &mut self,
+        vhost: &str,
+        name: &str,
+        awaited: &mut Burials,
+    ) -> Result<(), Halt> {
         let key = self.queue_for(vhost, Right::Configure, name)?;
         self.check_owner(key, None)?;
         self.check_not_named(key)?;
+        if awaited.are_pending(key, &self.queues[key]) {
+            return Err(Halt::AwaitsStore);
+        }
         self.remove_queue(key);
         Ok(())
     }

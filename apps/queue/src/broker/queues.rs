@@ -17,12 +17,12 @@ use super::rotation::Rotation;
 use super::rules::{Kind, Rules};
 use super::sessions::Outcome;
 use super::standby::Succession;
-use super::timers::Alarm;
+use super::timers::{Alarm, Grace};
 use super::{
     Agenda, Broker, ConsumerKey, Error, ExchangeKey, Fault, LinkKey, Notice, QueueDefinition,
-    QueueKey, Reply, SessionKey, TransactionKey,
+    QueueKey, Reply, SessionKey, TransactionKey, waitlist,
 };
-use crate::store::Id;
+use crate::store::{Cursor, Id};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -48,12 +48,18 @@ pub(super) struct Queue {
     pub backlog: Backlog,
     /// On their way to the dead-letter exchange.
     pub doomed: VecDeque<(Item, Reason)>,
+    /// How many of those have left since the start.
+    pub buried: u64,
     /// The first of those waits for something that may never come: room, a route or a sound disk.
     pub is_burial_stuck: bool,
+    /// It has lost its owner or its last consumer, and stays only for its doomed messages.
+    pub is_abandoned: bool,
+    pub waitlist: Cursor,
     pub unacked: u64,
     pub traffic: Traffic,
     pub rates: Rates,
     pub last_used: Instant,
+    pub grace: Grace,
     pub delays: Delays,
     pub bindings: BTreeSet<Id>,
     pub consumers: BTreeSet<ConsumerKey>,
@@ -97,20 +103,22 @@ impl Queue {
             && !self.rules.refuses_overflow()
     }
 
-    /// Whether it has no room for this many more messages, with bodies of this size together. As in
-    /// RabbitMQ, a quorum queue takes the message that brings it past its limit.
+    /// Whether it turns away this many more messages, with bodies of this size together.
     #[inline]
     pub fn refuses(&self, messages: u64, bytes: u64) -> bool {
-        let is_full = |messages, bytes| {
-            let held = self.backlog.len() + self.delays.count + self.doomed_that_count();
-            let held_bytes = self.counted_bytes() + self.delays.bytes;
-            self.rules.is_exceeded_by(held + messages, held_bytes + bytes)
-        };
         self.rules.refuses_overflow()
-            && match self.rules.kind {
-                Kind::Quorum => is_full(messages - 1, bytes - bytes / messages),
-                _ => is_full(messages, bytes),
-            }
+            && (self.waitlist.waiting() > 0 || self.is_too_full_for(messages, bytes))
+    }
+
+    /// As in RabbitMQ, a quorum queue takes the message that brings it past its limit.
+    pub fn is_too_full_for(&self, messages: u64, bytes: u64) -> bool {
+        let (messages, bytes) = match self.rules.kind {
+            Kind::Quorum => (messages - 1, bytes - bytes / messages),
+            _ => (messages, bytes),
+        };
+        let held = self.backlog.len() + self.delays.count + self.doomed_that_count();
+        let held_bytes = self.counted_bytes() + self.delays.bytes;
+        self.rules.is_exceeded_by(held + messages, held_bytes + bytes)
     }
 
     /// A queue that cannot get rid of its dead letters pushes back on its publishers.
@@ -160,19 +168,24 @@ impl Broker {
     ) -> Result<QueueKey, Error> {
         let rules = rules_for(&definition)?;
         let name = definition.name.clone().into_bytes();
+        let is_stored = definition.durable && owner.is_none();
         let key = self.queues.insert(Queue {
             id,
             vhost,
             role,
             owner,
-            is_stored: definition.durable && owner.is_none(),
+            is_stored,
             backlog: Backlog::open(id, rules.kind == Kind::Quorum, &self.holdings.store),
             succession: rules.has_single_active_consumer.then(Box::default),
             rules,
             policy: None,
             definition,
             doomed: VecDeque::new(),
+            buried: 0,
             is_burial_stuck: false,
+            is_abandoned: false,
+            waitlist: waitlist::open(id, is_stored, &self.holdings.store),
+            grace: Grace::default(),
             unacked: 0,
             traffic: Traffic::default(),
             rates: Rates::default(),
@@ -286,6 +299,7 @@ impl Broker {
         let queue = &mut self.queues[key];
         queue.backlog.purge(&mut self.holdings);
         (queue.is_burial_stuck, queue.chore_pauses) = Default::default();
+        queue.buried += queue.doomed.len() as u64;
         std::mem::take(&mut queue.doomed)
             .into_iter()
             .for_each(|(item, _)| self.holdings.remove(item));
@@ -305,7 +319,7 @@ impl Broker {
     ) -> Result<Reply, Error> {
         let Some(key) = self.usable_queue_if_any(key, name)? else { return Ok(Reply::Removed(0)) };
         let queue = &self.queues[key];
-        let messages = queue.depth() + queue.delays.count;
+        let messages = queue.depth() + queue.delays.count + queue.waitlist.waiting();
         if if_empty && messages > 0 {
             return Err(Error::precondition(format!("{} not empty", self.describe_queue(key))));
         }
@@ -317,6 +331,16 @@ impl Broker {
         Ok(Reply::Removed(messages))
     }
 
+    /// Deletes a queue that has lost its owner or its last consumer, once its dead letters have left.
+    pub(super) fn abandon_queue(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        if queue.doomed.is_empty() {
+            return self.remove_queue(key);
+        }
+        queue.is_abandoned = true;
+        queue.schedule(key, &mut self.agenda);
+    }
+
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
         self.remove_bindings(self.queues[key].bindings.iter().copied().collect());
         self.drop_delayed(key);
@@ -324,8 +348,8 @@ impl Broker {
         self.timers.cancel(Alarm::Queue(key), queue.timer);
         self.vhosts[queue.vhost].queues.remove(queue.definition.name.as_bytes());
         self.queues_by_id.remove(&queue.id);
-        if let Some(link) = queue.owner {
-            self.links[link].exclusive_queues.remove(&key);
+        if let Some(link) = queue.owner.and_then(|link| self.links.get_mut(link)) {
+            link.exclusive_queues.remove(&key);
         }
         for consumer in queue.consumers {
             let consumer =
@@ -338,6 +362,7 @@ impl Broker {
         self.agenda.sessions.extend(queue.getters);
         self.vhosts[queue.vhost].past_traffic += &queue.traffic;
         queue.doomed.iter().for_each(|(item, _)| self.holdings.forget(item));
+        self.holdings.store.drop_lane(queue.waitlist.lane());
         queue.backlog.destroy(&mut self.holdings);
         if queue.is_stored && queue.role == Role::Plain {
             self.forget_definition(queue.id);

@@ -91,7 +91,8 @@ pub(super) static ARGUMENTS: [Argument; 23] = {
     const STREAM: &[Kind] = &[Kind::Stream];
     const COUNT: Shape = Shape::Integer(0, i64::MAX);
     const POSITIVE: Shape = Shape::Integer(1, i64::MAX);
-    const LOCATORS: Shape = Shape::Choice(&["balanced", "client-local", "random", "least-leaders"]);
+    const LOCATORS: Shape =
+        Shape::Choice(&["balanced", "client-local", "random", "least-leaders", "min-masters"]);
     const fn own(name: &'static str, kinds: &'static [Kind], shape: Shape) -> Argument {
         Argument { name, kinds, shape, kinds_by_policy: &[] }
     }
@@ -173,7 +174,7 @@ pub(crate) enum Overflow {
 pub(crate) struct DeadLettering {
     pub exchange: String,
     pub key: Option<String>,
-    /// A message that no queue can take is kept until one can.
+    /// A message that is routed to no queue is kept until it is.
     pub insists: bool,
 }
 
@@ -192,6 +193,8 @@ pub(crate) struct Rules {
     pub max_priority: u8,
     /// How often a message may be given back.
     pub delivery_limit: Option<u64>,
+    /// Nobody has asked for that limit, so it never deletes a message.
+    pub is_delivery_limit_default: bool,
     pub has_single_active_consumer: bool,
     pub consumer_timeout: Option<Duration>,
 }
@@ -252,6 +255,7 @@ impl Rules {
             },
             delivery_limit: lowest(DELIVERY_LIMIT)
                 .or(is_limit_unsaid.then_some(DELIVERY_LIMIT_DEFAULT)),
+            is_delivery_limit_default: is_limit_unsaid,
             has_single_active_consumer: values(SINGLE_ACTIVE)
                 .any(|value| value.as_bool() == Some(true)),
             consumer_timeout: lowest(CONSUMER_TIMEOUT).map(arguments::timeout),

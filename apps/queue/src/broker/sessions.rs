@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use super::definitions::DEFINITION_BYTES;
 use super::publish::Mode;
-use super::timers::Alarm;
+use super::timers::{Alarm, Grace};
 use super::unacked::Unacked;
 use super::{
-    Action, Broker, Command, ConsumerKey, Error, LinkKey, Notice, Origin, QueueKey, Reply, Request,
-    SessionKey, Verdict,
+    Action, Broker, Burials, Command, ConsumerKey, Error, LinkKey, Notice, Origin, QueueKey, Reply,
+    Request, SessionKey, Verdict,
 };
 use crate::store::{Shortage, SyncPoint};
 
@@ -20,6 +20,7 @@ pub(super) struct Session {
     pub pause: Option<Pause>,
     /// For the consumer timeout.
     pub timer: Option<Instant>,
+    pub grace: Grace,
     /// Commands behind the pause. The first may be the one that has to be tried again.
     deferred: VecDeque<Command>,
     pub state: SessionState,
@@ -40,8 +41,8 @@ pub(super) struct SessionState {
     pub unacked: Unacked,
     pub last_queue: String,
     pub reply_queue: Option<QueueKey>,
-    /// How many messages the queue had discarded when the stalled purge or delete came.
-    pub awaited_burials: Option<(QueueKey, u64)>,
+    /// Of a stalled purge or delete.
+    pub awaited_burials: Burials,
     /// It has published or removed stored messages, so its close waits for a sync.
     pub has_written: bool,
 }
@@ -81,8 +82,8 @@ impl Command {
 
 impl Session {
     pub fn new(link: LinkKey, vhost: usize, number: u16) -> Session {
-        let (deferred, state) = Default::default();
-        Session { link, vhost, number, pause: None, timer: None, deferred, state }
+        let (grace, deferred, state) = Default::default();
+        Session { link, vhost, number, pause: None, timer: None, grace, deferred, state }
     }
 }
 
@@ -216,9 +217,14 @@ impl Broker {
     fn answer(&mut self, key: SessionKey, request: &Request) -> Result<Outcome, Error> {
         self.check_request(key, request)?;
         if self.adds_definition(key, request)
-            && let Some(shortage) = self.holdings.store.shortage(DEFINITION_BYTES)
+            && let Some(shortage) = self.holdings.store.shortage_for_definitions(DEFINITION_BYTES)
         {
-            return Ok(Outcome::Blocked(shortage));
+            return match shortage {
+                Shortage::Memory => Ok(Outcome::Blocked(shortage)),
+                Shortage::Disk => Err(Error::precondition(
+                    "the disk is full, and has no room for more durable definitions",
+                )),
+            };
         }
         if let Request::PurgeQueue { name } | Request::DeleteQueue { name, .. } = request
             && self.awaits_burials(key, name)

@@ -54,6 +54,8 @@ impl Broker {
         let Delivery { queue: queue_key, item, .. } = delivery;
         self.sessions[key].state.has_written |=
             item.is_durable() && matches!(verdict, Verdict::Ack | Verdict::Discard);
+        // The management API gets messages only to show them.
+        let is_attempt = || self.links[self.sessions[key].link].client.connection.is_some();
         if let Some(queue) = self.queues.get_mut(queue_key) {
             queue.unacked -= 1;
             match verdict {
@@ -62,7 +64,11 @@ impl Broker {
                     self.holdings.remove(item);
                 }
                 Verdict::Discard => self.discard(queue_key, item, Reason::Rejected),
-                Verdict::Requeue | Verdict::Abandon => self.requeue(queue_key, item, verdict),
+                _ if is_attempt() => self.requeue(queue_key, item, verdict),
+                Verdict::Requeue | Verdict::Abandon => {
+                    queue.backlog.give_back(item);
+                    queue.schedule(queue_key, &mut self.agenda);
+                }
             }
         } else {
             self.holdings.forget(&item);

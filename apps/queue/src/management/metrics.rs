@@ -38,12 +38,27 @@ impl Group<'_> {
             depths.messages_unacknowledged,
         );
         self.gauge("messages_delayed", "Messages that are not due yet.", depths.messages_delayed);
+        self.gauge(
+            "messages_waitlisted",
+            "Dead letters and delayed messages that wait for room.",
+            depths.messages_waitlisted,
+        );
         self.gauge("consumers", "AMQP consumers.", consumers as u64);
         self.counter("messages_published", "Messages that came in.", traffic.published);
         self.counter("messages_delivered", "Deliveries, repeated ones too.", traffic.delivered);
         self.counter("messages_redelivered", "Deliveries flagged as repeats.", traffic.redelivered);
         self.counter("messages_acknowledged", "Messages acknowledged.", traffic.acknowledged);
         self.counter("messages_discarded", "Messages dropped or dead-lettered.", traffic.discarded);
+        self.counter(
+            "messages_dead_lettered",
+            "Dead letters that reached a queue.",
+            traffic.dead_lettered,
+        );
+        self.counter(
+            "messages_unroutable",
+            "Messages dropped for want of a route.",
+            traffic.unroutable,
+        );
     }
 }
 

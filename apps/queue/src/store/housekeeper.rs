@@ -81,7 +81,7 @@ impl Housekeeper {
             {
                 uncollected = Some(checkpoint);
             }
-            self.report(Report::Space { usable_bytes: space.measure_again()? })?;
+            self.report(Report::Space { free_bytes: space.measure_again()? })?;
             if self.checkpoints.is_empty() {
                 space.prepare_spare()?;
             }

@@ -20,6 +20,7 @@ mod housekeeper;
 mod journal;
 mod recover;
 mod rewrite;
+mod room;
 mod space;
 pub mod tools;
 mod writer;
@@ -45,6 +46,7 @@ use folder::Folder;
 use format::op::Op;
 use housekeeper::Housekeeper;
 use journal::Journal;
+use room::Room;
 use space::Space;
 use writer::Writer;
 
@@ -71,7 +73,7 @@ pub struct Event(Report);
 enum Report {
     Synced { start: Position, batch: Bytes },
     Indexed { below_segment: u32 },
-    Space { usable_bytes: u64 },
+    Space { free_bytes: u64 },
     Fetched(fetch::Outcome),
     Failed(StoreError),
 }
@@ -103,7 +105,7 @@ pub struct Store {
     cache: Cache,
     /// Neighbouring removals, which become one operation.
     removing: Option<Removal>,
-    usable_bytes: u64,
+    room: Room,
     /// A checkpoint is on its way, so that garbage need not ask for another.
     checkpointing: bool,
     space: Arc<Space>,
@@ -152,13 +154,15 @@ impl Store {
             start("log reader", Box::new(move || fetch::serve(&folder, &wanted, &reports)))?;
         }
 
+        let definitions = recovered.catalog.definitions.values();
+        let definition_bytes = definitions.map(|definition| definition.len() as u64).sum();
         let mut store = Store {
             settings,
             catalog: recovered.catalog,
             journal: Journal::new(jobs, recovered.last_segment),
             cache: Cache::new(settings.cache_bytes, fetches),
             removing: None,
-            usable_bytes: space.usable_bytes()?,
+            room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
             checkpointing: false,
             space,
             events,
@@ -216,8 +220,9 @@ impl Store {
                 self.checkpointing = below_segment < self.journal.end().segment();
                 Progress::None
             }
-            Report::Space { usable_bytes } => {
-                self.usable_bytes = usable_bytes;
+            Report::Space { free_bytes } => {
+                self.room.measured(free_bytes);
+                self.watch_if_full();
                 Progress::Log
             }
             Report::Fetched(outcome) => Progress::Read(self.cache.fetched(outcome).owner()),
@@ -237,24 +242,57 @@ impl Store {
 
     /// Adds or replaces a definition.
     pub fn define(&mut self, id: Id, definition: &[u8]) {
+        self.room.note_definition(self.size_of_definition(id), definition.len());
         self.record(Op::Define { id, definition });
     }
 
     /// Removes a definition.
     pub fn forget(&mut self, id: Id) {
+        self.room.note_definition(self.size_of_definition(id), 0);
         self.record(Op::Forget(id));
+    }
+
+    fn size_of_definition(&self, id: Id) -> usize {
+        self.catalog.definitions.get(&id).map_or(0, Bytes::len)
     }
 
     /// What stands in the way of appending `bytes` more, if anything. A report follows when that
     /// may have changed.
     pub fn shortage(&self, bytes: usize) -> Option<Shortage> {
+        self.shortage_unless(|unsynced| self.room.takes_message(unsynced + bytes as u64))
+    }
+
+    /// Likewise for a message that leaves one lane for another, which goes on a little longer.
+    pub fn shortage_for_move(&self, bytes: usize) -> Option<Shortage> {
+        self.shortage_unless(|unsynced| self.room.takes_move(unsynced + bytes as u64))
+    }
+
+    /// Likewise for new definitions, of which a full disk takes a limited amount.
+    pub fn shortage_for_definitions(&self, bytes: usize) -> Option<Shortage> {
+        self.shortage_unless(|unsynced| self.room.takes_definitions(unsynced, bytes as u64))
+    }
+
+    #[inline]
+    fn shortage_unless(&self, fits_after: impl FnOnce(u64) -> bool) -> Option<Shortage> {
         let unsynced = self.journal.unsynced_bytes();
-        if (unsynced + bytes) as u64 > self.usable_bytes {
-            self.space.watch();
-            Some(Shortage::Disk)
-        } else {
-            (unsynced >= self.settings.unsynced_bytes_max).then_some(Shortage::Memory)
+        let fits = fits_after(unsynced as u64);
+        self.watch_if_full();
+        match fits {
+            true => (unsynced >= self.settings.unsynced_bytes_max).then_some(Shortage::Memory),
+            false => Some(Shortage::Disk),
         }
+    }
+
+    #[inline]
+    fn watch_if_full(&self) {
+        if self.room.is_alarm_on() {
+            self.space.watch();
+        }
+    }
+
+    /// Whether nothing fits on the disk, or something that was offered still does not.
+    pub fn is_disk_full(&self) -> bool {
+        self.shortage(1) == Some(Shortage::Disk) || self.room.is_alarm_on()
     }
 
     /// Stores `message` once, and adds it to the end of each lane. Tell their cursors.
@@ -329,7 +367,7 @@ impl Store {
 
     /// What new messages may still take on disk.
     pub fn usable_bytes(&self) -> u64 {
-        self.usable_bytes
+        self.room.usable_bytes()
     }
 
     /// Removes a lane with all its messages, those in flight too. Never append to it again:

@@ -60,13 +60,12 @@ impl Space {
         self.segment_bytes
     }
 
-    /// What new messages may take. A segment's worth is left, so that the reserve is touched only
-    /// when someone else fills the disk.
-    pub fn usable_bytes(&self) -> Result<u64, StoreError> {
+    /// Beside the reserve, and none while that is short.
+    pub fn free_bytes(&self) -> Result<u64, StoreError> {
         if self.reserve_is_short.load(Ordering::Relaxed) {
             return Ok(0);
         }
-        Ok(self.folder.available_bytes()?.saturating_sub(self.segment_bytes))
+        self.folder.available_bytes()
     }
 
     /// Asks the housekeeper to measure again shortly. Never parks.
@@ -80,14 +79,14 @@ impl Space {
         self.is_pressed.load(Ordering::Relaxed)
     }
 
-    /// Tells the usable bytes. Whoever still lacks space after hearing them calls `watch` again.
+    /// Tells the free bytes. Whoever still lacks space after hearing them calls `watch` again.
     pub fn measure_again(&self) -> Result<u64, StoreError> {
         self.refill_reserve()?;
         self.is_pressed.store(false, Ordering::Relaxed);
         if self.reserve_is_short.load(Ordering::Relaxed) {
             self.watch();
         }
-        self.usable_bytes()
+        self.free_bytes()
     }
 
     pub fn lock_spare(&self) -> Result<MutexGuard<'_, ()>, StoreError> {
@@ -181,7 +180,7 @@ impl Space {
     pub fn prepare_spare(&self) -> Result<(), StoreError> {
         if self.is_loaded_in_bulk()
             || self.folder.has(Name::Spare)?
-            || self.usable_bytes()? < 2 * self.segment_bytes
+            || self.free_bytes()? < 3 * self.segment_bytes
         {
             return Ok(());
         }

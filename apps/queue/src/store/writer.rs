@@ -81,11 +81,11 @@ impl Writer {
         self.unmeasured_bytes += length;
         let measures =
             self.unmeasured_bytes as u64 >= self.space.segment_bytes() / MEASUREMENTS_PER_SEGMENT;
-        let usable_bytes = self.space.insist(|| {
+        let free_bytes = self.space.insist(|| {
             batch::stamp(&mut batch[..length], start, *salt, self.next_sequence);
             file.write(&batch, start.offset().into())?;
             file.sync()?;
-            Ok(measures.then(|| self.space.usable_bytes().ok()).flatten())
+            Ok(measures.then(|| self.space.free_bytes().ok()).flatten())
         })?;
         if length == batch::BATCH_HEADER_BYTES {
             let seal = Seal { segment: start.segment(), sequence: self.next_sequence - 1 };
@@ -93,9 +93,9 @@ impl Writer {
         }
         self.next_sequence += 1;
 
-        if let Some(usable_bytes) = usable_bytes {
+        if let Some(free_bytes) = free_bytes {
             self.unmeasured_bytes = 0;
-            self.report(Report::Space { usable_bytes })?;
+            self.report(Report::Space { free_bytes })?;
         }
         batch.truncate(length);
         batch.shrink_to_fit();

@@ -5,7 +5,7 @@ import time
 import pytest
 from pika import spec
 
-from support import CLOCK_SLACK, HOUR, QUIET, Broker, Table, each_queue_type
+from support import CLOCK_SLACK, HOUR, QUIET, Broker, Table, dead_letter_to, each_queue_type
 
 
 @pytest.fixture
@@ -35,6 +35,18 @@ def test_a_message_that_expires_in_mid_queue_makes_room(broker: Broker) -> None:
     broker.assert_depth(queue, 1)
     assert broker.offer(queue, b"3") == "ack"
     assert broker.drain(queue) == [b"1", b"3"]
+
+
+# RabbitMQ drops a dead letter that meets a full queue.
+
+
+def test_a_dead_letter_waits_for_room(broker: Broker) -> None:
+    dead = broker.queue({"x-max-length": 1, "x-overflow": "reject-publish"})
+    queue = broker.queue(dead_letter_to(dead) | {"x-max-length": 0})
+    for body in (b"1", b"2", b"3"):
+        assert broker.offer(queue, body) == "ack"
+    broker.assert_depth(dead, 1)
+    assert [broker.get(dead, auto_ack=True).body for _ in range(3)] == [b"1", b"2", b"3"]
 
 
 # RabbitMQ gives a consumer its prefetch once, when it starts.

@@ -128,3 +128,13 @@ def test_it_is_not_equivalent_to_an_exchange_of_its_delayed_type(broker: Broker)
     broker.ch.exchange_declare(exchange, DELAYED, durable=True, arguments=arguments)
     with broker.channel_error(406) as ch:
         ch.exchange_declare(exchange, "fanout", durable=True, arguments=arguments)
+
+
+def test_a_mandatory_message_is_returned_only_if_no_binding_would_take_it(broker: Broker) -> None:
+    exchange, ch = delayed_exchange(broker, "direct"), broker.channel(confirm=True)
+    queue, held = broker.bound(exchange, "bound"), pika.BasicProperties(headers={"x-delay": 50})
+    with pytest.raises(pika.exceptions.UnroutableError):
+        ch.basic_publish(exchange, "later", b"returned", held, mandatory=True)
+    broker.ch.queue_bind(queue, exchange, "later")
+    ch.basic_publish(exchange, "bound", b"held", held, mandatory=True)
+    assert broker.take(queue, 1) == [b"held"]

@@ -4,7 +4,7 @@ import pika
 import pytest
 from pika import spec
 
-from support import QUORUM, Broker, Table, dead_letter_to, each_queue_type
+from support import QUORUM, Broker, Table, each_queue_type
 
 REJECT = {"x-overflow": "reject-publish"}
 ROOM_FOR_TWO = [{"x-max-length": 2}, {"x-max-length-bytes": 2}]
@@ -86,14 +86,6 @@ def test_one_full_queue_means_a_nack_though_the_others_take_their_copies(broker:
     broker.ch.queue_bind(full, exchange)
     assert broker.offer("", exchange=exchange, delivery_mode=2) == "nack"
     assert (broker.take(roomy, 1), broker.drain(full)) == ([b"x"], [])
-
-
-def test_a_full_queue_refuses_dead_letters_too(broker: Broker) -> None:
-    dead = broker.queue({"x-max-length": 1} | REJECT)
-    queue = broker.queue(dead_letter_to(dead) | {"x-max-length": 0})
-    for body in (b"1", b"2"):
-        assert broker.offer(queue, body) == "ack"
-    assert broker.take(dead, 1) == [b"1"]
 
 
 def test_a_commit_that_overflows_a_rejecting_queue_is_406(broker: Broker) -> None:

@@ -6,10 +6,11 @@ use anyhow::Result;
 use plainsail::sim::Sim;
 use plainsail_amqp::wire::{BasicProperties, Value};
 use plainsail_amqp::{AckMode, Channel, Message, Properties, QueueOptions};
+use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::detours::table;
-use crate::json::pause;
+use crate::json::{Api, black_out, pause};
 
 pub fn text(text: &str) -> Value {
     Value::LongString(text.into())
@@ -29,7 +30,7 @@ pub fn depth(channel: &Channel, queue: &str) -> Result<u32> {
     Ok(channel.declare_queue_with(queue, passive)?.messages)
 }
 
-fn with_channel(test: fn(&Rc<Cluster>, &Channel) -> Result<()>) {
+pub fn with_channel(test: fn(&Rc<Cluster>, &Channel) -> Result<()>) {
     crate::log_if_asked();
     let main = move || {
         let cluster = Cluster::new(1 << 20, 16 << 20);
@@ -109,6 +110,100 @@ fn a_history_that_would_overfill_the_frame_is_left_out() {
         channel.publish(Message::to_queue("q", b"x").properties(&properties))?;
         let letter = channel.get("dead", AckMode::Automatic)?.expect("it has expired");
         assert!(*letter.properties()?.headers() == Some(headers));
+        Ok(())
+    });
+}
+
+#[test]
+fn no_way_of_deleting_a_queue_takes_its_dead_letters_along() {
+    // More than one turn moves, and after the restart they have to be read from disk.
+    const COUNT: u32 = 2500;
+    with_channel(|cluster, channel| {
+        channel.declare_queue("dead")?;
+        let onward =
+            [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("dead"))];
+        for way in ["dropqueue", "auto-delete", "exclusive", "x-expires"] {
+            let connection = cluster.connect()?.0;
+            let channel = connection.channel()?;
+            let mut options = QueueOptions { arguments: table(&onward), ..Default::default() };
+            (options.auto_delete, options.exclusive) = (way == "auto-delete", way == "exclusive");
+            if way == "x-expires" {
+                options.arguments.insert(way.into(), Value::LongInt(1000));
+            }
+            channel.declare_queue_with("q", options)?;
+            let consumer = channel.consume("q")?;
+            publish(&channel, COUNT as usize)?;
+            let last = (0..COUNT).map(|_| consumer.recv().unwrap().unwrap().tag()).max().unwrap();
+            // Another queue's messages push these out of the cache, and the disk is slow to read them.
+            channel.declare_queue("filler")?;
+            (0..8).try_for_each(|_| {
+                channel.publish(Message::to_queue("filler", &[0; 1 << 20])).map(drop)
+            })?;
+            channel.purge_queue("filler")?;
+            channel.nack_through(last, false)?;
+            drop(consumer);
+            if way == "dropqueue" {
+                depth(&channel, "q")?;
+                Api::new().call("dropqueue", json!({"queue": "q"}));
+            }
+            connection.close()?;
+            pause(3000);
+            assert_eq!(Api::new().outcome("queryqueue", json!({"queue": "q"})), "no_such_queue");
+            assert_eq!(cluster.connect()?.0.channel()?.purge_queue("dead")?, COUNT, "{way}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_default_delivery_limit_deletes_nothing_and_holds_up_nothing() {
+    with_channel(|cluster, channel| {
+        let quorum = [("x-queue-type", text("quorum"))];
+        for has_exchange_without_route in [false, true] {
+            if has_exchange_without_route {
+                declare(channel, &quorum)?;
+            } else {
+                let options = QueueOptions { arguments: table(&quorum), ..Default::default() };
+                channel.declare_queue_with("q", options)?;
+            }
+            for body in [b"poison", b"wholly"] {
+                channel.publish(Message::to_queue("q", body))?;
+            }
+            let mut seen = Vec::new();
+            for _ in 0..25 {
+                let connection = cluster.connect()?.0;
+                let channel = connection.channel()?;
+                let delivery = channel.get("q", AckMode::Manual)?.expect("one is left");
+                seen.push(delivery.body().to_vec());
+                if delivery.body() == b"wholly" {
+                    channel.ack(delivery.tag())?;
+                }
+                connection.close()?;
+                pause(100);
+            }
+            assert_eq!(seen.iter().position(|body| body == b"wholly"), Some(21));
+            assert_eq!(channel.delete_queue("q")?, 1);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_quorum_queue_gives_a_consumer_without_prefetch_2000_and_keeps_them_through_its_crashes() {
+    with_channel(|cluster, channel| {
+        let arguments = table(&[("x-queue-type", text("quorum"))]);
+        channel.declare_queue_with("q", QueueOptions { arguments, ..Default::default() })?;
+        publish(channel, 2100)?;
+        for _ in 0..22 {
+            let connection = cluster.connect()?.0;
+            let crashing = connection.channel()?;
+            let _consumer = crashing.consume("q")?;
+            pause(500);
+            assert_eq!(depth(channel, "q")?, 100);
+            connection.close()?;
+        }
+        black_out(cluster, 10);
+        assert_eq!(Api::new().queue("q")["messages"], 2100);
         Ok(())
     });
 }

@@ -2,12 +2,14 @@
 //! resumes by itself.
 
 use anyhow::{Result, ensure};
+use plainsail::http::Method;
 use plainsail::{sim, time};
-use plainsail_amqp::{Channel, Connection, Message};
+use plainsail_amqp::{Binding, Channel, Connection, Message};
+use plainsail_queue::client::Client;
 use serde_json::json;
 
 use crate::cluster::{Cluster, millis, random};
-use crate::json::Api;
+use crate::json::{Api, pause};
 
 const SEGMENT_BYTES: u32 = 32 << 10;
 
@@ -119,5 +121,50 @@ fn idle_rounds_do_not_use_up_the_reserve() {
             call["token"] = reply["token"].take();
         }
         drain(&cluster, channel.confirmed_through())
+    });
+}
+
+#[test]
+fn a_consumer_declares_what_it_needs_on_a_full_disk_up_to_a_limit() {
+    crate::log_if_asked();
+    sim::check(0..6, || {
+        let (cluster, connection, channel) = start(u64::from(SEGMENT_BYTES) * 8)?;
+        fill(&connection, &channel)?;
+        if random().bool() {
+            cluster.host.set_disk_capacity(cluster.host.disk_used());
+        }
+        let (worker, api) = (cluster.connect()?.0, Api::new());
+        let declaring = worker.channel()?;
+        time::timeout(millis(5000), || {
+            declaring.declare_exchange("results", "fanout")?;
+            declaring.declare_queue("new")?;
+            declaring.bind(Binding::new("results", "", "new"))?;
+            api.call("createqueue", json!({"queue": "newer"}));
+            api.call("createtransaction", json!({"transaction": "t", "pull": ["orders"]}));
+            let refusal = (0..100).find_map(|at| declaring.declare_queue(&at.to_string()).err());
+            ensure!(refusal.is_some_and(|error| error.to_string().contains("the disk is full")));
+            Ok(())
+        })?;
+        drain(&cluster, channel.confirmed_through())
+    });
+}
+
+#[test]
+fn the_alarm_is_on_while_a_message_does_not_fit_though_a_smaller_one_would() {
+    crate::log_if_asked();
+    sim::check(0..2, || {
+        let (cluster, connection, channel) = start(u64::from(SEGMENT_BYTES) * 8)?;
+        let client = Client::new("http://test:secret@broker:15672")?;
+        let is_healthy = || client.manage(Method::GET, "health/checks/alarms", b"").is_ok();
+        ensure!(is_healthy());
+        channel.publish(Message::to_queue("orders", &[0; 8 * SEGMENT_BYTES as usize]))?;
+        for _ in 0..5 {
+            pause(700);
+            ensure!(connection.blocked().is_some() && !is_healthy());
+        }
+        cluster.host.set_disk_capacity(u64::MAX / 2);
+        time::timeout(millis(5000), || channel.wait_for_confirms())?;
+        ensure!(is_healthy());
+        Ok(())
     });
 }

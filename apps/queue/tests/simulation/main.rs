@@ -19,6 +19,7 @@ mod scenario;
 mod timing;
 mod topology;
 mod unreadable;
+mod waitlists;
 
 use plainsail::sim::{self, Sim};
 

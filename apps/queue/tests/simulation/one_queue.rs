@@ -1,15 +1,15 @@
 //! Random operations on one queue with random rules, over AMQP and in a named transaction, each compared
 //! with a plain list.
 //!
-//! The wall clock jumps by whole hours and every TTL ends on a half hour, so what has expired is never in
+//! The host sleeps until whole hours, and every TTL ends on a half hour, so what has expired is never in
 //! doubt.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use plainsail::sim;
+use plainsail::{sim, time};
 use plainsail_amqp::wire::{BasicProperties, Value};
 use plainsail_amqp::{AckMode, Channel, Connection, Message, Properties};
 use serde_json::json;
@@ -51,6 +51,8 @@ struct Run {
     client: (Connection, Channel),
     token: serde_json::Value,
     rules: Rules,
+    began: Instant,
+    suspended: Duration,
     hour: u64,
     published: u32,
     ready: Vec<Entry>,
@@ -131,6 +133,8 @@ impl Run {
             client,
             token,
             rules,
+            began: time::now(),
+            suspended: Duration::ZERO,
             hour,
             published,
             ready,
@@ -151,7 +155,7 @@ impl Run {
             }
             80..86 => self.pull()?,
             86..91 => self.end_round(),
-            91..95 => self.set_hour(self.hour + 1),
+            91..95 => self.pass_an_hour(),
             95 => {
                 ensure!(self.client.1.purge_queue("q")? as usize == self.ready.len());
                 self.ready.clear();
@@ -162,10 +166,12 @@ impl Run {
         self.compare()
     }
 
-    fn set_hour(&mut self, hour: u64) {
-        self.hour = hour;
-        let since_1970 = Duration::from_millis((500_000 + hour) * HOUR_MS);
-        self.cluster.host.set_wall_clock(UNIX_EPOCH + since_1970);
+    fn pass_an_hour(&mut self) {
+        self.hour += 1;
+        let hour = Duration::from_millis(self.hour * HOUR_MS);
+        let elapsed = time::now() - self.began + self.suspended;
+        self.cluster.host.suspend(hour - elapsed);
+        self.suspended += hour - elapsed;
         pause(1100);
     }
 
@@ -304,7 +310,6 @@ fn a_queue_with_any_rules_agrees_with_a_list() {
     crate::log_if_asked();
     sim::check(0..48, || {
         let mut run = Run::start()?;
-        run.set_hour(0);
         for step in 0..STEPS {
             run.step().with_context(|| format!("step {step} with {:?}", run.rules))?;
         }

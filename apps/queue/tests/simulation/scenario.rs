@@ -82,6 +82,8 @@ pub fn run(twist: Twist) -> Result<()> {
         nemesis.rage(rounds)?;
         // Later than any jump, so that whatever waits for the clock comes due.
         cluster.host.set_wall_clock(UNIX_EPOCH + Duration::from_secs(4_100_000_000));
+        // A running broker would take minutes to believe it.
+        cluster.host.lose_power();
     }
     await_progress(&cluster, &model)?;
     if twist == Twist::DropLastSyncs {

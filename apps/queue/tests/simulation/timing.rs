@@ -2,14 +2,19 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use plainsail::time::{self, SteadyClock};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, millis};
-use crate::json::{black_out, bodies, pause, with_queue};
+use crate::json::{Api, black_out, bodies, pause, with_queue};
 
-/// Sets the broker's clock to this long after 2030-01-01T00:00:00Z.
+/// Sets the broker's clock to this long after 2030-01-01T00:00:00Z, and waits until it believes that.
 fn set_clock(cluster: &Cluster, ms: u64) {
-    cluster.host.set_wall_clock(UNIX_EPOCH + Duration::from_secs(1_893_456_000) + millis(ms));
+    let moment = UNIX_EPOCH + Duration::from_secs(1_893_456_000) + millis(ms);
+    cluster.host.set_wall_clock(moment - SteadyClock::PATIENCE);
+    Api::new().queue("q");
+    time::sleep(SteadyClock::PATIENCE).unwrap();
+    Api::new().queue("q");
 }
 
 fn delayed(delays_ms: &[u64]) -> Value {
@@ -17,33 +22,38 @@ fn delayed(delays_ms: &[u64]) -> Value {
 }
 
 #[test]
-fn an_id_counts_for_ten_minutes_across_restarts() {
+fn an_id_counts_for_ten_minutes_in_which_the_server_runs() {
     with_queue(json!({}), |cluster, api| {
-        let push = || api.push("q", json!([{"body": "x", "id": "1"}, {"body": "y", "id": "1"}]));
-        assert_eq!(push(), 1);
-        black_out(cluster, 580_000);
-        assert_eq!(push(), 0);
-        pause(21_000);
-        assert_eq!(push(), 1);
-        assert_eq!(api.drain("t"), ["x", "x"]);
+        let push = |id| api.push("q", json!([{"body": id, "id": id}, {"body": "-", "id": id}]));
+        assert_eq!(push("early"), 1);
+        pause(300_000);
+        assert_eq!(push("late"), 1);
+        black_out(cluster, 3_000_000);
+        pause(295_000);
+        assert_eq!(push("early"), 0);
+        pause(15_000);
+        assert_eq!((push("early"), push("late")), (json!(1), json!(0)));
+        assert_eq!(api.drain("t"), ["early", "late", "early"]);
         Ok(())
     });
 }
 
 #[test]
 #[ignore = "slow in a debug build"]
-fn the_last_million_ids_count() {
-    with_queue(json!({"kind": "stream", "max_messages": 1}), |_, api| {
-        let push = |ids: std::ops::Range<u32>| {
-            api.push("q", ids.map(|id| json!({"body": "", "id": id.to_string()})).collect())
+fn a_bulk_load_is_refused_before_any_id_is_forgotten() {
+    with_queue(json!({}), |_, api| {
+        api.call("createqueue", json!({"queue": "bulk", "kind": "stream", "max_messages": 1}));
+        let push = |queue, ids: std::ops::Range<u32>| {
+            let messages: Value = ids.map(|id| json!({"body": "", "id": id.to_string()})).collect();
+            api.outcome("push", json!({"queue": queue, "messages": messages}))
         };
-        assert_eq!(push(0..1), 1);
-        for first in (0..1_000_000).step_by(10_000) {
-            push(first..first + 10_000);
-        }
-        assert_eq!(push(0..1), 0);
-        assert_eq!(push(1_000_000..1_000_001), 1);
-        assert_eq!((push(1..2), push(0..1)), (json!(0), json!(1)));
+        assert_eq!(push("q", 0..1)["stored"], 1);
+        let load = |first| push("bulk", first..first + 10_000);
+        let refused = (0..).step_by(10_000).find(|&first| load(first) == "too_many_ids").unwrap();
+        assert!(refused > 1_000_000);
+        assert!(push("q", 0..2)["stored"] == 1 && load(0)["stored"] == 0);
+        pause(610_000);
+        assert_eq!(load(refused)["stored"], 10_000);
         Ok(())
     });
 }
@@ -70,7 +80,8 @@ fn delayed_messages_wake_a_pull_in_due_order_and_on_time() {
 }
 
 #[test]
-fn delays_follow_the_wall_clock_through_jumps_and_past_32_bits() {
+fn delays_follow_lasting_jumps_and_go_past_32_bits() {
+    const HOUR: u64 = 3_600_000;
     const LONG: u64 = (1 << 32) + 5000;
     with_queue(json!({}), |cluster, api| {
         let released_at = |ms| {
@@ -78,13 +89,52 @@ fn delays_follow_the_wall_clock_through_jumps_and_past_32_bits() {
             pause(1500);
             api.drain("t")
         };
-        set_clock(cluster, 100_000);
-        api.push("q", delayed(&[LONG, 10_000, 1000, 3000]));
+        set_clock(cluster, HOUR);
+        api.push("q", delayed(&[LONG, 3 * HOUR, HOUR, 2 * HOUR]));
         assert!(released_at(0).is_empty());
-        assert_eq!(released_at(200_000), ["1000", "3000", "10000"]);
+        assert_eq!(released_at(5 * HOUR), [HOUR, 2 * HOUR, 3 * HOUR].map(|ms| ms.to_string()));
         black_out(cluster, 10);
-        assert!(released_at(100_000 + LONG - 3000).is_empty());
-        assert_eq!(released_at(100_000 + LONG), [LONG.to_string()]);
+        assert!(released_at(HOUR + LONG - 400_000).is_empty());
+        pause(390_000);
+        assert!(api.drain("t").is_empty());
+        pause(10_000);
+        assert_eq!(api.drain("t"), [LONG.to_string()]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_clock_that_is_wrong_for_a_while_drops_and_releases_nothing() {
+    const DAY: u64 = 86_400_000;
+    with_queue(json!({"kind": "stream", "max_age_ms": 7 * DAY}), |cluster, api| {
+        api.call("createqueue", json!({"queue": "work", "max_age_ms": DAY}));
+        let push = || api.push("q", json!([{"body": "kept", "id": "1"}]));
+        push();
+        api.push("work", json!(["waiting", {"body": "later", "delay_ms": DAY}]));
+        let mislead = |meanwhile: &dyn Fn()| {
+            let (truth, began) = (time::wall_clock(), time::now());
+            cluster.host.set_wall_clock(truth + millis(30 * DAY));
+            meanwhile();
+            pause(1500);
+            assert_eq!(push(), 0);
+            cluster.host.set_wall_clock(truth + (time::now() - began));
+            pause(1500);
+            assert_eq!(api.queue("q")["messages"], 1);
+        };
+        mislead(&|| {});
+        mislead(&|| cluster.host.crash());
+        let work = api.queue("work");
+        assert_eq!((&work["messages"], &work["delayed"]), (&json!(1), &json!(1)));
+        // After a power cut, so much time may really have passed. Only a stream can wait to be sure.
+        mislead(&|| black_out(cluster, 10));
+
+        cluster.host.set_wall_clock(time::wall_clock() + millis(30 * DAY));
+        for _ in 0..2 {
+            pause(1500);
+            cluster.host.suspend(millis(3_600_000));
+        }
+        pause(1500);
+        assert_eq!(api.queue("q")["messages"], 0);
         Ok(())
     });
 }
@@ -97,6 +147,8 @@ fn retention_by_age_spares_an_open_round_and_tells_a_reader_that_it_overtook() {
         let pull = json!({"transaction": "t", "token": token});
         let pulled = api.call("pull", pull.clone());
         black_out(cluster, 2000);
+        // So long it doubts the time for which it was off.
+        pause(2500);
         assert_eq!(api.call("pull", pull), pulled);
         let step = api.call("commit", json!({"transaction": "t", "token": pulled["token"]}));
         assert_eq!(api.queue("q")["first_offset"], 2);
@@ -113,16 +165,16 @@ fn retention_by_age_spares_an_open_round_and_tells_a_reader_that_it_overtook() {
 #[test]
 fn a_reader_starts_at_the_first_the_next_an_offset_or_a_time() {
     with_queue(json!({"kind": "stream"}), |cluster, api| {
-        for minute in 0..5 {
-            set_clock(cluster, minute * 60_000);
-            api.push("q", json!([minute.to_string()]));
+        for step in 0..5 {
+            set_clock(cluster, step * 600_000);
+            api.push("q", json!([step.to_string()]));
         }
         black_out(cluster, 10);
         let starts = json!([
             ["first", "01234"],
             ["next", ""],
             [3, "34"],
-            ["2030-01-01T00:01:30Z", "234"],
+            ["2030-01-01T00:15:00Z", "234"],
             ["1960-01-01T00:00:00Z", "01234"],
             ["2031-01-01T00:00:00Z", ""]
         ]);

@@ -211,6 +211,7 @@ impl Broker {
             }
         };
         let moved = returns.len();
+        self.queues[key].note_room(key, &mut self.agenda);
         for Return { item, target } in returns {
             let message = &read.0[&item.order()].message;
             let is_persistent = item.is_durable() || Message::view(message).scan().is_persistent();

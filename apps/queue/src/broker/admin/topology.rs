@@ -8,7 +8,7 @@ use super::traffic::{MessageStats, SyncWaits};
 use super::{InVhost, NODE, VhostDetails};
 use crate::broker::routing::Destination;
 use crate::broker::{Broker, ExchangeKey, Halt, Kind, QueueKey, Refusal};
-use crate::store::{Id, Shortage};
+use crate::store::Id;
 use crate::tables;
 
 #[derive(Clone, Default, Serialize)]
@@ -17,6 +17,7 @@ pub(crate) struct Depths {
     pub messages_ready: u64,
     pub messages_unacknowledged: u64,
     pub messages_delayed: u64,
+    pub messages_waitlisted: u64,
     /// The part of `messages_ready` that is kept rather than waiting.
     messages_in_streams: u64,
 }
@@ -27,6 +28,7 @@ impl Depths {
         self.messages_ready += other.messages_ready;
         self.messages_unacknowledged += other.messages_unacknowledged;
         self.messages_delayed += other.messages_delayed;
+        self.messages_waitlisted += other.messages_waitlisted;
         self.messages_in_streams += other.messages_in_streams;
     }
 }
@@ -128,6 +130,7 @@ impl Broker {
             messages_ready,
             messages_unacknowledged,
             messages_delayed: queue.delays.count,
+            messages_waitlisted: queue.waitlist.waiting(),
             messages_in_streams: if queue.rules.is_stream() { messages_ready } else { 0 },
         }
     }
@@ -260,7 +263,10 @@ impl Broker {
         }
         let vhost = &mut self.vhosts[index];
         let delaying = vhost.exchanges.values().filter_map(|&key| self.exchanges[key].delaying);
-        depths.messages_delayed += delaying.map(|key| self.queues[key].delays.count).sum::<u64>();
+        for queue in delaying.map(|key| &self.queues[key]) {
+            depths.messages_delayed += queue.delays.count;
+            traffic += &queue.traffic;
+        }
         traffic.published = vhost.published;
         (depths, vhost.rates.sample(&self.timers, traffic))
     }
@@ -305,9 +311,6 @@ impl Broker {
 
     pub(crate) fn disk(&self) -> Disk {
         let store = &self.holdings.store;
-        Disk {
-            free_bytes: store.usable_bytes(),
-            is_full: store.shortage(1) == Some(Shortage::Disk),
-        }
+        Disk { free_bytes: store.usable_bytes(), is_full: store.is_disk_full() }
     }
 }

@@ -19,13 +19,26 @@ pub(crate) struct Traffic {
     pub acknowledged: u64,
     /// Dropped or dead-lettered.
     pub discarded: u64,
+    /// The part of `discarded` that has reached another queue.
+    pub dead_lettered: u64,
+    /// Dropped for want of a route.
+    pub unroutable: u64,
 }
 
 impl Traffic {
-    const NAMES: [&str; 5] = ["publish", "deliver_get", "redeliver", "ack", "discard"];
+    const NAMES: [&str; 7] =
+        ["publish", "deliver_get", "redeliver", "ack", "discard", "dead_letter", "drop_unroutable"];
 
-    fn counts(&self) -> [u64; 5] {
-        [self.published, self.delivered, self.redelivered, self.acknowledged, self.discarded]
+    fn counts(&self) -> [u64; 7] {
+        [
+            self.published,
+            self.delivered,
+            self.redelivered,
+            self.acknowledged,
+            self.discarded,
+            self.dead_lettered,
+            self.unroutable,
+        ]
     }
 }
 
@@ -36,6 +49,8 @@ impl AddAssign<&Traffic> for Traffic {
         self.redelivered += other.redelivered;
         self.acknowledged += other.acknowledged;
         self.discarded += other.discarded;
+        self.dead_lettered += other.dead_lettered;
+        self.unroutable += other.unroutable;
     }
 }
 
@@ -61,7 +76,7 @@ impl Rates {
 #[derive(Clone, Default)]
 pub(crate) struct MessageStats {
     pub traffic: Traffic,
-    rates: [f64; 5],
+    rates: [f64; 7],
 }
 
 impl AddAssign<&MessageStats> for MessageStats {

@@ -17,6 +17,8 @@ pub(in crate::broker) struct Level(pub(super) u32);
 
 impl Level {
     pub const PLAIN: Level = Level(0);
+    /// It is no track's, as no TTL has its class.
+    pub const WAITLIST: Level = Level((1 << CLASS_BITS) - 1);
 
     pub fn new(priority: u8, ttl_ms: Option<u64>) -> Level {
         let class = ttl_ms.map_or(0, |ttl| {
@@ -24,6 +26,10 @@ impl Level {
             (1 + (u64::from(shift) << PRECISION_BITS) + (ttl >> shift)).min(CLASS_MAX)
         });
         Level(u32::from(priority) << CLASS_BITS | class as u32)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0
     }
 
     pub(super) fn priority(self) -> u8 {

@@ -21,9 +21,9 @@ pub(super) use restore::Documents;
 pub(crate) use tokens::{Presented, Step};
 
 use super::calls::{Call, Halt, Refusal};
-use super::definitions::{DEFINITION_BYTES, Definition};
+use super::definitions::Definition;
 use super::streams::{Place, Start};
-use super::timers::Alarm;
+use super::timers::{Alarm, Grace};
 use super::{Broker, Error, QueueKey, TransactionKey};
 use crate::access::Right;
 use crate::store::{Id, LaneId, SyncPoint};
@@ -80,6 +80,7 @@ pub(super) struct Transaction {
     /// The source that the next pull tries first.
     next_source: usize,
     last_active: Instant,
+    grace: Grace,
     timer: Option<Instant>,
 }
 
@@ -171,7 +172,7 @@ impl Broker {
                 positions.insert(name.clone(), Position { committed: offset, read_below: offset });
             }
         }
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
 
         let (id, state_id) = (self.holdings.store.new_id(), self.holdings.store.new_id());
         let token = tokens::new_token();
@@ -216,6 +217,7 @@ impl Broker {
             parked: Vec::new(),
             next_source: 0,
             last_active: self.timers.now,
+            grace: Grace::default(),
             timer: None,
         });
         for queue in targets.into_iter().chain(sources) {
@@ -309,7 +311,10 @@ impl Broker {
         let transaction = &mut self.transactions[key];
         let due = match &transaction.pending {
             Some(pending) => Some(pending.deadline),
-            None => transaction.round.is_open().then(|| transaction.idle_deadline()),
+            None => transaction
+                .round
+                .is_open()
+                .then(|| transaction.grace.after(transaction.idle_deadline())),
         };
         if let Some(due) = due {
             self.timers.ring_by(Alarm::Transaction(key), &mut transaction.timer, due);
@@ -332,10 +337,10 @@ impl Broker {
             self.abandon_pull(key);
             self.transactions[key].last_active = self.timers.now;
         }
-        let transaction = &self.transactions[key];
+        let transaction = &mut self.transactions[key];
         if transaction.pending.is_none()
             && transaction.round.is_open()
-            && transaction.idle_deadline() <= self.timers.now
+            && transaction.grace.has_run_out(transaction.idle_deadline(), self.timers.now)
         {
             log::warn!(
                 "transaction {:?} was idle for too long, and is rolled back",

@@ -251,7 +251,7 @@ impl Broker {
             Item::Stored(stored) if front.item.is_durable() => *stored,
             transient => {
                 let message = self.holdings.read(transient)?.to_vec();
-                self.require_room(message.len())?;
+                self.require_room_for_move(message.len())?;
                 self.holdings.store.append_one(
                     Transaction::copies_lane(self.transactions[key].id),
                     0,
@@ -261,6 +261,7 @@ impl Broker {
         };
         self.read_for_reply(key, &stored)?;
         self.queues[queue].unacked += 1;
+        self.queues[queue].note_room(queue, &mut self.agenda);
         let (redelivered, traffic) = (front.redelivered, &mut self.queues[queue].traffic);
         traffic.delivered += 1;
         traffic.redelivered += u64::from(redelivered);

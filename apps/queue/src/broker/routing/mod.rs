@@ -103,12 +103,18 @@ pub(super) struct Route {
     pub queues: Vec<QueueKey>,
     /// Every step on the way, if that is wanted.
     pub hops: Option<BTreeSet<(ExchangeKey, Destination)>>,
+    /// It is where the message would go if it were due now.
+    skips_delays: bool,
     exchanges_to_visit: Vec<ExchangeKey>,
 }
 
 impl Route {
     pub fn traced() -> Route {
         Route { hops: Some(BTreeSet::new()), ..Route::default() }
+    }
+
+    pub fn without_delays() -> Route {
+        Route { skips_delays: true, ..Route::default() }
     }
 
     #[inline]
@@ -187,7 +193,9 @@ impl Broker {
                     }
                 }
             };
-            if let Some(queue) = exchange.delaying.filter(|_| delays::asked_for(message).is_some())
+            if let Some(queue) = exchange.delaying
+                && !route.skips_delays
+                && delays::asked_for(message).is_some()
             {
                 go_to(Destination::Queue(queue));
                 continue;

@@ -142,7 +142,8 @@ class Scenario:
             limits["x-max-length-bytes"] = self.pick([5, 12, 25])
         if limits and self.chance(0.6):
             # How far a quorum queue overshoots before it rejects a publish depends on timing.
-            refuses = self.with_refusals and queue not in self.quorum
+            # RabbitMQ drops a dead letter that comes round a ring to a full queue, and we keep it.
+            refuses = self.with_refusals and queue not in self.quorum and not self.ring
             rejecting = ["reject-publish", "reject-publish-dlx"] if refuses else []
             limits["x-overflow"] = self.pick(["drop-head", *rejecting])
         return limits

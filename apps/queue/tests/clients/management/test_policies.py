@@ -64,7 +64,8 @@ def test_a_rollback_does_not_count_toward_a_delivery_limit(server: Server) -> No
         token = server.call("rollback", named)[1]["token"]
         assert len(server.call("pull", named | {"token": token})[1]["messages"]) == 1
     server.call("rollback", named)
-    assert server.ok("POST queues/%2F/q/get", {"count": 1, "ackmode": "ack_requeue_true"})
+    channel = server.channel()
+    channel.basic_reject(channel.basic_get("q")[0].delivery_tag, requeue=True)
     until(lambda: server.depth("q") == 0)
 
 

@@ -81,6 +81,8 @@ fn serve_in<T>(year: Duration, work: impl FnOnce(&Doors) -> Result<T>) -> Result
     }))?)?;
     let (ask_to_stop, stop) = sync::channel(1);
     let serving = plainsail::spawn_local(move || server.run(&stop))?;
+    // A server believes such a jump only once it has lasted.
+    time::sleep(time::SteadyClock::PATIENCE + Duration::from_secs(1))?;
     let doors = Doors::open("127.0.0.1:5672", "127.0.0.1:15672", "127.0.0.1:15673")?;
     doors.channel.enable_confirms(1)?;
     let value = work(&doors)?;

@@ -54,6 +54,7 @@ mod sys;
 pub mod time;
 #[cfg(feature = "tls")]
 pub mod tls;
+pub mod trace;
 
 pub use event::Placement;
 pub use runtime::{

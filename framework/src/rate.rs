@@ -23,6 +23,10 @@ pub(crate) struct Allowance(Option<Instant>);
 impl Allowance {
     pub const FULL: Allowance = Allowance(None);
 
+    pub fn is_full(self, now: Instant) -> bool {
+        self.0.is_none_or(|full_at| full_at <= now)
+    }
+
     /// The error is how long it will be until there is enough.
     pub fn spend(&mut self, rate: Rate, now: Instant) -> Result<(), Duration> {
         let debt = self.0.map_or(Duration::ZERO, |full_at| full_at.saturating_duration_since(now));

@@ -11,7 +11,9 @@ pub(super) fn host_name(authority: &str) -> Option<&str> {
     };
     match &authority.as_bytes()[length..] {
         [] => Some(authority),
-        [b':', port @ ..] if port.iter().all(u8::is_ascii_digit) => Some(&authority[..length]),
+        [b':', port @ ..] if length > 0 && port.iter().all(u8::is_ascii_digit) => {
+            Some(&authority[..length])
+        }
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use crate::server::Limits;
 use crate::time;
 
 const CHUNK_LINE_BYTES_MAX: usize = 1024;
-/// For trailers and chunk extensions together, which are read and dropped.
+/// How far trailers and chunk extensions, which are read and dropped, may outweigh the data.
 const EXTRA_BYTES_MAX: usize = 32 << 10;
 /// What a chunk's size line may take without counting as extra.
 const PLAIN_LINE_BYTES: usize = 18;
@@ -81,6 +81,7 @@ impl Decoder {
                     let wanted = output.len().min((*left).try_into().unwrap_or(usize::MAX));
                     let count = input.buffer().take(&mut output[..wanted]);
                     *left -= count as u64;
+                    self.extra_bytes = self.extra_bytes.saturating_sub(count);
                     return Ok(count);
                 }
                 Framing::ChunkSize => match self.line(input, chunk_size)? {
@@ -88,12 +89,13 @@ impl Decoder {
                     Some(size) => Framing::ChunkData(size),
                     None => return Err(malformed("a chunk's size is malformed")),
                 },
-                Framing::Trailers => match self.line(input, |line| line.len())? {
-                    0 => Framing::Length(0),
-                    length => {
+                Framing::Trailers => match self.line(input, trailer_length)? {
+                    Some(0) => Framing::Length(0),
+                    Some(length) => {
                         self.extra_bytes += length.min(PLAIN_LINE_BYTES);
                         Framing::Trailers
                     }
+                    None => return Err(malformed("a trailer is malformed")),
                 },
             };
         }
@@ -134,6 +136,13 @@ fn chunk_size(line: &[u8]) -> Option<u64> {
         return None;
     }
     u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
+/// `None` unless the line is empty, is a field, or continues one.
+fn trailer_length(line: &[u8]) -> Option<usize> {
+    let name = line.iter().position(|&byte| byte == b':').map(|colon| &line[..colon]);
+    let is_field = name.is_some_and(|name| super::HeaderName::from_bytes(name).is_ok());
+    (is_field || matches!(line, [] | [b' ' | b'\t', ..])).then_some(line.len())
 }
 
 /// How much longer a server waits for a body. Time spent waiting uses it up, and bytes that arrive

@@ -11,14 +11,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::body::{Decoder, Framing, Input};
-use super::head::{Envelope, HEADERS_MAX};
+use super::client_head::{self, invalid};
 use super::send::{self, BodyWriter};
 use super::types::{self, Uri};
-use super::{HeaderName, HeaderValue, IntoResponse, Method, Response, StatusCode, header};
+use super::{IntoResponse, Method, Response, header};
 use crate::net::{InputBuffer, Stream, TcpStream};
 use crate::time;
 
-const HEAD_BYTES_MAX: usize = 64 << 10;
 const IDLE_CONNECTIONS_MAX: usize = 64;
 const IDLE_TIME_MAX: Duration = Duration::from_secs(30);
 /// For `bytes`, `text` and `json`. Reading the body as a stream has no limit.
@@ -76,10 +75,6 @@ impl Write for Link {
     }
 }
 
-fn invalid(problem: impl fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
-}
-
 impl Default for Client {
     fn default() -> Self {
         Client {
@@ -125,13 +120,14 @@ impl Client {
     }
 
     /// Like [`get`](Self::get), for any request with a whole URL. If a reused connection turns out to
-    /// be closed, a `GET` or `HEAD` is sent again; nothing else ever is. Parks.
+    /// be closed, a `GET` or `HEAD` is sent again; nothing else ever is. A login in the URL is sent as
+    /// `Authorization: Basic`, unless the request has that header. Parks.
     pub fn send<'a>(
         &self,
         request: types::Request<impl Into<ClientBody<'a>>>,
     ) -> io::Result<types::Response<ResponseBody>> {
-        let (parts, body) = request.into_parts();
-        let (mut body, (origin, host)) = (body.into(), origin_of(&parts.uri)?);
+        let (mut parts, body) = request.into_parts();
+        let (mut body, origin) = (body.into(), client_head::prepare(&mut parts)?);
         let mut reused = self.take_idle(&origin);
         loop {
             let may_repeat = reused.is_some()
@@ -141,14 +137,14 @@ impl Client {
                 Some(link) => Link { timeout: self.timeout, ..link },
                 None => time::timeout(self.timeout, || self.connect(&parts.uri))?,
             };
-            let sent = send_request(&mut link, &parts, host, &mut body);
+            let sent = send_request(&mut link, &parts, &mut body);
             // A server may refuse a body and close before it has all been sent.
             let is_cut_off = |error: &io::Error| {
                 matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
             };
             let received = match sent {
                 Err(error) if !is_cut_off(&error) => return Err(error),
-                _ => read_head(&mut link, &parts.method),
+                _ => client_head::read(&mut link, &parts.method),
             };
             match received {
                 Ok((response, framing, is_reusable)) => {
@@ -207,34 +203,13 @@ impl Client {
     }
 }
 
-/// The key for idle connections, and the `Host` header.
-fn origin_of(url: &Uri) -> io::Result<(String, &str)> {
-    let (Some(scheme), Some(authority)) = (url.scheme_str(), url.authority()) else {
-        return Err(invalid(format!("{url} is not a whole URL, like http://host/path")));
-    };
-    let host = authority.as_str().rsplit('@').next().unwrap_or_default();
-    Ok((format!("{scheme}://{host}"), host))
-}
-
 fn send_request(
     link: &mut Link,
     parts: &types::request::Parts,
-    host: &str,
     body: &mut ClientBody<'_>,
 ) -> io::Result<()> {
     let mut output = Vec::new();
-    let (path, query) = (parts.uri.path(), parts.uri.query());
-    write!(
-        output,
-        "{} {path}{}{} HTTP/1.1\r\n",
-        parts.method,
-        query.map_or("", |_| "?"),
-        query.unwrap_or_default()
-    )?;
-    if !parts.headers.contains_key(header::HOST) {
-        write!(output, "host: {host}\r\n")?;
-    }
-    send::fields(&mut output, &parts.headers, &header::EXPECT);
+    client_head::write(&mut output, parts)?;
     let length = match body {
         ClientBody::Bytes(bytes) => Some(bytes.len() as u64),
         ClientBody::Stream(_, length) => *length,
@@ -249,57 +224,6 @@ fn send_request(
         ClientBody::Stream(reader, _) => send::copy_as_it_comes(reader, &mut writer, length)?,
     }
     writer.finish()
-}
-
-/// Also returns how the body is framed, and whether the connection can be used again after it.
-fn read_head(link: &mut Link, method: &Method) -> io::Result<(types::Response<()>, Framing, bool)> {
-    let mut bytes_left = HEAD_BYTES_MAX;
-    loop {
-        let mut table = vec![httparse::EMPTY_HEADER; HEADERS_MAX];
-        let mut parsed = httparse::Response::new(&mut table);
-        let httparse::Status::Complete(length) =
-            parsed.parse(link.input.available()).map_err(invalid)?
-        else {
-            if link.input.available().len() >= bytes_left {
-                return Err(invalid("the response's head is too large"));
-            }
-            if link.fill()? == 0 {
-                return Err(io::Error::new(
-                    io::ErrorKind::UnexpectedEof,
-                    "the server closed without a response",
-                ));
-            }
-            continue;
-        };
-        let mut response = types::Response::new(());
-        *response.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(invalid)?;
-        let mut envelope = Envelope::default();
-        for field in &*parsed.headers {
-            envelope
-                .note(field.name.as_bytes(), field.value)
-                .map_err(|error| invalid(error.message()))?;
-            let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(invalid)?;
-            response
-                .headers_mut()
-                .append(name, HeaderValue::from_bytes(field.value).map_err(invalid)?);
-        }
-        let keeps_alive =
-            !envelope.says_close && (parsed.version == Some(1) || envelope.says_keep_alive);
-        link.input.consume(length);
-        bytes_left = bytes_left
-            .checked_sub(length)
-            .ok_or_else(|| invalid("the response's head is too large"))?;
-
-        let status = response.status();
-        let framing = match envelope.framing().map_err(|error| invalid(error.message()))? {
-            _ if status.is_informational() => continue,
-            _ if method == Method::HEAD || matches!(status.as_u16(), 204 | 304) => {
-                Framing::Length(0)
-            }
-            framing => framing.unwrap_or(Framing::UntilClose),
-        };
-        return Ok((response, framing, keeps_alive && framing != Framing::UntilClose));
-    }
 }
 
 /// A response's body, which parks as it is read. Read to its end, it frees the connection for reuse.

@@ -1,7 +1,9 @@
 //! The error that handlers and controllers return, and that clients get back.
 
 use std::borrow::Cow;
-use std::{fmt, io};
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::{fmt, io, iter};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -14,12 +16,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A refusal, sent as a status and `{"error": {"code": ..., "message": ...}}`. None of its calls park.
 ///
-/// `?` turns any other error into a 500 that is logged and tells the client nothing, or into a 504 if
-/// the caller's deadline has passed. So that this works, it is not itself a `std::error::Error`.
-#[derive(Clone, PartialEq)]
+/// `?` turns any other error, boxed ones too, into a 500 that tells the client nothing, or into a 504
+/// if the deadline has passed. So that this works, it is not itself a `std::error::Error`. The causes of
+/// a 500 are logged if it becomes the answer, and not if you handle it.
+///
+/// To answer an error of your own type in your own way, implement [`IntoResponse`] for it and return
+/// `Result<T, YourError>`. To answer one that `?` has made into this type, use
+/// [`Router::map_error`](super::Router::map_error).
+#[derive(Clone)]
 pub struct Error(Box<Inner>);
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Inner {
     #[serde(skip)]
     status: StatusCode,
@@ -27,11 +34,13 @@ struct Inner {
     message: String,
     #[serde(flatten)]
     details: Map<String, Value>,
+    #[serde(skip)]
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Envelope {
-    error: Box<Inner>,
+struct Envelope<T> {
+    error: T,
 }
 
 impl Error {
@@ -47,6 +56,7 @@ impl Error {
             code: code.into(),
             message: message.into(),
             details: Map::new(),
+            cause: None,
         }))
     }
 
@@ -65,14 +75,14 @@ impl Error {
         Error::new(StatusCode::CONFLICT, "conflict", message)
     }
 
+    /// A 401 with the code `unauthorized`.
+    pub fn unauthorized(message: impl Into<String>) -> Error {
+        Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+    }
+
     /// A 500. `cause` goes to the log, and not to the client.
     pub fn internal(cause: impl fmt::Display) -> Error {
-        log::error!("a request failed: {:?}", cause.to_string());
-        Error::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "internal",
-            "the server failed; its log has the cause",
-        )
+        Error::from(cause.to_string())
     }
 
     /// Adds a field beside `code` and `message`.
@@ -101,20 +111,34 @@ impl Error {
         self.0.details.get(name)
     }
 
+    /// The first error of type `E` among those that `?` made this one from.
+    pub fn cause<E: StdError + 'static>(&self) -> Option<&E> {
+        self.causes().find_map(<dyn StdError>::downcast_ref)
+    }
+
+    pub(super) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.0.cause.iter().flat_map(|cause| chain(&**cause))
+    }
+
+    /// Whether it is a 500 that arose in this process.
+    pub(super) fn is_unexpected(&self) -> bool {
+        self.0.cause.is_some() && self.status() == StatusCode::INTERNAL_SERVER_ERROR
+    }
+
+    /// For the log: the causes of an unexpected error, and the message of any other.
+    pub(super) fn explanation(&self) -> String {
+        let mut texts = self.causes().filter(|_| self.is_unexpected()).map(ToString::to_string);
+        let first = texts.next().unwrap_or_else(|| self.message().into());
+        // Many errors repeat their source in their own text.
+        texts.fold(first, |all, text| if all.contains(&text) { all } else { all + ": " + &text })
+    }
+
     /// Reads a reply's body back. Any other text becomes the message.
     pub fn from_reply(status: StatusCode, body: &[u8]) -> Error {
         match serde_json::from_slice(body) {
-            Ok(Envelope { error }) => Error(Box::new(Inner { status, ..*error })),
+            Ok(Envelope { error }) => Error(Box::new(Inner { status, ..error })),
             Err(_) => Error::new(status, "error", String::from_utf8_lossy(body)),
         }
-    }
-
-    pub(crate) fn overloaded() -> Error {
-        Error::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "overloaded",
-            "the server is too busy; try again later",
-        )
     }
 
     pub(crate) fn too_large(limit: u64) -> Error {
@@ -127,21 +151,39 @@ impl Error {
     }
 }
 
-impl<E: std::error::Error + 'static> From<E> for Error {
+/// An error and its sources. `io::Error::source` skips the error that it wraps, and this does not.
+fn chain<'a>(
+    first: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(first), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
     fn from(error: E) -> Error {
-        let cause: &(dyn std::error::Error + 'static) = &error;
-        let inner = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-        if let Some(Carried(refusal)) = inner.and_then(|inner| inner.downcast_ref()) {
-            return refusal.clone();
+        let cause = error.into();
+        let mut refusal = answer_to(&*cause);
+        refusal.0.cause.get_or_insert_with(|| cause.into());
+        refusal
+    }
+}
+
+fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
+    if let Some(Carried(refusal)) = chain(cause).find_map(<dyn StdError>::downcast_ref) {
+        return refusal.clone();
+    }
+    match WaitError::behind(cause) {
+        Some(WaitError::TimedOut) => {
+            Error::new(StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded", "the deadline passed")
         }
-        match WaitError::behind(cause) {
-            Some(WaitError::TimedOut) => {
-                Error::new(StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded", "the deadline passed")
-            }
-            Some(WaitError::Cancelled) => {
-                Error::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the server is stopping")
-            }
-            _ => Error::internal(error),
+        Some(WaitError::Cancelled) => {
+            Error::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the server is stopping")
+        }
+        _ => {
+            let message = "the server failed; its log has the cause";
+            Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
         }
     }
 }
@@ -159,13 +201,58 @@ impl From<Error> for io::Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (self.status(), Json(Envelope { error: self.0 })).into_response()
+        Json(Envelope { error: &self.0 }).into_response().with_status(self.status()).caused_by(self)
     }
 }
 
+macro_rules! answered_like_error {
+    ($($kind:ty,)*) => {$(
+        impl IntoResponse for $kind {
+            fn into_response(self) -> Response {
+                Error::from(self).into_response()
+            }
+        }
+    )*};
+}
+
+answered_like_error! {
+    io::Error,
+    serde_json::Error,
+    WaitError,
+    crate::JoinError,
+    crate::rpc::CallError,
+    crate::sync::RecvError,
+    Box<dyn StdError + Send + Sync>,
+}
+
+impl<T> IntoResponse for crate::sync::SendError<T> {
+    fn into_response(self) -> Response {
+        io::Error::from(self).into_response()
+    }
+}
+
+/// It cannot leave its thread, so only its text is kept.
+impl IntoResponse for Box<dyn StdError> {
+    fn into_response(self) -> Response {
+        let texts: Vec<_> = chain(&*self).map(ToString::to_string).collect();
+        let mut refusal = answer_to(&*self);
+        refusal.0.cause.get_or_insert_with(|| Arc::new(io::Error::other(texts.join(": "))));
+        refusal.into_response()
+    }
+}
+
+/// Errors are equal if clients would get the same.
+impl PartialEq for Error {
+    fn eq(&self, other: &Error) -> bool {
+        (self.status(), self.code(), self.message(), &self.0.details)
+            == (other.status(), other.code(), other.message(), &other.0.details)
+    }
+}
+
+/// It shows the causes of a 500, which are not for clients.
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}: {}", self.status().as_u16(), self.code(), self.message())
+        write!(formatter, "{} {}: {}", self.status().as_u16(), self.code(), self.explanation())
     }
 }
 

@@ -55,9 +55,13 @@ impl fmt::Debug for Events<'_> {
 }
 
 impl Response {
-    /// A stream of server-sent events, which lasts until `send` returns. Never parks.
+    /// A stream of server-sent events, which lasts until `send` returns. A stopping server cancels it
+    /// once it has sent nothing for a second. Never parks.
     pub fn events(send: impl FnOnce(&mut Events<'_>) -> io::Result<()> + 'static) -> Response {
-        Response::stream(|output| output.flush().and_then(|()| send(&mut Events(output))))
+        let mut stream =
+            Response::stream(|output| output.flush().and_then(|()| send(&mut Events(output))));
+        stream.is_endless = true;
+        stream
             .with_header(header::CONTENT_TYPE, "text/event-stream")
             .with_header(header::CACHE_CONTROL, "no-cache")
     }

@@ -1,12 +1,15 @@
-//! A request's head, kept as its bytes with the places of its parts, and what it says about framing.
+//! A request's head, kept as its bytes with the places of its parts.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::authority::host_name;
 use super::body::Framing;
-use super::{Error, Method, Result, StatusCode};
+use super::envelope::{Envelope, members};
+use super::{Error, Method, Result, StatusCode, TIMEOUT_HEADER};
+use crate::trace::{self, Trace};
 
-pub(super) const HEADERS_MAX: usize = 100;
+const HEADERS_MAX: usize = 100;
 /// Most requests have fewer, and a parser's table on the stack stays resident while it is idle.
 const HEADERS_USUAL: usize = 16;
 
@@ -22,79 +25,51 @@ pub(crate) struct Head {
     path_length: usize,
     fields: Vec<(Span, Span)>,
     pub is_http_10: bool,
-    pub(super) envelope: Envelope,
+    envelope: Envelope,
+    pub(super) notes: Notes,
 }
 
-/// The headers that the framework acts on.
+/// What the framework acts on, beside the framing.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Envelope {
-    length: Option<u64>,
-    is_chunked: bool,
-    pub says_close: bool,
-    pub says_keep_alive: bool,
+pub(super) struct Notes {
     pub expects_continue: bool,
     pub has_timeout: bool,
-    hosts: usize,
+    has_trace: bool,
+    /// The target was a whole URL that starts with `https`.
+    pub needs_tls: bool,
+    /// Its place among the fields.
+    host: Option<usize>,
 }
 
-impl Envelope {
+impl Notes {
     #[inline]
-    pub fn note(&mut self, name: &[u8], value: &[u8]) -> Result<()> {
+    fn note_context(&mut self, name: &[u8]) {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted.as_bytes());
-        let says = |word: &str| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes());
-        match name.len() {
-            4 if is("host") => self.hosts += 1,
-            6 if is("expect") => {
-                self.expects_continue = says("100-continue");
-                if !self.expects_continue {
-                    let message = "the only expectation is 100-continue";
-                    return Err(Error::new(StatusCode::EXPECTATION_FAILED, "bad_request", message));
-                }
-            }
-            10 if is("connection") => {
-                for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
-                    self.says_close |= option.eq_ignore_ascii_case(b"close");
-                    self.says_keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
-                }
-            }
-            10 if is(super::TIMEOUT_HEADER) => self.has_timeout = true,
-            14 if is("content-length") => {
-                let digits =
-                    str::from_utf8(value.trim_ascii()).ok().filter(|text| !text.starts_with('+'));
-                let length = digits.and_then(|digits| digits.parse().ok());
-                if length.is_none() || self.length.is_some_and(|earlier| Some(earlier) != length) {
-                    return Err(Error::bad_request("Content-Length has to be one number"));
-                }
-                self.length = length;
-            }
-            17 if is("transfer-encoding") => {
-                if !says("chunked") || self.is_chunked {
-                    return Err(Error::bad_request("the only Transfer-Encoding is chunked, once"));
-                }
-                self.is_chunked = true;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// `None` if the headers give no length.
-    #[inline]
-    pub fn framing(&self) -> Result<Option<Framing>> {
-        match (self.length, self.is_chunked) {
-            (Some(_), true) => {
-                Err(Error::bad_request("Content-Length and Transfer-Encoding conflict"))
-            }
-            (None, true) => Ok(Some(Framing::ChunkSize)),
-            (length, false) => Ok(length.map(Framing::Length)),
-        }
+        self.has_timeout |= is(TIMEOUT_HEADER);
+        self.has_trace |= is(trace::ID_HEADER) || is(trace::PARENT_HEADER);
     }
 }
 
-pub(super) fn too_large(limit: usize) -> Error {
+#[cold]
+fn too_large(input: &[u8], limit: usize) -> Error {
     let message =
         format!("a request's head may have at most {limit} bytes and {HEADERS_MAX} headers");
-    Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message)
+    match input.trim_ascii_start().contains(&b'\n') {
+        true => Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message),
+        false => Error::new(StatusCode::URI_TOO_LONG, "head_too_large", message),
+    }
+}
+
+#[cold]
+fn malformed(input: &[u8], error: httparse::Error) -> Error {
+    let version = input.trim_ascii_start().split(|&byte| byte == b' ').nth(2);
+    let message = format!("this is not HTTP/1.1: {error}");
+    match version.and_then(|version| version.strip_prefix(b"HTTP/")) {
+        Some([b'0'..=b'9', b'.', b'0'..=b'9', b'\r', ..]) if error == httparse::Error::Version => {
+            Error::new(StatusCode::HTTP_VERSION_NOT_SUPPORTED, "not_implemented", message)
+        }
+        _ => Error::bad_request(message),
+    }
 }
 
 impl Head {
@@ -107,8 +82,8 @@ impl Head {
             parsed => parsed,
         };
         match parsed {
-            Ok(None) if input.len() >= limit => Err(too_large(limit)),
-            parsed => parsed.map_err(|error| error.unwrap_or_else(|| too_large(limit))),
+            Ok(None) if input.len() >= limit => Err(too_large(within, limit)),
+            parsed => parsed.map_err(|error| error.unwrap_or_else(|| too_large(within, limit))),
         }
     }
 
@@ -117,73 +92,143 @@ impl Head {
     fn parse_with<const N: usize>(&mut self, input: &[u8]) -> Result<Option<usize>, Option<Error>> {
         let mut table = [const { MaybeUninit::uninit() }; N];
         let mut parsed = httparse::Request::new(&mut []);
-        let length = match parsed.parse_with_uninit_headers(input, &mut table) {
-            Ok(httparse::Status::Complete(length)) => length,
-            Ok(httparse::Status::Partial) => return Ok(None),
-            Err(httparse::Error::TooManyHeaders) => return Err(None),
-            Err(error) => {
-                return Err(Some(Error::bad_request(format!("this is not HTTP/1.1: {error}"))));
-            }
-        };
-        self.method = match parsed.method.unwrap_or_default() {
+        let outcome = parsed.parse_with_uninit_headers(input, &mut table);
+        // Even a refusal has to know the method, as one to HEAD has no body.
+        self.method = match parsed.method.unwrap_or("GET") {
             "GET" => Method::GET,
             other => other.parse().map_err(|_| Error::bad_request("the method is malformed"))?,
         };
+        let length = match outcome {
+            Ok(httparse::Status::Complete(length)) => length,
+            Ok(httparse::Status::Partial) => return Ok(None),
+            Err(httparse::Error::TooManyHeaders) => return Err(None),
+            Err(error) => return Err(Some(malformed(input, error))),
+        };
         self.is_http_10 = parsed.version == Some(0);
-        self.start(parsed.path.unwrap_or_default());
-        // Appended to an upstream's address, anything else could name another host.
-        if !self.target.starts_with('/') && (self.target != "*" || self.method != Method::OPTIONS) {
-            return Err(Some(Error::bad_request("the target has to be a path")));
-        }
+        let target = parsed.path.unwrap_or_default();
+        self.start(target);
         self.bytes.extend_from_slice(&input[..length]);
         let span = |part: &[u8]| {
             let start = part.as_ptr().addr().wrapping_sub(input.as_ptr().addr()).min(length) as u32;
             start..start + part.len() as u32
         };
         for header in &*parsed.headers {
-            self.envelope.note(header.name.as_bytes(), header.value)?;
+            self.note(header.name.as_bytes(), header.value)?;
             self.fields.push((span(header.name.as_bytes()), span(header.value)));
         }
-        if self.envelope.hosts > 1 || (self.envelope.hosts == 0 && !self.is_http_10) {
-            return Err(Some(Error::bad_request("a request needs one Host header")));
+        if self.notes.host.is_none() && !self.is_http_10 {
+            return Err(Some(Error::bad_request("a request needs a Host header")));
         }
-        if self.is_http_10 && self.envelope.is_chunked {
-            return Err(Some(Error::bad_request("HTTP/1.0 has no Transfer-Encoding")));
+        if !target.starts_with('/') || target.contains('#') || self.method == Method::CONNECT {
+            self.take_unusual_target(target)?;
         }
         Ok(Some(length))
     }
 
-    /// Begins a head with no headers.
     #[inline]
-    pub fn start(&mut self, mut target: &str) {
-        self.target.clear();
-        // A proxy is sent the whole URL.
-        if !target.starts_with('/')
-            && let Some((scheme, rest)) = target.split_once("://")
-            && scheme.bytes().all(|byte| byte.is_ascii_alphabetic())
-        {
-            target = &rest[rest.find(['/', '?', '#']).unwrap_or(rest.len())..];
-            if !target.starts_with('/') {
-                self.target.push('/');
+    fn note(&mut self, name: &[u8], value: &[u8]) -> Result<()> {
+        let is = |wanted: &str| name.eq_ignore_ascii_case(wanted.as_bytes());
+        match name.len() {
+            4 if is("host") => {
+                let is_valid = str::from_utf8(value).ok().and_then(host_name).is_some();
+                if self.notes.host.replace(self.fields.len()).is_some() || !is_valid {
+                    return Err(Error::bad_request("Host has to be one host, with perhaps a port"));
+                }
+            }
+            6 if is("expect") && !self.is_http_10 => {
+                for expectation in members(value) {
+                    if !expectation.eq_ignore_ascii_case(b"100-continue") {
+                        let (status, message) = (
+                            StatusCode::EXPECTATION_FAILED,
+                            "the only expectation is 100-continue",
+                        );
+                        return Err(Error::new(status, "bad_request", message));
+                    }
+                    self.notes.expects_continue = true;
+                }
+            }
+            _ => {
+                self.notes.note_context(name);
+                self.envelope.note(name, value);
             }
         }
-        self.target.push_str(target);
-        let target = &self.target;
-        self.path_length = target.bytes().position(|byte| byte == b'?').unwrap_or(target.len());
-        self.bytes.clear();
-        self.fields.clear();
-        self.envelope = Envelope::default();
+        Ok(())
     }
 
-    /// For a call that did not come as HTTP.
-    pub fn add_field(&mut self, name: &str, value: &str) {
+    /// Makes a path of a whole URL, whose host then replaces `Host`. Handlers get no other target but
+    /// `*`: appended to an upstream's address, it could name another host.
+    #[cold]
+    pub(super) fn take_unusual_target(&mut self, target: &str) -> Result<()> {
+        if self.method == Method::CONNECT {
+            let message = "this server makes no tunnels";
+            return Err(Error::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", message));
+        }
+        if target == "*" && self.method == Method::OPTIONS {
+            return Ok(());
+        }
+        let refusal = || {
+            Error::bad_request("the target has to be a path or an HTTP URL, with no login and no #")
+        };
+        let (scheme, rest) = target.split_once("://").ok_or_else(refusal)?;
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        self.notes.needs_tls = scheme.eq_ignore_ascii_case("https");
+        let is_http = self.notes.needs_tls || scheme.eq_ignore_ascii_case("http");
+        if !is_http || host_name(authority).is_none_or(str::is_empty) || path.contains('#') {
+            return Err(refusal());
+        }
+        self.set_target(&format!("/{}", path.strip_prefix('/').unwrap_or(path)));
+        if let Some(place) = self.notes.host {
+            self.fields.remove(place);
+        }
+        self.add_field(b"host", authority.as_bytes());
+        Ok(())
+    }
+
+    /// Begins a head with no headers.
+    #[inline]
+    pub fn start(&mut self, target: &str) {
+        self.set_target(target);
+        self.bytes.clear();
+        self.fields.clear();
+        (self.envelope, self.notes) = Default::default();
+    }
+
+    #[inline]
+    fn set_target(&mut self, target: &str) {
+        self.target.clear();
+        self.target.push_str(target);
+        self.path_length = target.bytes().position(|byte| byte == b'?').unwrap_or(target.len());
+    }
+
+    /// For a header that did not come as HTTP, and so says nothing about framing.
+    pub fn add_field(&mut self, name: &[u8], value: &[u8]) {
         let [name_span, value_span] = [name, value].map(|part| {
             let start = self.bytes.len() as u32;
-            self.bytes.extend_from_slice(part.as_bytes());
+            self.bytes.extend_from_slice(part);
             start..self.bytes.len() as u32
         });
-        self.envelope.has_timeout |= name.eq_ignore_ascii_case(super::TIMEOUT_HEADER);
+        self.notes.note_context(name);
         self.fields.push((name_span, value_span));
+    }
+
+    #[inline]
+    pub(super) fn framing(&self) -> Result<Framing> {
+        self.envelope.request_framing(self.is_http_10)
+    }
+
+    #[inline]
+    pub(super) fn keeps_alive(&self) -> bool {
+        self.envelope.keeps_alive(self.is_http_10)
+    }
+
+    /// The caller's trace, or a new one.
+    #[inline]
+    pub fn trace(&self) -> Trace {
+        if self.notes.has_trace {
+            Trace::from_headers(|name| self.header(name))
+        } else {
+            Trace::new()
+        }
     }
 
     pub fn target(&self) -> &str {
@@ -202,5 +247,16 @@ impl Head {
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let part = |span: &Span| &self.bytes[span.start as usize..span.end as usize];
         self.fields.iter().map(move |(name, value)| (part(name), part(value)))
+    }
+
+    /// The values of every header of this name.
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let wanted = self.fields().filter(|field| field.0.eq_ignore_ascii_case(name.as_bytes()));
+        wanted.map(|(_, value)| value)
+    }
+
+    /// The first header of this name, if it is UTF-8.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.values(name).next()?).ok()
     }
 }

@@ -22,29 +22,45 @@
 
 mod authority;
 mod body;
+mod call;
 mod client;
+mod client_head;
+mod dispatch;
+mod envelope;
 mod error;
 mod events;
 mod files;
+mod group;
 mod head;
+mod incoming;
 mod inspection;
 mod json;
+mod layers;
 mod locality;
+mod receive;
 mod request;
 mod response;
 mod router;
 mod send;
 mod serve;
+mod version;
 
 pub use client::{Client, ClientBody, ResponseBody};
+pub use dispatch::Next;
 pub use error::{Error, Result};
 pub use events::{Event, Events};
 pub use http::{self as types, HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+pub use layers::Cors;
 pub use request::Request;
 pub use response::{IntoResponse, Json, Response};
-pub use router::{Next, Router};
+pub use router::Router;
+pub use version::Version;
 
 pub(crate) use body::Patience;
 pub(crate) use head::Head;
+pub(crate) use incoming::{Incoming, Whole};
 pub(crate) use json::parse_json;
 pub(crate) use request::TIMEOUT_HEADER;
+
+const STANDARD_METHODS: [&str; 8] =
+    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];

@@ -1,5 +1,6 @@
 //! What a handler is given.
 
+use std::any::{Any, type_name};
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Read};
@@ -10,8 +11,12 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
+use super::dispatch::Destination;
 use super::types::Extensions;
-use super::{Error, Head, HeaderMap, HeaderName, HeaderValue, Method, Result, parse_json};
+use super::{
+    Error, Head, HeaderMap, HeaderName, HeaderValue, Incoming, Method, Result, parse_json,
+};
+use crate::server::{Connection, StopSignal};
 
 /// The milliseconds that the caller will still wait. It becomes the handler's deadline.
 pub(crate) const TIMEOUT_HEADER: &str = "timeout-ms";
@@ -19,25 +24,37 @@ pub(crate) const TIMEOUT_HEADER: &str = "timeout-ms";
 const RESERVED_BYTES_MAX: u64 = 64 << 10;
 
 /// A request. Its head is borrowed from the connection; reading it gives the body, and parks. Its other
-/// calls never park.
+/// calls never park. The children of a [`scope`](crate::scope) can borrow it.
 pub struct Request<'a> {
     pub(super) head: &'a Head,
-    body: &'a mut dyn Read,
+    pub(super) body: &'a mut dyn Incoming,
     length: Option<u64>,
     peer: Option<SocketAddr>,
+    pub(super) is_framed: bool,
+    pub(super) destination: Option<Destination<'a>>,
     pub(super) params: Option<matchit::Params<'a, 'a>>,
-    extensions: Extensions,
+    pub(super) extensions: Extensions,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub(crate) fn new(
         head: &'a Head,
-        body: &'a mut dyn Read,
+        body: &'a mut dyn Incoming,
         length: Option<u64>,
         peer: Option<SocketAddr>,
     ) -> Self {
-        Request { head, body, length, peer, params: None, extensions: Extensions::new() }
+        let (is_framed, destination, params, extensions) = Default::default();
+        Request { head, body, length, peer, is_framed, destination, params, extensions }
+    }
+
+    pub(crate) fn framed(self) -> Self {
+        Request { is_framed: true, ..self }
+    }
+
+    #[inline]
+    pub(super) fn check_body(&mut self) -> Result<()> {
+        if self.length == Some(0) { Ok(()) } else { self.body.check() }
     }
 
     /// The method. A framed call is a `POST`.
@@ -53,6 +70,11 @@ impl<'a> Request<'a> {
     /// The path as it was sent, still percent-encoded.
     pub fn path(&self) -> &'a str {
         self.head.path()
+    }
+
+    /// The route that matched, such as `/orders/{id}`, with the prefixes that it is nested under.
+    pub fn route(&self) -> Option<&'a str> {
+        Some(&self.destination?.route?.path)
     }
 
     /// What `{name}` in the route matched, decoded. `None` also if that is not UTF-8.
@@ -71,23 +93,24 @@ impl<'a> Request<'a> {
 
     /// The first query parameter of this name, decoded.
     pub fn query_param(&self, name: &str) -> Option<Cow<'a, str>> {
-        form_urlencoded::parse(self.head.query().as_bytes())
-            .find(|pair| pair.0 == name)
-            .map(|pair| pair.1)
+        self.query_params(name).next()
     }
 
-    /// The whole query as a serde type. A failure is a 400 that names the parameter.
-    pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
+    /// Every query parameter of this name, decoded.
+    pub fn query_params(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
         let pairs = form_urlencoded::parse(self.head.query().as_bytes());
-        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
-            .map_err(|error| Error::bad_request(format!("in the query, {error}")))
+        pairs.filter(move |pair| pair.0 == name).map(|pair| pair.1)
+    }
+
+    /// The whole query as a serde type, in which a `Vec` takes a key that is repeated. A failure is a
+    /// 400 that names the parameter.
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
+        parse_form(self.head.query().as_bytes(), "query")
     }
 
     /// The first header of this name, in any case, if it is UTF-8.
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        let (_, value) =
-            self.head.fields().find(|field| field.0.eq_ignore_ascii_case(name.as_bytes()))?;
-        str::from_utf8(value).ok()
+        self.head.header(name)
     }
 
     /// A copy of all headers.
@@ -100,13 +123,19 @@ impl<'a> Request<'a> {
 
     /// The user and the password of `Authorization: Basic`.
     pub fn basic_auth(&self) -> Option<(String, String)> {
-        let (scheme, encoded) = self.header("authorization")?.split_once(' ')?;
-        let decoded = STANDARD
-            .decode(encoded.trim())
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        let decoded = STANDARD.decode(self.credentials("basic")?).ok()?;
         let (user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
         Some((user.into(), password.into()))
+    }
+
+    /// The token of `Authorization: Bearer`.
+    pub fn bearer_token(&self) -> Option<&'a str> {
+        self.credentials("bearer")
+    }
+
+    fn credentials(&self, wanted_scheme: &str) -> Option<&'a str> {
+        let (scheme, credentials) = self.header("authorization")?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case(wanted_scheme).then(|| credentials.trim())
     }
 
     /// The client's address, or `None` on a Unix socket.
@@ -119,7 +148,38 @@ impl<'a> Request<'a> {
         self.length
     }
 
-    /// Values that middleware has left for the handler, by type.
+    /// The value of this type that [`Router::state`](super::Router::state) shares.
+    ///
+    /// # Panics
+    /// If no router around the route has one.
+    #[track_caller]
+    pub fn state<T: Any>(&self) -> &'a T {
+        let groups = self.destination.into_iter().flat_map(Destination::groups);
+        let mut states = groups.flat_map(|group| group.states.iter().rev());
+        let Some(state) = states.find_map(|state| state.downcast_ref()) else {
+            panic!("no router has a state of the type {}; see Router::state", type_name::<T>());
+        };
+        state
+    }
+
+    /// Leaves `value` for later middleware and the handler, which [`get`](Self::get) it by its type.
+    pub fn insert(&mut self, value: impl Any + Clone + Send + Sync) {
+        self.extensions.insert(value);
+    }
+
+    /// The value of this type that middleware has [inserted](Self::insert). A failure is a 500, so a
+    /// route that was left outside its login stays shut.
+    pub fn get<T: Any + Send + Sync>(&self) -> Result<&T> {
+        let missing = || Error::internal(format!("no middleware inserted a {}", type_name::<T>()));
+        self.extensions.get().ok_or_else(missing)
+    }
+
+    /// What tells that the server is stopping, for a handler that may wait long.
+    pub fn stop_signal(&self) -> StopSignal {
+        self.body.connection().map_or_else(StopSignal::new, Connection::stop_signal)
+    }
+
+    /// All the values that middleware has [inserted](Self::insert).
     pub fn extensions(&self) -> &Extensions {
         &self.extensions
     }
@@ -148,6 +208,11 @@ impl<'a> Request<'a> {
         parse_json(&self.bytes()?)
     }
 
+    /// Like [`query`](Self::query), for the body of an HTML form. Parks.
+    pub fn form<T: DeserializeOwned>(&mut self) -> Result<T> {
+        parse_form(&self.bytes()?, "form")
+    }
+
     /// Like [`json`](Self::json), with a 413 past `bytes_max`, for a server whose other routes need a
     /// large `max_body_bytes`.
     pub fn json_within<T: DeserializeOwned>(&mut self, bytes_max: u64) -> Result<T> {
@@ -159,6 +224,11 @@ impl<'a> Request<'a> {
         }
         parse_json(&bytes)
     }
+}
+
+fn parse_form<T: DeserializeOwned>(encoded: &[u8], place: &str) -> Result<T> {
+    serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(encoded))
+        .map_err(|error| Error::bad_request(format!("in the {place}, {error}")))
 }
 
 impl Read for Request<'_> {

@@ -29,7 +29,14 @@ pub struct Response {
     pub(super) content_type: Option<&'static str>,
     pub(super) headers: Option<Box<HeaderMap>>,
     pub(super) body: Body,
+    /// Its stream has no end of its own, so a stopping server does not wait for one.
+    pub(super) is_endless: bool,
+    /// Set from when a failure is made into a response until it leaves its handler or middleware.
+    failure: Option<Failure>,
 }
+
+#[derive(Default)]
+struct Failure(Option<Error>);
 
 impl Response {
     /// With no body.
@@ -39,12 +46,21 @@ impl Response {
             content_type: None,
             headers: None,
             body: Body::Bytes(Cow::Borrowed(&[])),
+            is_endless: false,
+            failure: None,
         }
     }
 
     #[inline]
     pub(super) fn of(content_type: &'static str, body: Body) -> Response {
-        Response { status: StatusCode::OK, content_type: Some(content_type), headers: None, body }
+        Response {
+            status: StatusCode::OK,
+            content_type: Some(content_type),
+            headers: None,
+            body,
+            is_endless: false,
+            failure: None,
+        }
     }
 
     /// A body that `write` produces after the handler has returned. `flush` sends what it has written
@@ -78,9 +94,10 @@ impl Response {
             .with_header(header::UPGRADE, protocol)
     }
 
-    /// Changes the status.
+    /// Changes the status, unless that would pass off an error of this handler's as a success.
     pub fn with_status(self, status: StatusCode) -> Response {
-        Response { status, ..self }
+        let hides_failure = self.failure.is_some() && status < StatusCode::BAD_REQUEST;
+        if hides_failure { self } else { Response { status, ..self } }
     }
 
     /// Adds a header. A name or value that HTTP cannot carry, such as one with a line break, turns the
@@ -124,9 +141,52 @@ impl Response {
         }
     }
 
+    /// The body's length, if it is known before it is sent.
+    pub(super) fn length(&self) -> Option<u64> {
+        match &self.body {
+            Body::Bytes(bytes) => Some(bytes.len() as u64),
+            Body::Stream { length, .. } => *length,
+            Body::Upgrade(_) => None,
+        }
+    }
+
+    pub(super) fn caused_by(self, error: Error) -> Response {
+        Response { failure: Some(Failure(Some(error))), ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_failure(&self) -> bool {
+        self.status >= StatusCode::BAD_REQUEST || self.failure.is_some()
+    }
+
+    pub(super) fn error(&self) -> Option<&Error> {
+        self.failure.as_ref()?.0.as_ref()
+    }
+
+    pub(super) fn take_error(&mut self) -> Option<Error> {
+        self.failure.take()?.0
+    }
+
+    /// For the `Err` of a result. Text alone would be a 200, so it counts as the cause of a 500.
+    #[cold]
+    fn into_failure(mut self) -> Response {
+        if self.status.is_success() {
+            let text = String::from_utf8_lossy(self.bytes().unwrap_or_default());
+            return Error::internal(text).into_response();
+        }
+        self.failure.get_or_insert_default();
+        self
+    }
+
+    /// The first header of this name, if it is text.
+    pub fn header(&self, name: impl header::AsHeaderName + AsRef<str>) -> Option<&str> {
+        let implied =
+            self.content_type.filter(|_| name.as_ref().eq_ignore_ascii_case("content-type"));
+        implied.or_else(|| self.headers.as_ref()?.get(name)?.to_str().ok())
+    }
+
     pub(crate) fn is_json(&self) -> bool {
-        let given = self.headers.as_ref().and_then(|headers| headers.get(header::CONTENT_TYPE));
-        given.map_or(self.content_type == Some(JSON), |given| given == JSON)
+        self.header(header::CONTENT_TYPE) == Some(JSON)
     }
 
     pub(crate) fn extra_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
@@ -141,7 +201,12 @@ impl fmt::Debug for Response {
 }
 
 /// What a handler may return: text, bytes, [`Json`], a status, `()` for 204, a pair of a status and one
-/// of these, a `Result` of them, or the `http` crate's response.
+/// of these, an error, a `Result` of two of them, or the `http` crate's response.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot answer with `{Self}`",
+    note = "wrap a `Serialize` value in `Json`, or return text, bytes, a status or a `Response`",
+    note = "for an error, return `plainsail::http::Result<T>` and use `?`, or implement `IntoResponse` for it"
+)]
 pub trait IntoResponse {
     /// Never parks.
     fn into_response(self) -> Response;
@@ -186,15 +251,15 @@ into_response! {
 impl<T: IntoResponse> IntoResponse for (StatusCode, T) {
     fn into_response(self) -> Response {
         let response = self.1.into_response();
-        // A body that could not be made stays a failure.
+        // A body that could not be made stays a 500.
         if response.status.is_server_error() { response } else { response.with_status(self.0) }
     }
 }
 
-impl<T: IntoResponse, E: Into<Error>> IntoResponse for Result<T, E> {
+impl<T: IntoResponse, E: IntoResponse> IntoResponse for Result<T, E> {
     #[inline]
     fn into_response(self) -> Response {
-        self.map_or_else(|error| error.into().into_response(), T::into_response)
+        self.map_or_else(|error| error.into_response().into_failure(), T::into_response)
     }
 }
 

@@ -1,20 +1,16 @@
 //! One HTTP connection, request after request.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use super::body::{Decoder, Framing, Input, Patience};
+use super::body::Framing;
+use super::receive::RequestBody;
 use super::response::Body;
 use super::send::{self, BodyWriter, DateLine, GATHER_BYTES_MAX};
-use super::{
-    Error, Head, IntoResponse, Method, Request, Response, Result, Router, StatusCode, header,
-};
-use crate::net::InputBuffer;
-use crate::server::{Connection, Endpoint, Server};
+use super::{Error, Head, IntoResponse, Method, Request, Response, Result, Router, StatusCode};
+use crate::server::{Connection, Endpoint, Server, with_last_chance};
 use crate::time;
 
-/// An unread body up to this size is read and dropped. A larger one ends the connection.
-const DRAIN_BYTES_MAX: u64 = 256 << 10;
 const IDLE_OUTPUT_BYTES_MAX: usize = 4096;
 
 impl Server {
@@ -33,13 +29,8 @@ fn serve(connection: &mut Connection, router: &Router) -> io::Result<()> {
     let mut head = Head::default();
     let mut exchange = Exchange { connection, output: Vec::new(), date: send::date_line() };
     while exchange.connection.next_request()? {
-        if exchange.output.is_empty() {
-            exchange.date = send::date_line();
-        }
         if !exchange.serve_one(&mut head, router)? {
-            exchange.flush()?;
-            exchange.connection.linger();
-            return Ok(());
+            return with_last_chance(|| exchange.flush().map(|()| exchange.connection.linger()));
         }
         // The responses to pipelined requests go out together.
         if exchange.connection.input.available().is_empty()
@@ -51,8 +42,8 @@ fn serve(connection: &mut Connection, router: &Router) -> io::Result<()> {
     exchange.flush()
 }
 
-struct Exchange<'a> {
-    connection: &'a mut Connection,
+pub(super) struct Exchange<'a> {
+    pub connection: &'a mut Connection,
     output: Vec<u8>,
     date: DateLine,
 }
@@ -67,7 +58,7 @@ struct Terms {
 
 impl Exchange<'_> {
     #[inline(always)]
-    fn flush(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self) -> io::Result<()> {
         let mut sent = 0;
         while sent < self.output.len() {
             // After a handler's deadline has cut this short, the next flush goes on from here.
@@ -83,38 +74,37 @@ impl Exchange<'_> {
         Ok(())
     }
 
+    pub fn queue_continue(&mut self) {
+        self.output.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
+    }
+
     /// Returns whether the connection can take another request.
     #[inline]
     fn serve_one(&mut self, head: &mut Head, router: &Router) -> io::Result<bool> {
-        let framing = match self.read_head(head)?.and_then(|()| self.framing(head)) {
-            Ok(framing) => framing,
-            Err(error) => return self.respond(error.into_response(), Terms::default()),
-        };
-        let (peer, is_shed) = (self.connection.peer(), self.connection.shed_if_overloaded());
-        let mut body = RequestBody {
-            decoder: Decoder::new(framing),
-            allowance: self.connection.limits().max_body_bytes,
-            fault: None,
-            input: BodyInput {
-                patience: Patience::new(self.connection.limits()),
-                owes_continue: head.envelope.expects_continue && !head.is_http_10,
-                exchange: self,
-            },
-        };
-        let length = if let Framing::Length(length) = framing { Some(length) } else { None };
-        let mut response = match is_shed {
-            false => router.answer(Request::new(head, &mut body, length, peer), false),
-            true => Error::overloaded().into_response().with_header(header::RETRY_AFTER, "1"),
-        };
-
-        let is_drained = body.decoder.is_done() || body.drain();
-        if let Some(fault) = body.fault {
-            response = fault.into_response();
+        let framing = self.read_head(head)?.and_then(|()| self.framing(head));
+        let omits_body = head.method == Method::HEAD;
+        match framing {
+            Ok(framing) => head.trace().enter(|| self.answer(head, framing, router)),
+            Err(error) => {
+                self.respond(error.into_response(), Terms { omits_body, ..Terms::default() })
+            }
         }
-        let wants_more =
-            !head.envelope.says_close && (!head.is_http_10 || head.envelope.says_keep_alive);
+    }
+
+    #[inline]
+    fn answer(&mut self, head: &Head, framing: Framing, router: &Router) -> io::Result<bool> {
+        let (peer, is_shed) = (self.connection.peer(), self.connection.shed_if_overloaded());
+        let length = if let Framing::Length(length) = framing { Some(length) } else { None };
+        let mut body = RequestBody::new(self, head, framing);
+        let mut response = router.answer(Request::new(head, &mut body, length, peer), is_shed);
+        // The handler has acted, so a fault that shows only now cannot be answered with a refusal.
+        let is_whole = body.finish();
+        if matches!(response.body, Body::Upgrade(_)) && (head.is_http_10 || !is_whole) {
+            let message = "an upgrade needs HTTP/1.1 and a whole request";
+            response = Error::bad_request(message).into_response();
+        }
         let terms = Terms {
-            keeps_alive: is_drained && wants_more && !self.connection.is_last_request(),
+            keeps_alive: is_whole && head.keeps_alive() && !self.connection.is_last_request(),
             is_http_10: head.is_http_10,
             omits_body: head.method == Method::HEAD,
         };
@@ -166,23 +156,30 @@ impl Exchange<'_> {
 
     #[inline]
     fn framing(&self, head: &Head) -> Result<Framing> {
-        let limit = self.connection.limits().max_body_bytes;
-        match head.envelope.framing()?.unwrap_or(Framing::Length(0)) {
-            Framing::Length(length) if length > limit => Err(Error::too_large(limit)),
-            framing => Ok(framing),
+        if head.notes.needs_tls && !self.connection.is_tls() {
+            let message = "an https URL needs a connection with TLS";
+            return Err(Error::new(StatusCode::MISDIRECTED_REQUEST, "bad_request", message));
         }
+        head.framing()
     }
 
     #[inline]
-    fn respond(&mut self, response: Response, mut terms: Terms) -> io::Result<bool> {
+    fn respond(&mut self, mut response: Response, mut terms: Terms) -> io::Result<bool> {
         let status = response.status;
         if status.is_informational() != matches!(response.body, Body::Upgrade(_)) {
             let error = Error::internal("only an upgrade, and every upgrade, has a 1xx status");
+            log::error!("a response cannot be sent: {error}");
             return self.respond(error.into_response(), terms);
+        }
+        if status == StatusCode::RESET_CONTENT {
+            response.body = Body::Bytes(Vec::new().into());
         }
         if matches!(response.body, Body::Stream { .. }) {
             // Earlier responses neither wait for a stream nor fail with it.
             self.flush()?;
+        }
+        if self.output.is_empty() {
+            self.date = send::date_line();
         }
         send::status_and_headers(&mut self.output, &response, &self.date);
         let has_no_body = status == StatusCode::NO_CONTENT || status == StatusCode::NOT_MODIFIED;
@@ -211,6 +208,7 @@ impl Exchange<'_> {
                 self.end_head(terms);
                 if !terms.omits_body {
                     self.connection.end_request();
+                    self.connection.set_endless(response.is_endless);
                     let is_chunked = length.is_none() && !ends_with_close;
                     let mut body = BodyWriter::new(
                         &mut *self.connection,
@@ -218,14 +216,15 @@ impl Exchange<'_> {
                         length,
                         is_chunked,
                     );
-                    write(&mut body)?;
-                    body.finish()?;
+                    write(&mut body).and_then(|()| body.finish()).inspect_err(log_cut_off)?;
+                    self.connection.set_endless(false);
                 }
             }
             Body::Upgrade(serve) => {
                 self.output.extend_from_slice(b"connection: upgrade\r\n\r\n");
                 self.flush()?;
                 self.connection.end_request();
+                self.connection.set_endless(true);
                 return serve(self.connection).map(|()| false);
             }
         }
@@ -242,65 +241,13 @@ impl Exchange<'_> {
     }
 }
 
-struct BodyInput<'a, 'b> {
-    exchange: &'a mut Exchange<'b>,
-    patience: Patience,
-    /// The client waits for `100 Continue`, which it gets only if the handler wants the body.
-    owes_continue: bool,
-}
-
-impl Input for BodyInput<'_, '_> {
-    fn buffer(&mut self) -> &mut InputBuffer {
-        &mut self.exchange.connection.input
-    }
-
-    fn fill(&mut self) -> io::Result<usize> {
-        if std::mem::take(&mut self.owes_continue) {
-            self.exchange.output.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
-        }
-        self.exchange.flush()?;
-        self.patience.read(|| self.exchange.connection.fill())
-    }
-}
-
-struct RequestBody<'a, 'b> {
-    input: BodyInput<'a, 'b>,
-    decoder: Decoder,
-    allowance: u64,
-    /// It replaces whatever the handler answers.
-    fault: Option<Error>,
-}
-
-impl RequestBody<'_, '_> {
-    /// Returns whether it reached the body's end.
-    #[cold]
-    fn drain(&mut self) -> bool {
-        let is_long =
-            matches!(self.decoder.framing, Framing::Length(left) if left > DRAIN_BYTES_MAX);
-        if !is_long && !self.input.owes_continue {
-            let _ = io::copy(&mut self.take(DRAIN_BYTES_MAX + 1), &mut io::sink());
-        }
-        self.decoder.is_done() && self.fault.is_none()
-    }
-}
-
-impl Read for RequestBody<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.fault.is_none() {
-            let limit = self.input.exchange.connection.limits().max_body_bytes;
-            self.fault = Some(match self.decoder.read(&mut self.input, buffer) {
-                Ok(count) if count as u64 <= self.allowance => {
-                    self.allowance -= count as u64;
-                    return Ok(count);
-                }
-                Ok(_) => {
-                    self.decoder.framing = Framing::UntilClose;
-                    Error::too_large(limit)
-                }
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => Error::too_slow(),
-                Err(error) => Error::bad_request(error.to_string()),
-            });
-        }
-        Err(self.fault.clone().expect("it has failed").into())
+/// A stream's own failure is news. A client that leaves or stalls, and a stop, are not.
+#[cold]
+fn log_cut_off(error: &io::Error) {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut};
+    let is_usual =
+        matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut);
+    if !is_usual && !crate::is_cancelled() {
+        crate::log_limited!(log::Level::Warn, "a response was cut off: {error}");
     }
 }

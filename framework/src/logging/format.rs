@@ -79,6 +79,10 @@ impl Line {
         let _ = Message(self).write_fmt(*record.args());
         self.punctuate("", "\"");
         let _ = record.key_values().visit(self);
+        super::fields::for_each(|name, value| {
+            self.key(name);
+            self.string(value);
+        });
         self.punctuate("\n", "}\n");
     }
 

@@ -11,6 +11,7 @@
 //! thread of its own writes the lines. While it is too far behind, further lines are dropped, and the
 //! log then says how many.
 
+mod fields;
 mod format;
 #[doc(hidden)]
 pub mod limit;
@@ -22,6 +23,7 @@ use std::{env, io, thread};
 
 use log::{Level, Log, Metadata, Record};
 
+pub use self::fields::with_field;
 use self::format::Format;
 use self::output::Output;
 pub use self::queue::{dropped_lines, flush};

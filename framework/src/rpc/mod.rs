@@ -34,4 +34,4 @@ mod pool;
 mod serve;
 
 pub use client::{CallError, Client, ClientBuilder};
-pub use controller::Controller;
+pub use controller::{Controller, Output};

@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use super::frame::{self, Call, LENGTH_BYTES, TERMS_PATH, Terms};
 use crate::http::{
-    Error, Head, IntoResponse, Json, Method, Patience, Request, Response, Router, parse_json,
+    Error, Head, IntoResponse, Json, Method, Patience, Request, Response, Router, Whole, parse_json,
 };
-use crate::server::{Connection, Endpoint, Server};
+use crate::server::{Connection, Endpoint, Server, with_last_chance};
 
 impl Server {
     /// Serves the controllers of `router`, with its middleware, over [framed TCP](crate::rpc). See
@@ -46,7 +46,7 @@ fn serve(connection: &mut Connection, router: &Router) -> io::Result<()> {
         if !was_request {
             connection.was_no_request();
         }
-        connection.write_all(&reply)?;
+        with_last_chance(|| connection.write_all(&reply))?;
     }
     Ok(())
 }
@@ -95,23 +95,19 @@ fn answer(
         return Ok((reply(call.id, &Json(terms).into_response())?, false));
     }
 
-    let mut body = call.body.map_or(&[][..], |body| body.get().as_bytes());
-    let response = if body.len() as u64 > limits.max_body_bytes {
-        Error::too_large(limits.max_body_bytes).into_response()
-    } else if connection.shed_if_overloaded() {
-        return Ok((encode_reply(call.id, &Error::overloaded().into_response(), true)?, true));
-    } else {
-        head.start(&call.path);
-        for (name, value) in call.head.iter().flatten() {
-            match value {
-                Value::String(text) => head.add_field(name, text),
-                other => head.add_field(name, &other.to_string()),
-            }
+    head.start(&call.path);
+    for (name, value) in call.head.iter().flatten() {
+        match value {
+            Value::String(text) => head.add_field(name.as_bytes(), text.as_bytes()),
+            other => head.add_field(name.as_bytes(), other.to_string().as_bytes()),
         }
-        let length = Some(body.len() as u64);
-        router.answer(Request::new(head, &mut body, length, connection.peer()), true)
-    };
-    Ok((reply(call.id, &response)?, true))
+    }
+    let bytes = call.body.map_or(&[][..], |body| body.get().as_bytes());
+    let mut body = Whole::new(bytes, limits.max_body_bytes, Some(connection));
+    let request = Request::new(head, &mut body, Some(bytes.len() as u64), connection.peer());
+    let is_shed = connection.shed_if_overloaded();
+    let response = head.trace().enter(|| router.answer(request.framed(), is_shed));
+    Ok((encode_reply(call.id, &response, is_shed)?, true))
 }
 
 /// The refusal carries the call's id if that much can be read.

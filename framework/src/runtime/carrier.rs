@@ -93,7 +93,6 @@ impl Drop for StackClaim {
 }
 
 /// How many coroutines the process can have at once.
-#[allow(dead_code)]
 pub(crate) fn stacks_max() -> usize {
     LIMIT.get().copied().flatten().map_or(usize::MAX, |(limit, _)| limit)
 }

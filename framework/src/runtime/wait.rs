@@ -169,7 +169,6 @@ pub(crate) fn with_deadline<R>(deadline: Option<Instant>, body: impl FnOnce() ->
 /// A deadline for answering a request. It binds the children of scopes, but not background work
 /// that `body` starts with [`spawn`](crate::spawn).
 #[inline(always)]
-#[allow(dead_code)]
 pub(crate) fn with_request_deadline<R>(deadline: Option<Instant>, body: impl FnOnce() -> R) -> R {
     let outer = LIMITS.get();
     Limits { deadline: earlier(outer.deadline, deadline), ..outer }.apply_to(body)

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Limits;
 use super::endpoint::Security;
 use super::state::{Seat, State};
+use super::{Limits, StopSignal};
 use crate::net::{InputBuffer, Stream};
 use crate::time;
 
@@ -139,6 +139,25 @@ impl Connection {
         self.peer
     }
 
+    /// What tells that the server is stopping.
+    pub fn stop_signal(&self) -> StopSignal {
+        self.server.stop_signal.clone()
+    }
+
+    /// While this is on, a stopping server closes the connection if it falls silent.
+    pub(crate) fn set_endless(&self, is_endless: bool) {
+        self.seat.1.is_endless.store(is_endless, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn note_traffic(&self) {
+        self.seat.1.has_spoken.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        !matches!(self.stream, Stream::Tcp(_) | Stream::Unix(_))
+    }
+
     /// The server's limits.
     #[inline]
     pub fn limits(&self) -> &Limits {
@@ -203,6 +222,7 @@ impl BufRead for Connection {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.input.available().is_empty() {
             time::timeout(self.silence_max(), || self.fill())?;
+            self.note_traffic();
         }
         Ok(self.input.available())
     }
@@ -224,10 +244,12 @@ impl Read for Connection {
 impl Write for Connection {
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.note_traffic();
         time::timeout(self.server.limits.write_timeout, || (&self.stream).write(bytes))
     }
 
     fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.note_traffic();
         time::timeout(self.server.limits.write_timeout, || (&self.stream).write_vectored(parts))
     }
 

@@ -10,6 +10,7 @@ use crate::net::{Stream, TcpListener, UnixListener};
 pub struct Endpoint {
     address: String,
     security: Security,
+    coroutines: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -26,13 +27,20 @@ impl Endpoint {
     pub fn tls(address: impl Into<Endpoint>, acceptor: crate::tls::Acceptor) -> Endpoint {
         Endpoint { security: Security::Tls(acceptor), ..address.into() }
     }
+
+    /// Says that the protocol runs this many coroutines for each connection, its own included; 1 by
+    /// default. Near the process's limit on stacks, clients then wait until there are enough. Never
+    /// parks.
+    pub fn coroutines(self, count: usize) -> Endpoint {
+        Endpoint { coroutines: count.max(1), ..self }
+    }
 }
 
 macro_rules! from_text {
     ($($text:ty),*) => {$(
         impl From<$text> for Endpoint {
             fn from(address: $text) -> Endpoint {
-                Endpoint { address: address.to_string(), security: Security::Plain }
+                Endpoint { address: address.to_string(), security: Security::Plain, coroutines: 1 }
             }
         }
     )*};
@@ -50,13 +58,14 @@ pub(super) struct Listener {
     pub name: &'static str,
     pub address: SocketAddr,
     pub security: Security,
+    pub coroutines: usize,
     announcement: String,
 }
 
 impl Listener {
     pub fn bind(
         name: &'static str,
-        Endpoint { address: wanted, security }: Endpoint,
+        Endpoint { address: wanted, security, coroutines }: Endpoint,
     ) -> io::Result<Listener> {
         let bind = || match wanted.strip_prefix("unix:") {
             Some(path) => Ok((
@@ -79,6 +88,7 @@ impl Listener {
             name,
             address,
             security,
+            coroutines,
             announcement: format!("{name} listening on {shown}{manner}"),
         })
     }

@@ -22,29 +22,34 @@
 //! }
 //! ```
 
+mod accept;
 mod connection;
 mod endpoint;
 mod limits;
 mod state;
+mod stop;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use limits::{AddressRange, Limits};
 pub use state::{Stats, Stopper};
+pub use stop::StopSignal;
+pub(crate) use stop::with_last_chance;
 
 use crate::metrics::Registry;
 use crate::process::{Signal, Signals};
-use crate::sync::{self, Receiver, Semaphore};
-use crate::{Builder, Scope, select, time};
+use crate::{Builder, time};
+use accept::{Room, accept_all};
 use endpoint::Listener;
 use state::State;
 
-/// Descriptors that connections leave to the rest of the program. Under a low limit it is half.
-const DESCRIPTORS_RESERVED: u64 = 1024;
+/// How long an upgraded connection or an event stream may be silent once the server is stopping.
+const SILENCE_AT_STOP_MAX: Duration = Duration::from_secs(1);
 
 type Protocol = Arc<dyn Fn(&mut Connection) -> io::Result<()> + Send + Sync>;
 
@@ -53,7 +58,6 @@ type Protocol = Arc<dyn Fn(&mut Connection) -> io::Result<()> + Send + Sync>;
 /// Adding a listener of any kind parks only to look up a name or to make a Unix socket's file.
 pub struct Server {
     state: Arc<State>,
-    stop_requests: Receiver<()>,
     listeners: Vec<(Listener, Protocol)>,
 }
 
@@ -66,12 +70,7 @@ impl Default for Server {
 impl Server {
     /// A server with no listeners yet. Never parks.
     pub fn new(limits: Limits) -> Server {
-        let (ask_to_stop, stop_requests) = sync::channel(1);
-        Server {
-            state: Arc::new(State::new(limits, ask_to_stop)),
-            stop_requests,
-            listeners: Vec::new(),
-        }
+        Server { state: Arc::new(State::new(limits)), listeners: Vec::new() }
     }
 
     /// Binds `endpoint` for a protocol of your own, logs the address and returns it; a Unix socket
@@ -101,6 +100,11 @@ impl Server {
     /// For stopping the server from elsewhere, and reading its counts. Never parks.
     pub fn stopper(&self) -> Stopper {
         Stopper(self.state.clone())
+    }
+
+    /// For coroutines that should end when the server stops. Never parks.
+    pub fn stop_signal(&self) -> StopSignal {
+        self.state.stop_signal.clone()
     }
 
     /// Adds the server's [`Stats`] to `registry`. Never parks.
@@ -141,8 +145,10 @@ impl Server {
         );
     }
 
-    /// Parks until SIGTERM, Ctrl-C or a [`Stopper`], and then drains like [`serve`](Self::serve).
+    /// Parks until SIGTERM, Ctrl-C or a [`Stopper`], and then drains like [`serve`](Self::serve). It
+    /// ignores SIGHUP, SIGUSR1 and SIGUSR2, unless the program listens for them.
     pub fn run(self) -> io::Result<()> {
+        crate::process::ignore_reload_signals()?;
         let (mut signals, stopper) =
             (Signals::new(&[Signal::Terminate, Signal::Interrupt])?, self.stopper());
         let watcher = Builder::new().name("signals").spawn(move || {
@@ -156,41 +162,28 @@ impl Server {
         served
     }
 
-    /// Parks until a [`Stopper`] is used, leaving signals alone. Then it closes the listeners and the
-    /// idle connections, gives requests in progress [`Limits::drain_timeout`] to finish, and cancels
-    /// the rest.
+    /// Parks until a [`Stopper`] is used, leaving signals alone. Then it gives the [`StopSignal`], closes
+    /// the listeners and the idle connections, gives requests in progress [`Limits::drain_timeout`] to
+    /// finish, and cancels the rest. An upgraded connection or an event stream counts as idle once it
+    /// has been silent for a second.
     pub fn serve(self) -> io::Result<()> {
-        let Server { state, stop_requests, listeners } = self;
-        let descriptors = crate::process::raise_descriptor_limit();
-        let spare = usize::try_from(descriptors - DESCRIPTORS_RESERVED.min(descriptors / 2));
-        let places = state.limits.max_connections.min(spare.unwrap_or(usize::MAX)).max(1);
-        let (state, room) = (&state, &Semaphore::new(places));
-        let (failed, failures) = sync::channel(listeners.len().max(1));
-
+        let Server { state, listeners } = self;
+        let (state, room) = (&state, &Room::new(state.limits.max_connections));
         crate::scope(|scope| {
             let mut acceptors = Vec::new();
             let start = |(listener, protocol): (Listener, Protocol)| {
                 listener.announce();
-                let failed = failed.clone();
-                let accept =
-                    move || failed.try_send(accept_all(scope, listener, &protocol, state, room));
+                let accept = move || accept_all(scope, listener, &protocol, state, room);
                 scope.spawn_local_named("listener", accept).map(|acceptor| acceptors.push(acceptor))
             };
-            let served = listeners.into_iter().try_for_each(start).and_then(|()| {
-                select! {
-                    recv(stop_requests) -> _ => Ok(()),
-                    recv(failures) -> failure => Err(failure?),
-                }?
-            });
+            let started = listeners.into_iter().try_for_each(start);
+            let served = started.and_then(|()| Ok(state.stop_signal.wait()?));
 
+            state.stop_signal.give();
             acceptors.iter().for_each(|acceptor| acceptor.cancel());
             state.close_idle_connections();
-            let all_gone = time::timeout(state.limits.drain_timeout, || room.acquire_many(places));
-            if all_gone.is_err() && served.is_ok() {
-                log::warn!(
-                    "cutting off {} connections that are still busy",
-                    places - room.available()
-                );
+            if !drain(state, room) && served.is_ok() {
+                log::warn!("cutting off {} connections that are still busy", room.connections());
             }
             scope.cancel();
             served
@@ -198,43 +191,17 @@ impl Server {
     }
 }
 
-/// Returns why it cannot go on.
-fn accept_all<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    listener: Listener,
-    protocol: &Protocol,
-    state: &'scope Arc<State>,
-    room: &Semaphore,
-) -> io::Error {
-    let accept_one = || {
-        let (stream, peer) = listener.accept()?;
-        if peer.is_some_and(|peer| !state.limits.admits(peer.ip())) {
-            state.count_refusal();
-            return Ok(());
-        }
-        // At the limit this one waits here, and the rest in the kernel's backlog.
-        let place = room.acquire()?;
-        let (protocol, security) = (protocol.clone(), listener.security.clone());
-        let serve = move || {
-            let ended =
-                Connection::open(stream, peer, &security, state).and_then(|mut connection| {
-                    protocol(&mut connection).inspect(|()| connection.say_goodbye())
-                });
-            if let Err(error) = ended {
-                log::debug!("the connection from {peer:?} ended: {error}");
+/// Parks until every connection has ended, and returns false if the time ran out first.
+fn drain(state: &State, room: &Room) -> bool {
+    time::timeout(state.limits.drain_timeout, || {
+        while time::timeout(SILENCE_AT_STOP_MAX, || room.await_empty()).is_err() {
+            if crate::yield_now().is_err() {
+                return false;
             }
-            drop(place);
-        };
-        if let Err(error) = scope.spawn_named(listener.name, serve) {
-            log::warn!("a connection from {peer:?} was dropped: {error}");
+            state.close_silent_connections();
         }
-        io::Result::Ok(())
-    };
-    loop {
-        if let Err(error) = accept_one() {
-            return error;
-        }
-    }
+        true
+    })
 }
 
 impl fmt::Debug for Server {

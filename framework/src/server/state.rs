@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::Limits;
+use super::{Limits, StopSignal};
 use crate::runtime::Canceller;
-use crate::sync::Sender;
 
 pub(super) struct State {
     pub limits: Limits,
-    ask_to_stop: Sender<()>,
+    pub stop_signal: StopSignal,
     is_stopping: AtomicBool,
     connections: Mutex<Slab<Arc<Seat>>>,
     pub requests_in_progress: AtomicUsize,
@@ -27,16 +26,20 @@ pub(super) struct Seat {
     /// Set while it waits for a request. Whoever clears it decides: the connection to go on, or the
     /// server to close it.
     pub is_idle: AtomicBool,
+    /// Set while it serves something that has no end of its own.
+    pub is_endless: AtomicBool,
+    /// Set by traffic, and cleared by a stopping server that looks for silence.
+    pub has_spoken: AtomicBool,
     coroutine: Canceller,
 }
 
 impl State {
-    pub fn new(limits: Limits, ask_to_stop: Sender<()>) -> State {
+    pub fn new(limits: Limits) -> State {
         let (is_stopping, connections, requests_in_progress, accepted, refused, shed) =
             Default::default();
         State {
             limits,
-            ask_to_stop,
+            stop_signal: StopSignal::new(),
             is_stopping,
             connections,
             requests_in_progress,
@@ -60,8 +63,9 @@ impl State {
     /// For the calling coroutine.
     pub fn take_seat(&self) -> (usize, Arc<Seat>) {
         self.accepted.fetch_add(1, Ordering::Relaxed);
+        let (is_idle, is_endless, has_spoken) = Default::default();
         let seat =
-            Arc::new(Seat { is_idle: AtomicBool::new(false), coroutine: Canceller::current() });
+            Arc::new(Seat { is_idle, is_endless, has_spoken, coroutine: Canceller::current() });
         (self.connections.lock().insert(seat.clone()), seat)
     }
 
@@ -72,7 +76,18 @@ impl State {
     pub fn close_idle_connections(&self) {
         self.is_stopping.store(true, Ordering::SeqCst);
         for (_, seat) in self.connections.lock().iter() {
+            seat.has_spoken.store(false, Ordering::Relaxed);
             if seat.is_idle.swap(false, Ordering::SeqCst) {
+                seat.coroutine.cancel();
+            }
+        }
+    }
+
+    /// Closes the endless ones that have had no traffic since the last look.
+    pub fn close_silent_connections(&self) {
+        for (_, seat) in self.connections.lock().iter() {
+            let is_silent = !seat.has_spoken.swap(false, Ordering::Relaxed);
+            if is_silent && seat.is_endless.load(Ordering::Relaxed) {
                 seat.coroutine.cancel();
             }
         }
@@ -102,7 +117,7 @@ pub struct Stats {
 impl Stopper {
     /// Asks the server to drain and stop.
     pub fn stop(&self) {
-        let _ = self.0.ask_to_stop.try_send(());
+        self.0.stop_signal.give();
     }
 
     /// The counts at this moment.

@@ -5,7 +5,9 @@ use std::time::Duration;
 use std::{fs, io, mem, thread};
 
 use plainsail::config::Loader;
+use plainsail::http::{self, Client, Router};
 use plainsail::metrics::Registry;
+use plainsail::server::Server;
 use plainsail::{Builder, Runtime, logging, time};
 
 use crate::{in_children, passed};
@@ -91,6 +93,57 @@ fn a_limited_line_is_written_in_a_burst_and_then_says_what_was_left_out() {
             .sum();
         assert!(output.contains(": no 1 number=9\n") && output.contains(" number=1000\n"));
         assert!((11..100).contains(&written) && written + left_out == 1001, "{output}");
+    });
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("db error")]
+struct DbError(#[source] io::Error);
+
+fn serve_and_log() -> io::Result<()> {
+    let _log = logging::init()?;
+    let fail = |text: &str| Err::<(), _>(DbError(io::Error::other(text)));
+    let router = Router::new()
+        .get("/orders/{id}", move |request| -> http::Result<()> {
+            let id = request.parse_param::<u8>("id")?;
+            let _handled = fail("a harmless miss").map_err(http::Error::from);
+            time::sleep(Duration::from_millis(5))?;
+            plainsail::spawn(move || log::info!("child of {id}"))?.join()?;
+            Ok(fail("disk on fire")?)
+        })
+        .wrap(|request, next| logging::with_field("user", "ann", || next.run(request)))
+        .access_log();
+    plainsail::run(move || {
+        let mut server = Server::default();
+        let address = server.http("127.0.0.1:0", router)?;
+        plainsail::spawn(|| server.serve())?;
+        let ask = move |id| {
+            let response =
+                Client::new().get(&format!("http://{address}/orders/{id}?key=secret"))?;
+            log::info!("order {id} had {}", response.headers()["x-request-id"].to_str().unwrap());
+            io::Result::Ok(())
+        };
+        let calls: Vec<_> = (0..8).map(|id| plainsail::spawn(move || ask(id))).collect();
+        calls.into_iter().try_for_each(|call| call?.join()?)
+    })
+}
+
+#[test]
+fn each_line_has_its_requests_id_and_only_an_unhandled_error_is_logged_with_its_causes() {
+    in_children(LEVEL, serve_and_log, |status, output| {
+        passed(status, output);
+        assert!(!output.contains("harmless") && !output.contains("secret"), "{output}");
+        for order in 0..8 {
+            let id = &output.split_once(&format!("order {order} had ")).unwrap().1[..16];
+            let suffix = format!(" request_id={id}");
+            let lines: Vec<_> =
+                output.lines().filter_map(|line| line.strip_suffix(&suffix)).collect();
+            let [child, failure, access] = lines[..] else { panic!("{output}") };
+            assert!(child.ends_with(&format!("child of {order} user=ann")), "{child}");
+            assert!(failure.ends_with("failed: db error: disk on fire user=ann"), "{failure}");
+            let fields = format!("method=GET path=/orders/{order} route=/orders/{{id}} status=500");
+            assert!(access.contains(&fields) && access.ends_with("peer=127.0.0.1"), "{access}");
+        }
     });
 }
 

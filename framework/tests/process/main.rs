@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod accepting;
 mod logs;
 mod resources;
 mod stacks;

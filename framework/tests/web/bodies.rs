@@ -32,6 +32,7 @@ fn head_204_and_304_have_no_body() {
         let router = routes()
             .get("/stream", |_| Response::stream(|output| output.write_all(b"streamed")))
             .get("/204", |_| (StatusCode::NO_CONTENT, "dropped"))
+            .get("/205", |_| (StatusCode::RESET_CONTENT, "dropped"))
             .get("/304", |_| (StatusCode::NOT_MODIFIED, "dropped"));
         let site = Site::start(router)?;
         let mut wire = Wire::to(site.http)?;
@@ -40,6 +41,7 @@ fn head_204_and_304_have_no_body() {
         assert_eq!(head("/stream")?.status, 200);
         assert_eq!(head("/nowhere")?.status, 404);
         assert_eq!(wire.ask(get("/204"))?.brief(), (204, ""));
+        assert_eq!(wire.ask(get("/205"))?.brief(), (205, ""));
         assert_eq!(wire.ask(get("/304"))?.brief(), (304, ""));
         assert_eq!(wire.ask(get("/"))?.body, "home");
         Ok(())
@@ -150,6 +152,7 @@ fn an_upgrade_hands_over_the_bytes_that_came_with_the_request() {
         assert_eq!((reply.status, reply.header("upgrade")), (101, Some("shout")));
         assert_eq!(reply.header("connection"), Some("upgrade"));
         assert_eq!(wire.send("sail")?.rest()?, "PLAINSAIL");
+        assert_eq!(Wire::to(site.http)?.ask("GET /shout HTTP/1.0\r\n\r\n")?.status, 400);
         Ok(())
     });
 }

@@ -1,11 +1,11 @@
 //! Where one HTTP request ends and the next begins.
 
-use plainsail::http::{Response, StatusCode};
+use plainsail::http::{Request, Response, StatusCode};
 use plainsail::server::Limits;
 use plainsail::time;
 
-use crate::wire::{Wire, get, post, post_with};
-use crate::{MOMENT, Result, SECOND, Site, everywhere, routes, seconds_since, simulated};
+use crate::wire::{Reply, Wire, get, post, post_with};
+use crate::{Counter, MOMENT, Result, SECOND, Site, everywhere, routes, seconds_since, simulated};
 
 const CHUNKED: &str = "Transfer-Encoding: chunked";
 
@@ -66,8 +66,8 @@ fn ambiguous_heads_get_400_and_end_the_connection() {
             "Content-Length: 5\r\nTransfer-Encoding: chunked",
             "Transfer-Encoding: chunked\r\nContent-Length: 5",
             "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
-            "Transfer-Encoding: gzip, chunked",
-            "Transfer-Encoding: identity",
+            "Transfer-Encoding: chunked, gzip",
+            "Transfer-Encoding: ,",
             "Transfer-Encoding:\r\n chunked",
             "Transfer-Encoding: \x0cchunked",
             "Other: a\rContent-Length: 5",
@@ -98,6 +98,7 @@ fn malformed_chunks_get_400_whether_or_not_the_handler_reads_them() {
             "1\r\nab\r\n",
             "1;a\rb\r\na\r\n",
             "10000000000000001\r\na\r\n",
+            "0\r\nGET / HTTP/1.1\r\n",
             &long_line,
             &many_trailers,
         ] {
@@ -108,6 +109,87 @@ fn malformed_chunks_get_400_whether_or_not_the_handler_reads_them() {
                     400,
                 )?;
             }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn what_the_server_cannot_do_is_refused_with_its_own_status() {
+    everywhere(|| {
+        let site = Site::start(routes())?;
+        for coding in ["gzip, chunked", "identity", "br\r\nTransfer-Encoding: chunked"] {
+            let headers = format!("Transfer-Encoding: {coding}");
+            assert_refused(&site, &post_with("/echo", &headers, "0\r\n\r\n"), 501)?;
+        }
+        assert_refused(&site, "CONNECT test:443 HTTP/1.1\r\nHost: test:443\r\n\r\n", 501)?;
+        assert_refused(&site, "GET / HTTP/2.0\r\nHost: test\r\n\r\n", 505)?;
+        assert_refused(&site, &get(&"/a".repeat(20_000)), 414)?;
+        assert_refused(&site, &get("https://test/"), 421)?;
+
+        let mut wire = Wire::to(site.http)?;
+        assert_eq!(wire.ask(get("/").replace("GET", "BREW"))?.status, 501);
+        assert_eq!(wire.ask(get("*").replace("GET", "OPTIONS"))?.brief(), (200, ""));
+        assert_eq!(wire.ask(post("/", ""))?.header("allow"), Some("GET, HEAD"));
+        let padded = post_with("/echo", "Transfer-Encoding: , Chunked", "1\r\na\r\n0\r\n\r\n");
+        assert_eq!(wire.ask(padded)?.body, "a");
+        assert_eq!(wire.send("HEAD / HTTP/1.1\r\n\r\n")?.head()?.status, 400);
+        assert_eq!(wire.rest()?, "", "not even a refusal of HEAD has a body");
+        Ok(())
+    });
+}
+
+#[test]
+fn host_has_to_be_a_host_and_a_whole_urls_host_replaces_it() {
+    everywhere(|| {
+        let router = routes().get("/host", |request| {
+            format!("{:?}", request.headers().get_all("host").iter().collect::<Vec<_>>())
+        });
+        let site = Site::start(router)?;
+        for host in ["a b", "a/b", "u@a", "a:x", "a:1:2", ":80", "a,b", "[::1", "[x]", "茶", "<a>"]
+        {
+            assert_refused(&site, &get("/").replace("test", host), 400)?;
+        }
+        for target in ["ftp://a/", "http:///", "http://u:p@a/", "http://a:x/", "://a/", "/#a", "*"]
+        {
+            assert_refused(&site, &get(target), 400)?;
+        }
+        let mut wire = Wire::to(site.http)?;
+        for host in ["", "a-b_c.example.:80", "[::1]:80", "10.0.0.1:"] {
+            assert_eq!(wire.ask(get("/").replace("test", host))?.status, 200, "{host}");
+        }
+        assert_eq!(wire.ask(get("HTTP://other:81/host"))?.body, r#"["other:81"]"#);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_request_that_is_refused_has_had_no_effect() {
+    simulated(|| {
+        let effects = Counter::default();
+        let act = |effects: Counter| move |_: &mut Request<'_>| _ = effects.add();
+        let router =
+            routes().delete("/act", act(effects.clone())).post("/act", act(effects.clone()));
+        let site = Site::limited(router, Limits { max_body_bytes: 10, ..Limits::default() })?;
+        for (headers, rest, status) in [
+            (CHUNKED, "zz\r\n", 400),
+            (CHUNKED, "b\r\n0123456789a\r\n0\r\n\r\n", 413),
+            ("Content-Length: 10", "abc", 408),
+        ] {
+            let head = post_with("/act", headers, "1\r\na\r\n");
+            let ask_slowly = |head: &str| -> Result<Reply> {
+                let mut wire = Wire::to(site.http)?;
+                wire.send(head)?;
+                time::sleep(SECOND)?;
+                wire.ask(rest)
+            };
+            let before = effects.get();
+            assert_eq!(ask_slowly(&head.replace("POST", "DELETE"))?.status, status);
+            assert_eq!(effects.get(), before);
+            // This handler has acted before the fault arrives, and its answer says so.
+            let reply = ask_slowly(&head)?;
+            assert_eq!((reply.status, reply.header("connection")), (204, Some("close")));
+            assert_eq!(effects.get(), before + 1);
         }
         Ok(())
     });

@@ -80,11 +80,47 @@ fn a_response_is_taken_only_if_it_is_whole_and_unambiguous() {
             ("HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nab", None),
             ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", None),
             ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n", None),
+            (
+                "HTTP/1.1 200 OK\r\nExpect: gold\r\nHost: a b\r\nContent-Length: 1, 1\r\n\r\nab",
+                Some("a"),
+            ),
+            ("HTTP/1.1 200 OK\r\nA: b\r\n c\r\nContent-Length :\r\n 1\r\n\r\nab", Some("a")),
+            ("HTTP/1.1 304 Same\r\nContent-Length: x\r\nTransfer-Encoding: gzip\r\n\r\n", Some("")),
+            ("HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\n\r\nall", Some("all")),
+            (
+                "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+                Some("a"),
+            ),
+            (format!("HTTP/1.1 200 OK\r\n{}\r\nmany", "a: b\r\n".repeat(500)).leak(), Some("many")),
+            ("HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", None),
+            ("HTTP/1.1 101 Other\r\n\r\nHTTP/1.1 200 OK\r\n\r\n", None),
             ("220 ready\r\n", None),
         ] {
             let (url, _) = scripted(response, true)?;
             let text = Client::new().get(&url).and_then(|mut response| response.body_mut().text());
             assert_eq!(text.ok().as_deref(), expected, "{response:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_login_in_a_url_is_sent_as_basic_and_shown_nowhere() {
+    everywhere(|| {
+        let site = Site::start(routes().get("/who", |request| {
+            format!("{:?} {}", request.basic_auth(), request.header("host").unwrap_or_default())
+        }))?;
+        let (client, host) = (Client::new(), site.http);
+        let who = |login| client.get(&format!("http://{login}{host}/who"))?.body_mut().text();
+        assert_eq!(who("ann:p%40ss:1@")?, format!(r#"Some(("ann", "p@ss:1")) {host}"#));
+        assert_eq!(who("")?, format!("None {host}"));
+        for url in
+            ["ann:secret@localhost", "http://ann:secret@/", "http://a:secret@localhost:99999/"]
+        {
+            let error = client.get(url).unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::InvalidData && !error.to_string().contains("secret")
+            );
         }
         Ok(())
     });

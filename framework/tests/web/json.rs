@@ -69,8 +69,8 @@ fn changed(pointer: &str, value: Value) -> Value {
 fn shop() -> Result<Site> {
     let router = Router::new()
         .controller("/same", |order: Order| order)
-        .controller("/next-day", |order: Order| {
-            order.placed.tomorrow().map(|placed| Order { placed, ..order })
+        .controller("/next-day", |order: Order| -> plainsail::http::Result<Order> {
+            Ok(Order { placed: order.placed.tomorrow()?, ..order })
         })
         .controller("/any", |value: Value| value);
     Site::start(router)

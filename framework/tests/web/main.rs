@@ -1,10 +1,14 @@
 //! Servers, HTTP, controllers and clients, over loopback sockets and in the simulator.
 
 mod bodies;
+mod context;
 mod controllers;
+mod errors;
 mod framing;
+mod groups;
 mod http_client;
 mod json;
+mod layers;
 mod locality;
 mod pool;
 mod routes;
@@ -106,6 +110,21 @@ fn routes() -> Router {
         .controller("/time-left", |_: &Request<'_>, (): ()| {
             time::deadline().map(|deadline| (deadline - time::now()).as_secs_f64().round() as u64)
         })
+}
+
+/// Calls `router` in process.
+fn ask(router: &Router, method: &str, target: &str, headers: &[(&str, &str)]) -> wire::Reply {
+    let request = plainsail::http::types::Request::builder().method(method).uri(target);
+    let request =
+        headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let (parts, body) = router.call(request.body("").unwrap()).unwrap().into_parts();
+    let lines =
+        parts.headers.iter().map(|(name, value)| format!("{name}: {}\n", value.to_str().unwrap()));
+    wire::Reply {
+        status: parts.status.as_u16(),
+        head: lines.collect(),
+        body: String::from_utf8(body).unwrap(),
+    }
 }
 
 fn wait_until(condition: impl Fn() -> bool) -> Result {

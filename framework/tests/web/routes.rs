@@ -89,6 +89,8 @@ fn files_are_served_from_their_folder_and_from_nowhere_else() {
         assert_eq!(reply.header("content-type"), Some("text/css; charset=utf-8"));
         let known = format!("If-None-Match: {}\r\nHost", reply.header("etag").ok_or("no tag")?);
         assert_eq!(wire.ask(get("/static/%E8%8C%B6.css").replace("Host", &known))?.status, 304);
+        let part = get("/static/docs/").replace("Host", "Range: bytes=7-10\r\nHost");
+        assert_eq!(wire.ask(part)?.brief(), (206, "docs"));
         assert_eq!(wire.ask(get("/static/docs"))?.header("location"), Some("./docs/"));
         assert_eq!(wire.ask(get("/static/docs/"))?.body, "public/docs/index.html");
 

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Write};
 use std::time::Duration;
 
+use plainsail::http::Response;
 use plainsail::net::TcpStream;
 use plainsail::server::{AddressRange, Limits, Server};
 use plainsail::time;
@@ -173,6 +174,8 @@ fn shutdown_closes_the_idle_finishes_the_busy_and_cuts_off_the_rest() {
         busy.send(post("/sleep", "4"))?;
         framed.send(frame(json!({"path": "/sleep", "body": 4})))?;
         endless.send(post("/sleep", "1000"))?;
+        let mut endless_call = Wire::to(site.framed)?;
+        endless_call.send(frame(json!({"path": "/sleep", "body": 1000})))?;
         time::sleep(SECOND)?;
         let started = time::now();
         site.running.stopper.stop();
@@ -184,7 +187,45 @@ fn shutdown_closes_the_idle_finishes_the_busy_and_cuts_off_the_rest() {
         assert_eq!((reply.brief(), reply.header("connection")), ((200, "4"), Some("close")));
         assert_eq!(framed.frame()?["body"], 4);
         site.running.served.wait()?;
+        let reply = endless.reply()?;
+        assert!(reply.status == 503 && reply.body.contains("stopping"), "{reply:?}");
         assert_eq!((&*endless.rest()?, seconds_since(started)), ("", 10));
+        assert_eq!(endless_call.frame()?["body"]["error"]["code"], "stopping");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stop_reaches_whoever_waits_for_it_and_silent_streams_do_not_delay_it() {
+    simulated(|| {
+        let router = routes()
+            .get("/poll", |request| request.stop_signal().wait().map(|()| "bye"))
+            .get("/raw", |_| Response::upgrade("raw", |connection| connection.fill_buf().map(drop)))
+            .get("/quiet", |_| Response::events(|_| Ok(time::sleep(Duration::MAX)?)))
+            .get("/busy", |_| {
+                Response::events(|events| {
+                    (0..8).try_for_each(|_| time::sleep(SECOND / 2).map(|()| events.send("a"))?)
+                })
+            });
+        let site = Site::start(router)?;
+        let open = |path| -> crate::Result<Wire> {
+            let mut wire = Wire::to(site.http)?;
+            wire.send(get(path))?;
+            Ok(wire)
+        };
+        let [mut poll, mut raw, mut quiet, mut busy] =
+            [open("/poll")?, open("/raw")?, open("/quiet")?, open("/busy")?];
+        time::sleep(SECOND)?;
+        let started = time::now();
+        site.running.stopper.stop();
+
+        assert_eq!((poll.reply()?.brief(), seconds_since(started)), ((200, "bye"), 0));
+        raw.rest().and(quiet.rest())?;
+        assert_eq!(seconds_since(started), 1);
+        assert_eq!(busy.reply()?.body, "data: a\n\n".repeat(8));
+        drop((poll, busy));
+        site.running.served.wait()?;
+        assert_eq!(seconds_since(started), 3);
         Ok(())
     });
 }

@@ -8,7 +8,7 @@ use plainsail::config::Loader;
 use plainsail::server::Limits;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::access::check_name;
+use crate::access::{COSTS, check_name};
 
 /// The data folder, unless another is given.
 pub const DATA_DEFAULT: &str = "./plainsail-data";
@@ -33,6 +33,8 @@ pub struct Config {
     /// Administrators of those. A new data folder gets `guest` unless this is given.
     #[serde(deserialize_with = "users")]
     pub users: Option<Vec<User>>,
+    /// bcrypt's cost for new passwords. Each step doubles the work.
+    pub password_cost: u8,
     /// How long a delivery may go unacknowledged before its channel is closed; 0 is for ever.
     pub consumer_timeout_ms: u64,
     /// The largest body.
@@ -113,6 +115,7 @@ impl Default for Config {
             tls: None,
             vhosts: None,
             users: None,
+            password_cost: 10,
             consumer_timeout_ms: 30 * 60 * 1000,
             max_message_bytes: 128 << 20,
             heartbeat_seconds: 60,
@@ -153,6 +156,8 @@ impl Config {
         )?;
         within("segment_bytes", self.segment_bytes.into(), 16 << 10, 1 << 30)?;
         within("memory_bytes", self.memory_bytes as u64, 16 << 10, 1 << 40)?;
+        let (least, most) = COSTS.into_inner();
+        within("password_cost", self.password_cost.into(), least.into(), most.into())?;
         let mut names = BTreeSet::new();
         for User { name, password } in self.users.iter().flatten() {
             check_name("name of a user", name).map_err(anyhow::Error::msg)?;
@@ -178,6 +183,7 @@ impl Config {
             passwords: self.users.as_ref().map(|users| {
                 users.iter().map(|user| (user.name.clone(), user.password.0.clone())).collect()
             }),
+            password_cost: self.password_cost,
             consumer_timeout: (self.consumer_timeout_ms > 0)
                 .then(|| crate::broker::timeout(self.consumer_timeout_ms)),
             id_bytes: self.memory_bytes,

@@ -88,6 +88,7 @@ fn run(main: impl FnOnce() -> anyhow::Result<()> + Send + 'static) -> anyhow::Re
 }
 
 fn serve(arguments: ServeArguments) -> anyhow::Result<()> {
+    plainsail::process::ignore_reload_signals()?;
     let ServeArguments { config, data, amqp, http, tcp, tls_certificate, tls_key } = &arguments;
     let flags = [
         ("data", data),

@@ -8,6 +8,7 @@ use plainsail::server::{Endpoint, Limits};
 use plainsail::sync::{self, Receiver};
 use plainsail::tls::Acceptor;
 
+use crate::access::Logins;
 use crate::amqp;
 use crate::api::{Api, Listener};
 use crate::broker::{Broker, BrokerHandle};
@@ -45,6 +46,7 @@ impl Server {
         let api = Arc::new(Api {
             broker: handle.clone(),
             users: broker.users(),
+            logins: Logins::new(broker.users(), config.password_cost),
             config: config.clone(),
             registry: Default::default(),
             started: plainsail::time::now(),
@@ -70,7 +72,7 @@ impl Server {
             let endpoint = acceptor.map_or(address.into(), |it| Endpoint::tls(address, it.clone()));
             let (api, tls) = (api.clone(), acceptor.is_some());
             let serve_amqp = move |connection: &mut _| {
-                amqp::serve(connection, &api.broker, &api.users, &api.config)
+                amqp::serve(connection, &api.broker, &api.logins, &api.config)
             };
             let (names, address) = match protocol {
                 Protocol::Amqp => {

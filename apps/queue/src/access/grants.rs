@@ -38,6 +38,18 @@ impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
         self.regex.as_ref().map_or(!self.is_empty(), |regex| regex.is_match(name).unwrap_or(false))
     }
+
+    /// Matches what this does, except `names`. If that cannot be compiled, it matches nothing.
+    pub fn without<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Pattern {
+        let names = names.into_iter().filter(|name| self.matches(name));
+        let excluded = names.map(fancy_regex::escape).collect::<Vec<_>>().join("|");
+        let text = match (excluded.is_empty(), self.is_everything()) {
+            (true, _) => return self.clone(),
+            (false, true) => format!("^(?!(?:{excluded})$)"),
+            (false, false) => format!("^(?!(?:{excluded})$).*?(?:{})", self.text),
+        };
+        Pattern::try_from(text).unwrap_or(Pattern { text: String::new(), regex: None })
+    }
 }
 
 impl TryFrom<String> for Pattern {

@@ -1,7 +1,9 @@
 //! Who may log in, and what each user may do. The model is RabbitMQ's.
 
 mod grants;
+mod logins;
 mod passwords;
+mod verdicts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,14 +12,16 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use grants::{DEFAULT_EXCHANGE, Grant, Pattern, Right};
-pub(crate) use passwords::{Algorithm, PasswordHash};
+pub(crate) use logins::{Attempt, Denial, Logins};
+pub(crate) use passwords::{Algorithm, COSTS, PasswordHash};
 
 /// Everybody knows its password, so it works from loopback only.
 pub(crate) const GUEST: &str = "guest";
+const NAME_BYTES_MAX: usize = 255;
 
 /// For a user, a vhost or anything in one.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
-    match (1..=255).contains(&name.len()) && !name.contains(['\0', '\r', '\n']) {
+    match (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(['\0', '\r', '\n']) {
         true => Ok(()),
         false => Err(format!("the {what} has to have 1 to 255 bytes, and no NUL or line break")),
     }
@@ -58,6 +62,11 @@ impl User {
     pub fn has(&self, tag: Tag) -> bool {
         self.tags.iter().any(|own| tag.names().contains(&own.as_str()))
     }
+
+    /// An administrator with no password is none, as it cannot log in.
+    pub fn can_administer(&self) -> bool {
+        self.has(Tag::Administrator) && !self.password.is_empty()
+    }
 }
 
 /// The broker writes these, and the front ends read them, so a login costs the broker nothing.
@@ -81,31 +90,10 @@ impl Users {
         self.0.write().remove(name);
     }
 
-    /// The user, if the password is right and it may log in from where it is.
-    pub fn log_in(&self, name: &[u8], password: &[u8], is_local: bool) -> Option<Arc<User>> {
-        let user = self.get(str::from_utf8(name).ok()?)?;
-        (user.password.matches(password) && (is_local || user.name != GUEST)).then_some(user)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn guest_logs_in_from_loopback_only() {
-        let users = Users::default();
-        for (name, password) in [("guest", "guest"), ("shop", "secret")] {
-            users.insert(User {
-                name: name.into(),
-                password: PasswordHash::of(password),
-                tags: vec![],
-            });
-        }
-        let logs_in = |name: &str, password: &str, is_local| {
-            users.log_in(name.as_bytes(), password.as_bytes(), is_local).is_some()
-        };
-        assert!(logs_in("guest", "guest", true) && logs_in("shop", "secret", false));
-        assert!(!logs_in("guest", "guest", false) && !logs_in("shop", "guest", true));
+    /// Whether there is an administrator now, and would be none without the users that are leaving.
+    pub fn would_lose_administrators(&self, is_leaving: impl Fn(&str) -> bool) -> bool {
+        let users = self.0.read();
+        let mut administrators = users.values().filter(|user| user.can_administer()).peekable();
+        administrators.peek().is_some() && administrators.all(|user| is_leaving(&user.name))
     }
 }

@@ -12,7 +12,7 @@ use plainsail_amqp::wire::{self, Decoded, FieldTable, FrameKind, FrameReader, Me
 
 use super::outlet::{AmqpOutlet, Chunk};
 use super::refusal::{self, ACCESS_REFUSED, COMMAND_INVALID, Ending, NOT_ALLOWED, Refusal};
-use crate::access::{User, Users};
+use crate::access::{Attempt, Denial, Logins, User};
 use crate::broker::{BrokerHandle, Client, ConnectionDetails, Link, Origin};
 use crate::config::Config;
 
@@ -55,7 +55,7 @@ pub(super) fn perform(
     frames: &mut FrameReader,
     peer: SocketAddr,
     broker: &BrokerHandle,
-    users: &Users,
+    logins: &Logins,
     config: &Config,
 ) -> Result<Accepted, Ending> {
     let mut header = [0; 8];
@@ -71,13 +71,15 @@ pub(super) fn perform(
         return Err(out_of_turn("start-ok"));
     };
     let can = |capability| has_capability(&start_ok.client_properties, capability);
-    let user = authenticate(&start_ok, peer, users).map_err(|refusal| {
+    let Some(user) = authenticate(&start_ok, peer, logins)? else {
         if can("authentication_failure_close") {
-            return Ending::Refused(refusal);
+            let mechanism = start_ok.mechanism.as_str();
+            let reason = format!("Login was refused using authentication mechanism {mechanism}.");
+            super::refuse(stream, frames, &ACCESS_REFUSED.because(reason));
         }
-        log::warn!("{peer} was refused: {:?}", refusal.text);
-        Ending::Lost(io::ErrorKind::PermissionDenied.into())
-    })?;
+        // The denial is in the log already, at a bounded rate.
+        return Err(Ending::Lost(io::ErrorKind::PermissionDenied.into()));
+    };
 
     let heartbeat = config.heartbeat_seconds;
     send(
@@ -148,11 +150,12 @@ fn has_capability(properties: &FieldTable, name: &str) -> bool {
     capabilities.and_then(|table| table.inner().get(name)) == Some(&Value::Boolean(true))
 }
 
+/// `None` if the login is denied.
 fn authenticate(
     start_ok: &connection::StartOk,
     peer: SocketAddr,
-    users: &Users,
-) -> Result<Arc<User>, Refusal> {
+    logins: &Logins,
+) -> Result<Option<Arc<User>>, Ending> {
     let (mechanism, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
     let login = match mechanism {
         "PLAIN" => match response.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..] {
@@ -165,18 +168,18 @@ fn authenticate(
             field("LOGIN").zip(field("PASSWORD"))
         }),
         _ => {
-            return Err(
-                COMMAND_INVALID.because(format!("unknown authentication mechanism '{mechanism}'"))
-            );
+            let reason = format!("unknown authentication mechanism '{mechanism}'");
+            return Err(COMMAND_INVALID.because(reason).into());
         }
     };
-    let user = login.and_then(|(user, password)| {
-        users.log_in(&user, &password, peer.ip().to_canonical().is_loopback())
-    });
-    user.ok_or_else(|| {
-        ACCESS_REFUSED
-            .because(format!("Login was refused using authentication mechanism {mechanism}."))
-    })
+    let (name, password) = login.unwrap_or_default();
+    let is_local = peer.ip().to_canonical().is_loopback();
+    let attempt = Attempt { name: &name, password: &password, peer: Some(peer.ip()), is_local };
+    match logins.log_in(&attempt) {
+        // Clients give up after a refused login, and try again after a lost connection.
+        Err(busy @ Denial::Busy) => Err(io::Error::other(busy).into()),
+        outcome => Ok(outcome.ok()),
+    }
 }
 
 /// 0 asks for no limit, which means ours.

@@ -20,7 +20,7 @@ use plainsail_amqp::wire::{self, FrameKind, FrameReader, connection};
 
 pub(crate) use content::Rules;
 
-use crate::access::Users;
+use crate::access::Logins;
 use crate::broker::{BrokerHandle, Link};
 use crate::config::Config;
 use handshake::Accepted;
@@ -35,20 +35,17 @@ pub(crate) const CLOSE_GRACE: Duration = Duration::from_secs(2);
 pub(crate) fn serve(
     connection: &mut Connection,
     broker: &BrokerHandle,
-    users: &Users,
+    logins: &Logins,
     config: &Config,
 ) -> io::Result<()> {
     let (stream, limits) = (connection.stream(), connection.limits());
-    let peer = connection.peer().unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+    let peer = connection.peer().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
     let mut frames = FrameReader::new(handshake::FRAME_BYTES_MAX_BEFORE_TUNING);
-    let handshake = || handshake::perform(stream, &mut frames, peer, broker, users, config);
+    let handshake = || handshake::perform(stream, &mut frames, peer, broker, logins, config);
     let ended = match time::timeout(limits.read_timeout, handshake) {
         Ok(accepted) => converse(stream, &mut frames, accepted, config),
         Err(Ending::Refused(refusal)) => {
-            let _ = time::timeout(CLOSE_GRACE, || {
-                io::Write::write_all(&mut &*stream, &refusal.close_connection())
-            });
-            await_close_ok(stream, &mut frames);
+            refuse(stream, &mut frames, &refusal);
             Err(Ending::Refused(refusal))
         }
         Err(lost) => Err(lost),
@@ -62,6 +59,13 @@ pub(crate) fn serve(
         Err(Ending::Lost(error)) => return Err(error),
     }
     Ok(())
+}
+
+/// Closes a connection that is not open yet.
+fn refuse(mut stream: &Stream, frames: &mut FrameReader, refusal: &refusal::Refusal) {
+    let close = refusal.close_connection();
+    let _ = time::timeout(CLOSE_GRACE, || io::Write::write_all(&mut stream, &close));
+    await_close_ok(stream, frames);
 }
 
 fn converse(

@@ -1,10 +1,8 @@
 //! Who may call: a user with a password, and no web page but our own.
 
-use std::net::{IpAddr, Ipv4Addr};
-
 use plainsail::http::{Error, IntoResponse, Next, Request, Response, Result, StatusCode, header};
 
-use crate::access::Users;
+use crate::access::{Attempt, Denial, Logins};
 
 /// A browser names the page that makes a request, and a page cannot lie about that.
 pub(super) fn refuse_other_origins(request: &mut Request<'_>, next: Next<'_>) -> Result<Response> {
@@ -25,33 +23,31 @@ pub(super) fn refuse_other_origins(request: &mut Request<'_>, next: Next<'_>) ->
 }
 
 /// Leaves the user in the request's extensions.
-pub(super) fn log_in(users: &Users, request: &mut Request<'_>, next: Next<'_>) -> Response {
+pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>) -> Response {
     if request.path() == super::OPENAPI_PATH || crate::console::has(request.path()) {
         return next.run(request);
     }
-    if let Some((name, password)) = request.basic_auth()
-        && let Some(user) = users.log_in(name.as_bytes(), password.as_bytes(), is_local(request))
-    {
-        request.extensions_mut().insert(user);
-        return next.run(request);
+    if let Some((name, password)) = request.basic_auth() {
+        let attempt = Attempt {
+            name: name.as_bytes(),
+            password: password.as_bytes(),
+            peer: request.peer().map(|peer| peer.ip()),
+            is_local: request.is_local(),
+        };
+        match logins.log_in(&attempt) {
+            Ok(user) => {
+                request.extensions_mut().insert(user);
+                return next.run(request);
+            }
+            Err(busy @ Denial::Busy) => {
+                let status = StatusCode::SERVICE_UNAVAILABLE;
+                return Error::new(status, "overloaded", busy.to_string()).into_response();
+            }
+            Err(_) => {}
+        }
     }
-    let message =
-        "give a user and a password with HTTP Basic; guest works only through a loopback address";
+    let message = "give a user and a password with HTTP Basic; \
+                   guest works only through a loopback address, and through no proxy";
     let response = Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message).into_response();
     response.with_header(header::WWW_AUTHENTICATE, "Basic realm=\"Plainsail\", charset=\"UTF-8\"")
-}
-
-/// Any site can point its own name at 127.0.0.1, become the same origin, and guess `guest`. So the
-/// request also has to be addressed to something that nobody else can own.
-fn is_local(request: &Request<'_>) -> bool {
-    let peer = request.peer().map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip());
-    let is_unownable = |host: &str| {
-        let name = host
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.ends_with(']'))
-            .map_or(host, |(name, _)| name);
-        name.eq_ignore_ascii_case("localhost")
-            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-    };
-    peer.to_canonical().is_loopback() && request.header("host").is_none_or(is_unownable)
 }

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use output::refusal;
 
-use crate::access::{User, Users};
+use crate::access::{Logins, User, Users};
 use crate::broker::{Broker, BrokerHandle, Halt};
 use crate::config::Config;
 use crate::management;
@@ -32,6 +32,7 @@ const OPENAPI_PATH: &str = "/openapi.json";
 pub(crate) struct Api {
     pub broker: BrokerHandle,
     pub users: Users,
+    pub logins: Logins,
     pub config: Arc<Config>,
     /// The framework's own metrics.
     pub registry: Registry,
@@ -105,12 +106,12 @@ impl Api {
         routes.add("/v1/about", "The server's version and ports", calls::about);
 
         let document = routes.document.finish();
-        let users = self.users.clone();
+        let api = self.clone();
         let router = routes.router.get(OPENAPI_PATH, move |_| Json(document.clone()));
         management::add_routes(crate::console::add_routes(router), self)
             .wrap(guard::refuse_other_origins)
             .wrap(management::reword_refusals)
-            .wrap(move |request, next| guard::log_in(&users, request, next))
+            .wrap(move |request, next| guard::log_in(&api.logins, request, next))
     }
 }
 

@@ -141,7 +141,7 @@ impl Broker {
             self.holdings.store.wait_for(|store| queue.backlog.measure(store))?;
         }
         self.restore_transactions(transactions)?;
-        self.follow_settings(configured);
+        self.follow_settings(configured)?;
         Ok(())
     }
 

@@ -109,6 +109,7 @@ pub(crate) struct Settings {
     /// `None` if the settings do not mention them.
     pub vhosts: Option<Vec<String>>,
     pub passwords: Option<BTreeMap<String, String>>,
+    pub password_cost: u8,
     pub consumer_timeout: Option<Duration>,
     /// Memory for the ids of recent pushes.
     pub id_bytes: usize,

@@ -93,6 +93,7 @@ impl Broker {
     }
 
     /// Brings the user's links in this vhost in line with its permissions, which have changed.
+    /// That can end the store's batch, so it has to come after all that must be atomic.
     pub(super) fn review_links(&mut self, vhost: usize, user: &str) {
         let affected =
             self.links.iter().filter(|(_, link)| link.vhost == vhost && link.client.user == user);

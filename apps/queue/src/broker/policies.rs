@@ -11,6 +11,17 @@ use super::{Broker, ExchangeKey, QueueKey, Vhost, arguments};
 use crate::access::Pattern;
 use crate::tables;
 
+/// They say where RabbitMQ keeps replicas, which no client can tell on one node.
+const REPLICA_KEYS: [&str; 7] = [
+    "ha-mode",
+    "ha-params",
+    "ha-promote-on-failure",
+    "ha-promote-on-shutdown",
+    "ha-sync-batch-size",
+    "ha-sync-mode",
+    "target-group-size",
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scope {
@@ -36,6 +47,42 @@ pub(crate) struct PolicyDefinition {
     pub priority: i64,
 }
 
+impl PolicyDefinition {
+    /// Names the keys that are ignored, if it has any.
+    pub fn notice(&self) -> Option<String> {
+        let ignored = REPLICA_KEYS.into_iter().filter(|&key| self.definition.contains_key(key));
+        let ignored = ignored.collect::<Vec<_>>().join(", ");
+        (!ignored.is_empty()).then(|| format!("ignored {ignored}, as one node has no replicas"))
+    }
+
+    /// Says why a policy cannot have this key with this value, if it cannot.
+    pub fn check_key(key: &str, value: &Value) -> Result<(), String> {
+        let table = tables::from_json(&Map::from_iter([(key.into(), value.clone())]))?;
+        read_keys(&table, &mut Vec::new()).map(drop)
+    }
+}
+
+/// Gives the keys the names that a declaration would use, and takes out of `kinds` those that cannot
+/// follow all of them.
+fn read_keys(keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, String> {
+    let mut arguments = FieldTable::default();
+    for (key, value) in keys.into_iter().filter(|(key, _)| !REPLICA_KEYS.contains(&key.as_str())) {
+        if key.as_str() == ALTERNATE_EXCHANGE {
+            arguments::text(value).ok_or_else(|| format!("{key} has to be a string"))?;
+            arguments.insert(key.clone(), value.clone());
+            continue;
+        }
+        let known = ARGUMENTS.iter().find(|known| {
+            known.name.strip_prefix("x-") == Some(key.as_str()) && !known.kinds_by_policy.is_empty()
+        });
+        let known = known.ok_or_else(|| format!("the key {:?} is not supported", key.as_str()))?;
+        known.check(value).map_err(|problem| format!("{key}: {problem}"))?;
+        kinds.retain(|kind| known.kinds_by_policy.contains(kind));
+        arguments.insert(known.name.into(), value.clone());
+    }
+    Ok(arguments)
+}
+
 pub(super) struct Policy {
     pub definition: PolicyDefinition,
     /// Under the names that a declaration would use.
@@ -56,23 +103,7 @@ impl Policy {
             Scope::QuorumQueues => vec![Kind::Quorum],
             Scope::Streams => vec![Kind::Stream],
         };
-        let mut arguments = FieldTable::default();
-        for (key, value) in &tables::from_json(&definition.definition)? {
-            if key.as_str() == ALTERNATE_EXCHANGE {
-                arguments::text(value).ok_or_else(|| format!("{key} has to be a string"))?;
-                arguments.insert(key.clone(), value.clone());
-                continue;
-            }
-            let known = ARGUMENTS.iter().find(|known| {
-                known.name.strip_prefix("x-") == Some(key.as_str())
-                    && !known.kinds_by_policy.is_empty()
-            });
-            let known =
-                known.ok_or_else(|| format!("the key {:?} is not supported", key.as_str()))?;
-            known.check(value).map_err(|problem| format!("{key}: {problem}"))?;
-            kinds.retain(|kind| known.kinds_by_policy.contains(kind));
-            arguments.insert(known.name.into(), value.clone());
-        }
+        let arguments = read_keys(&tables::from_json(&definition.definition)?, &mut kinds)?;
         Ok(Policy { definition, arguments, kinds })
     }
 }

@@ -89,6 +89,10 @@ enum VhostAction {
         #[arg(long)]
         force: bool,
     },
+    /// Keep a virtual host from being deleted
+    Protect { name: String },
+    /// Let it be deleted again
+    Unprotect { name: String },
 }
 
 pub fn path(kind: &str, names: &[&str]) -> String {
@@ -190,6 +194,13 @@ impl Vhost {
                 &ensure_new(client, "vhost", &name)?,
                 json!({"default_queue_type": default_queue_type}),
             ),
+            VhostAction::Protect { name } => {
+                let path = path("vhosts", &[&name, "deletion", "protection"]);
+                Ok(client.manage(Method::POST, &path, b"").map(drop)?)
+            }
+            VhostAction::Unprotect { name } => {
+                delete(client, &path("vhosts", &[&name, "deletion", "protection"]))
+            }
             VhostAction::Delete { name, force } => {
                 let path = path("vhosts", &[&name]);
                 let found = get(client, &path)?;

@@ -47,7 +47,7 @@ pub enum Remote {
     /// Add what a RabbitMQ definitions file describes
     Import(With<migration::Import>),
     /// Print all definitions, in RabbitMQ's format
-    Export(With<Nothing>),
+    Export(With<migration::Export>),
 }
 
 #[derive(clap::Args)]
@@ -92,7 +92,7 @@ impl Remote {
             Remote::User(with) => with.run(accounts::User::run),
             Remote::Vhost(with) => with.run(accounts::Vhost::run),
             Remote::Import(with) => with.run(migration::Import::run),
-            Remote::Export(with) => with.run(|_, client, _| migration::export(client)),
+            Remote::Export(with) => with.run(|export, client, _| export.run(client)),
         }
     }
 }

@@ -23,9 +23,11 @@ mod transport;
 mod worker;
 
 use std::io;
+use std::time::Duration;
 
 use plainsail::http::Method;
 use plainsail::rpc::CallError;
+use plainsail::time;
 use plainsail::tls::Connector;
 use plainsail_amqp::Connection;
 use serde::Serialize;
@@ -190,7 +192,7 @@ impl Client {
     }
 
     /// Stores up to 10,000 messages, all or none. Each that has no id is given one, so a retry stores
-    /// nothing twice.
+    /// nothing twice. While the queue remembers as many ids as it can, this waits for some to expire.
     pub fn push(
         &self,
         queue: &str,
@@ -209,9 +211,15 @@ impl Client {
         };
         // A retry must not outlast the server's memory of the ids.
         let push = || self.call("/v1/push", &call, Retry::always()).map(|_: types::Pushed| ());
-        match plainsail::time::deadline() {
-            Some(_) => plainsail::time::timeout(std::time::Duration::from_secs(300), push),
-            None => push(),
+        loop {
+            let outcome = match time::deadline() {
+                Some(_) => time::timeout(Duration::from_secs(300), push),
+                None => push(),
+            };
+            let is_early = outcome.as_ref().is_err_and(|it| it.code() == Some("too_many_ids"));
+            if !is_early || time::sleep(Duration::from_secs(1)).is_err() {
+                return outcome;
+            }
         }
     }
 

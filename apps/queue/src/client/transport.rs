@@ -153,7 +153,8 @@ impl Transport {
                 "this needs an http:// or https:// URL",
             )));
         };
-        time::timeout(TIMEOUT, || self.send(client, method, &format!("{origin}/api/{path}"), body))
+        let limit = if time::deadline().is_some() { Duration::MAX } else { TIMEOUT };
+        time::timeout(limit, || self.send(client, method, &format!("{origin}/api/{path}"), body))
     }
 
     fn send<Out: DeserializeOwned>(
@@ -207,7 +208,8 @@ fn read_refusal(status: http::StatusCode, reply: &[u8]) -> http::Error {
     let (Some(code), Some(reason)) = (fields["error"].as_str(), fields["reason"].as_str()) else {
         return http::Error::from_reply(status, reply);
     };
-    http::Error::new(status, code.to_owned(), reason).with("problems", fields["problems"].take())
+    let refusal = http::Error::new(status, code.to_owned(), reason);
+    ["problems", "is_blocked"].into_iter().fold(refusal, |it, key| it.with(key, fields[key].take()))
 }
 
 /// That comes out in the handshake, before anything is sent.

@@ -6,8 +6,8 @@ use serde_json::json;
 use super::forms::{UserForm, VhostForm};
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::{Administrator, Management, Policymaker};
+use crate::broker::PolicyDefinition;
 use crate::broker::admin::{InVhost, Permission};
-use crate::broker::{Broker, PolicyDefinition};
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/whoami", Management, |call| {
@@ -21,7 +21,9 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::PUT, "/users/{user}", Administrator, put_user),
     (Method::DELETE, "/users/{user}", Administrator, |call| {
         let name = call.name("user")?;
-        call.caller.ask(move |broker| broker.delete_user(&name)).map(done)
+        let names = [name.clone()];
+        let count = call.caller.ask(move |broker| broker.delete_users(&names))?;
+        first(0..count, "user", &name).map(done)
     }),
     (Method::POST, "/users/bulk-delete", Administrator, delete_users),
     (Method::GET, "/users/{user}/permissions", Administrator, |call| {
@@ -43,8 +45,16 @@ pub(super) const ROUTES: &[Route] = &[
     }),
     (Method::DELETE, "/vhosts/{vhost}", Administrator, |call| {
         let name = call.name("vhost")?;
-        call.caller.ask(move |broker| broker.delete_vhost(&name)).map(done)
+        let outcome = call.caller.ask(move |broker| broker.delete_vhost(&name));
+        outcome.map(done).map_err(|error| match error.status() {
+            StatusCode::CONFLICT => {
+                Error::new(StatusCode::PRECONDITION_FAILED, "protected", error.message().to_owned())
+            }
+            _ => error,
+        })
     }),
+    (Method::POST, "/vhosts/{vhost}/deletion/protection", Administrator, protect_vhost),
+    (Method::DELETE, "/vhosts/{vhost}/deletion/protection", Administrator, protect_vhost),
     (Method::GET, "/vhosts/{vhost}/permissions", Administrator, |call| {
         call.list(permissions(call)?)
     }),
@@ -88,7 +98,10 @@ pub(super) const ROUTES: &[Route] = &[
 
 fn put_user(call: &mut Call<'_, '_>) -> Result<Response> {
     let (name, form) = (call.name("user")?, call.body::<UserForm>()?);
-    let (password, tags) = (form.password().map_err(Error::bad_request)?, form.tags.map(Vec::from));
+    let password = form.password().map_err(Error::bad_request)?;
+    let hash = |password: &str| call.caller.api.logins.hash(password);
+    let password = password.map(|password| password.hashed(hash)).transpose()?;
+    let tags = form.tags.map(Vec::from);
     call.caller
         .ask(move |broker| broker.put_user(&name, password.as_ref(), tags.as_deref()))
         .map(stored)
@@ -101,11 +114,12 @@ fn delete_users(call: &mut Call<'_, '_>) -> Result<Response> {
         users: Vec<String>,
     }
     let Names { users } = call.body()?;
-    let delete = move |broker: &mut Broker| {
-        users.iter().for_each(|name| _ = broker.delete_user(name));
-        Ok(())
-    };
-    call.caller.ask(delete).map(done)
+    call.caller.ask(move |broker| broker.delete_users(&users)).map(done)
+}
+
+fn protect_vhost(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (name, is_protected) = (call.name("vhost")?, call.request.method() == Method::POST);
+    call.caller.ask(move |broker| broker.protect_vhost(&name, is_protected)).map(done)
 }
 
 /// Those of the path's vhost and user, as far as it has them.

@@ -1,5 +1,6 @@
 //! Definitions as RabbitMQ writes them in JSON: in request bodies, and in a definitions file.
 
+use plainsail::WaitError;
 use plainsail_amqp::wire::{FieldTable, Value as Field};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -54,15 +55,31 @@ pub(super) struct UserForm {
     pub tags: Option<Tags>,
 }
 
+pub(super) enum Password {
+    Plain(String),
+    Hashed(PasswordHash),
+}
+
+impl Password {
+    pub fn hashed(
+        self,
+        hash: impl Fn(&str) -> Result<PasswordHash, WaitError>,
+    ) -> Result<PasswordHash, WaitError> {
+        match self {
+            Password::Plain(password) => hash(&password),
+            Password::Hashed(hashed) => Ok(hashed),
+        }
+    }
+}
+
 impl UserForm {
-    pub fn password(&self) -> Result<Option<PasswordHash>, String> {
+    pub fn password(&self) -> Result<Option<Password>, String> {
         match (&self.password, &self.password_hash) {
             (Some(_), Some(_)) => Err("give either password or password_hash".into()),
-            (Some(Secret(password)), None) => Ok(Some(PasswordHash::of(password))),
-            (None, Some(Secret(hash))) => {
-                PasswordHash::parse(hash.clone(), self.hashing_algorithm.unwrap_or_default())
-                    .map(Some)
-            }
+            (Some(Secret(password)), None) => Ok(Some(Password::Plain(password.clone()))),
+            (None, Some(Secret(hash))) => PasswordHash::parse(hash.clone(), self.hashing_algorithm)
+                .map(Password::Hashed)
+                .map(Some),
             (None, None) => Ok(None),
         }
     }
@@ -75,18 +92,21 @@ pub(super) struct VhostForm {
     description: Option<String>,
     tags: Option<Tags>,
     default_queue_type: Option<String>,
-    /// A definitions file has the three above in here.
+    #[serde(deserialize_with = "flag")]
+    protected_from_deletion: bool,
+    /// A definitions file has the four above in here.
     metadata: Option<Box<VhostForm>>,
 }
 
 impl VhostForm {
     pub fn details(self) -> Result<VhostDetails, String> {
         let inner = self.metadata.unwrap_or_default();
-        let kind = self.default_queue_type.or(inner.default_queue_type);
+        let kind = self.default_queue_type.or(inner.default_queue_type).filter(|it| !it.is_empty());
         Ok(VhostDetails {
             description: self.description.or(inner.description).unwrap_or_default(),
             tags: self.tags.or(inner.tags).map(Vec::from).unwrap_or_default(),
             default_queue_type: kind.as_deref().map_or(Ok(None), Kind::named)?.unwrap_or_default(),
+            protected_from_deletion: self.protected_from_deletion || inner.protected_from_deletion,
         })
     }
 }
@@ -118,7 +138,9 @@ impl Declaration {
     pub fn queue(self) -> Result<QueueDefinition, String> {
         let Declaration { name, kind, durable, auto_delete, mut arguments, .. } = self;
         check_name("name", &name)?;
-        if let Some(kind) = kind.filter(|_| !arguments.contains_key("x-queue-type")) {
+        if let Some(kind) =
+            kind.filter(|kind| !kind.is_empty() && !arguments.contains_key("x-queue-type"))
+        {
             arguments.insert("x-queue-type".into(), Field::LongString(kind.into()));
         }
         let durable = durable.unwrap_or(true);

@@ -47,9 +47,13 @@ impl Name {
         }
     }
 
-    fn parse_numbered(text: &str) -> Option<Name> {
-        let segment = text.split_once('.')?.0.parse().ok()?;
-        [Name::Segment(segment), Name::Index(segment)].into_iter().find(|name| name.text() == text)
+    fn parse(text: &str) -> Option<Name> {
+        use Name::*;
+        let number = |part| text.split('.').nth(part)?.parse().ok();
+        let (segment, offset) = (number(0).unwrap_or(0), number(1).unwrap_or(0));
+        let numbered = [Segment(segment), Index(segment), Torn(segment, offset)];
+        let fixed = [Checkpoint, Seal, Spare, Reserve, Draft, Lock, BackupLock, Unfinished];
+        numbered.into_iter().chain(fixed).find(|name| name.text() == text)
     }
 }
 
@@ -65,7 +69,21 @@ impl Folder {
         folder.refuse_unfinished()?;
         // Made now, as there may be no room for it when the housekeeper needs it most.
         folder.open_lock(Name::BackupLock)?;
+        folder.make_files_private()?;
         Ok(folder)
+    }
+
+    /// For files that were copied here, or that an earlier version made. The folder itself may be
+    /// shared, so it and other programs' files stay as they are.
+    fn make_files_private(&self) -> Result<(), StoreError> {
+        let names = fs::list_dir(&self.path).doing("list", &self.path)?;
+        let ours = names.iter().filter(|name| name.to_str().and_then(Name::parse).is_some());
+        let failures: Vec<_> =
+            ours.filter_map(|name| fs::make_private(self.path.join(name)).err()).collect();
+        if let Some(error) = failures.first() {
+            log::warn!("other users may be able to read the files in {:?}: {error}", self.path);
+        }
+        Ok(())
     }
 
     pub fn unlocked(path: &Path) -> Folder {
@@ -105,7 +123,8 @@ impl Folder {
     pub fn numbered_files(&self) -> Result<Vec<Name>, StoreError> {
         let names = fs::list_dir(&self.path).doing("list", &self.path)?;
         let mut files: Vec<_> =
-            names.iter().filter_map(|name| Name::parse_numbered(name.to_str()?)).collect();
+            names.iter().filter_map(|name| Name::parse(name.to_str()?)).collect();
+        files.retain(|name| matches!(name, Name::Segment(_) | Name::Index(_)));
         files.sort();
         Ok(files)
     }
@@ -127,9 +146,14 @@ impl Folder {
         self.open_with(name, OpenOptions::new().read(true).write(true).create(true).truncate(true))
     }
 
-    fn open_with(&self, name: Name, options: &OpenOptions) -> Result<DataFile, StoreError> {
+    /// Fails if the file exists.
+    pub fn create_new(&self, name: Name) -> Result<DataFile, StoreError> {
+        self.open_with(name, OpenOptions::new().write(true).create_new(true))
+    }
+
+    fn open_with(&self, name: Name, options: &mut OpenOptions) -> Result<DataFile, StoreError> {
         let path = self.path_of(name);
-        Ok(DataFile { file: options.open(&path).doing("open", &path)?, path })
+        Ok(DataFile { file: options.private(true).open(&path).doing("open", &path)?, path })
     }
 
     /// Gives `name` new contents in one step, which is durable after the next [`sync`](Self::sync).

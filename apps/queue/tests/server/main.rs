@@ -13,6 +13,7 @@ mod json_refusals;
 mod json_tokens;
 mod kills;
 mod model;
+mod process;
 mod restart;
 mod shutdown;
 mod slow_clients;

@@ -41,6 +41,7 @@ impl Cluster {
             data: "/var/lib/queue".into(),
             amqp: "0.0.0.0:5672".into(),
             users: Some(vec![User { name: "test".into(), password: Secret("secret".into()) }]),
+            password_cost: 4,
             heartbeat_seconds: 1,
             http: "0.0.0.0:15672".into(),
             tcp: "0.0.0.0:15673".into(),

@@ -8,12 +8,17 @@ use crate::broker::policies::{Policy, PolicyDefinition};
 use crate::broker::{Broker, Error, Fault, Halt, Kind, Origin, Refusal, Vhost};
 use crate::store::Id;
 
+pub(super) const LAST_ADMINISTRATOR: &str =
+    "that would leave no administrator who can log in; add another one first";
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct VhostDetails {
     pub description: String,
     pub tags: Vec<String>,
     /// For durable queues that ask for no type.
     pub default_queue_type: Kind,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected_from_deletion: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,17 +70,27 @@ impl Broker {
         let password = password.or(old.as_ref().map(|old| &old.password));
         let password = password.cloned().unwrap_or_default();
         let tags = tags.or(old.as_ref().map(|old| &old.tags[..])).unwrap_or_default();
-        self.set_user(User { name: name.into(), password, tags: tags.into() });
+        let user = User { name: name.into(), password, tags: tags.into() };
+        if !user.can_administer() && self.users.would_lose_administrators(|other| other == name) {
+            return Err(Refusal::Conflict(LAST_ADMINISTRATOR.into()).into());
+        }
+        self.set_user(user);
         Ok(old.is_none())
     }
 
-    /// Its connections are closed.
-    pub(crate) fn delete_user(&mut self, name: &str) -> Result<(), Halt> {
-        let id = self.user_ids.remove(name).ok_or_else(|| Refusal::NoSuch("user", name.into()))?;
-        self.forget_definition(id);
-        self.users.remove(name);
-        (0..self.vhosts.len()).for_each(|vhost| _ = self.revoke(vhost, name));
-        Ok(())
+    /// Closes their connections, and tells how many of them existed.
+    pub(crate) fn delete_users(&mut self, names: &[String]) -> Result<usize, Halt> {
+        if self.users.would_lose_administrators(|name| names.iter().any(|other| other == name)) {
+            return Err(Refusal::Conflict(LAST_ADMINISTRATOR.into()).into());
+        }
+        let count = self.user_ids.len();
+        for name in names {
+            let Some(id) = self.user_ids.remove(name) else { continue };
+            self.forget_definition(id);
+            self.users.remove(name);
+            (0..self.vhosts.len()).for_each(|vhost| _ = self.revoke(vhost, name));
+        }
+        Ok(count - self.user_ids.len())
     }
 
     pub(in crate::broker) fn find_or_add_vhost(&mut self, name: &str) -> usize {
@@ -99,11 +114,21 @@ impl Broker {
         self.forget_replaced(old);
     }
 
-    pub(super) fn set_vhost(&mut self, name: &str, details: VhostDetails) -> usize {
+    /// It keeps its protection from deletion, if it has that.
+    pub(super) fn set_vhost(&mut self, name: &str, mut details: VhostDetails) -> usize {
         let vhost = self.find_or_add_vhost(name);
+        details.protected_from_deletion |= self.vhosts[vhost].details.protected_from_deletion;
         let id = self.store_new(Some(vhost), Definition::VhostDetails(details.clone()));
         self.add_vhost_details(id, vhost, details);
         vhost
+    }
+
+    pub(crate) fn protect_vhost(&mut self, name: &str, is_protected: bool) -> Result<(), Halt> {
+        let vhost = self.vhost_named(name)?;
+        self.require_room(DEFINITION_BYTES)?;
+        self.vhosts[vhost].details.protected_from_deletion = is_protected;
+        self.set_vhost(name, self.vhosts[vhost].details.clone());
+        Ok(())
     }
 
     /// As in RabbitMQ, whoever creates one gets every permission in it.
@@ -120,6 +145,12 @@ impl Broker {
     /// With all that is in it.
     pub(crate) fn delete_vhost(&mut self, name: &str) -> Result<(), Halt> {
         let vhost = self.vhost_named(name)?;
+        if self.vhosts[vhost].details.protected_from_deletion {
+            return Err(Refusal::Conflict(format!(
+                "vhost {name:?} is protected from deletion; `plainsail-queue vhost unprotect` lifts that"
+            ))
+            .into());
+        }
         let closure = Error::new(Fault::Forced, format!("vhost '{name}' is deleted"));
         let links = self.links.iter().filter(|(_, link)| link.vhost == vhost);
         for key in links.map(|(key, _)| key).collect::<Vec<_>>() {
@@ -158,13 +189,11 @@ impl Broker {
         permission: Permission,
     ) {
         let Permission { user, grant } = permission;
-        let old = self.vhosts[vhost].grants.insert(user.clone(), (id, grant.into()));
-        if let Some((old, _)) = old {
-            self.forget_definition(old);
-            self.review_links(vhost, &user);
-        }
+        let old = self.vhosts[vhost].grants.insert(user, (id, grant.into()));
+        self.forget_replaced(old.map(|(old, _)| old));
     }
 
+    /// The caller has to review the user's links afterwards.
     pub(super) fn set_permission(&mut self, vhost: usize, permission: Permission) {
         let id = self.store_new(Some(vhost), Definition::Permission(permission.clone()));
         self.add_permission(id, vhost, permission);
@@ -182,6 +211,7 @@ impl Broker {
         self.require_room(DEFINITION_BYTES)?;
         let is_new = !self.vhosts[vhost].grants.contains_key(&permission.user);
         self.set_permission(vhost, permission.clone());
+        self.review_links(vhost, &permission.user);
         Ok(is_new)
     }
 
@@ -228,6 +258,9 @@ impl Broker {
             .map_err(|problem| Refusal::Invalid(format!("the policy cannot be used: {problem}")))?;
         self.require_room(DEFINITION_BYTES)?;
         let is_new = !self.vhosts[vhost].policies.contains_key(&definition.name);
+        if let Some(notice) = definition.notice() {
+            log::info!("policy {:?}: {notice}", definition.name);
+        }
         self.set_policy(vhost, policy);
         self.apply_policies(vhost);
         Ok(is_new)

@@ -3,12 +3,16 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
+
+use super::accounts::LAST_ADMINISTRATOR;
 use super::{BindingInfo, InVhost, Permission, VhostDetails};
-use crate::access::User;
-use crate::broker::arguments::Comparison;
+use crate::access::{Grant, Right, User};
+use crate::broker::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
 use crate::broker::definitions::DEFINITION_BYTES;
 use crate::broker::policies::{Policy, PolicyDefinition};
 use crate::broker::routing::Destination;
+use crate::broker::rules::DEAD_LETTER_EXCHANGE;
 use crate::broker::{
     BindingDefinition, Broker, DestinationName, Error, ExchangeDefinition, Halt, QueueDefinition,
     declarations, exchanges,
@@ -23,6 +27,32 @@ pub(crate) struct Definitions<Binding = BindingDefinition> {
     pub exchanges: Vec<InVhost<ExchangeDefinition>>,
     pub queues: Vec<InVhost<QueueDefinition>>,
     pub bindings: Vec<InVhost<Binding>>,
+    pub topic_limits: Vec<InVhost<TopicLimit>>,
+}
+
+/// A right that a topic permission limits to some routing keys. It is withheld altogether.
+#[derive(Clone)]
+pub(crate) struct TopicLimit {
+    pub user: String,
+    pub right: Right,
+    pub exchange: String,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Findings {
+    /// What cannot be imported.
+    pub problems: Vec<String>,
+    /// What is imported, and has no effect.
+    pub notices: Vec<String>,
+    /// The rest is not safe to import without one of the problems.
+    pub is_blocked: bool,
+}
+
+impl Findings {
+    pub fn block(&mut self, problem: impl std::fmt::Display) {
+        self.problems.push(format!("cannot be skipped: {problem}"));
+        self.is_blocked = true;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +60,37 @@ pub(crate) enum ImportMode {
     OnlyCheck,
     AllOrNothing,
     WhatIsSound,
+}
+
+impl ImportMode {
+    pub fn goes_ahead(self, findings: &Findings) -> bool {
+        match self {
+            ImportMode::OnlyCheck => false,
+            ImportMode::AllOrNothing => findings.problems.is_empty(),
+            ImportMode::WhatIsSound => !findings.is_blocked,
+        }
+    }
+}
+
+impl Definitions {
+    /// The dead-letter and alternate exchanges that it names, with their vhosts.
+    fn safety_nets(&self) -> BTreeSet<(String, String)> {
+        let named = |table, key| arguments::text_of(table, key).ok().flatten();
+        let queues = self
+            .queues
+            .iter()
+            .map(|it| (&it.vhost, named(&it.thing.arguments, DEAD_LETTER_EXCHANGE)));
+        let exchanges = self
+            .exchanges
+            .iter()
+            .map(|it| (&it.vhost, named(&it.thing.arguments, ALTERNATE_EXCHANGE)));
+        let policies = self.policies.iter().flat_map(|InVhost { vhost, thing }| {
+            ["dead-letter-exchange", ALTERNATE_EXCHANGE]
+                .map(|key| (vhost, thing.definition.get(key).and_then(|name| name.as_str())))
+        });
+        let all = queues.chain(exchanges).chain(policies);
+        all.filter_map(|(vhost, name)| Some((vhost.clone(), name?.into()))).collect()
+    }
 }
 
 /// What would exist after the import, beside what does now.
@@ -66,30 +127,35 @@ impl Broker {
                     .filter(|(identity, _)| !matches!(identity.0, Destination::Queue(key) if !is_shared(key)))
                     .map(|(_, id)| self.binding_info(id))
             })?,
+            topic_limits: Vec::new(),
         })
     }
 
-    /// Returns what is wrong with those that cannot be imported.
+    /// Adds to the `findings` of reading the file, and returns them.
     pub(crate) fn import(
         &mut self,
         mut wanted: Definitions,
+        mut findings: Findings,
         mode: ImportMode,
-    ) -> Result<Vec<String>, Halt> {
-        let problems = self.sift(&mut wanted);
-        if mode == ImportMode::OnlyCheck
-            || (mode == ImportMode::AllOrNothing && !problems.is_empty())
-        {
-            return Ok(problems);
+    ) -> Result<Findings, Halt> {
+        self.sift(&mut wanted, &mut findings);
+        if !mode.goes_ahead(&findings) {
+            return Ok(findings);
         }
-        let Definitions { users, vhosts, permissions, policies, exchanges, queues, bindings } =
-            wanted;
+        self.withhold_limited_rights(&mut wanted);
+        let Definitions {
+            users, vhosts, permissions, policies, exchanges, queues, bindings, ..
+        } = wanted;
         self.require_room(
             DEFINITION_BYTES * (1 + exchanges.len() + queues.len() + bindings.len()),
         )?;
         users.into_iter().for_each(|user| self.set_user(user));
         vhosts.into_iter().for_each(|InVhost { vhost, thing }| _ = self.set_vhost(&vhost, thing));
+        let mut regranted = BTreeSet::new();
         for InVhost { vhost, thing } in permissions {
-            self.set_permission(self.vhost_named(&vhost)?, thing);
+            let vhost = self.vhost_named(&vhost)?;
+            regranted.insert((vhost, thing.user.clone()));
+            self.set_permission(vhost, thing);
         }
         let mut governed = BTreeSet::new();
         for InVhost { vhost, thing } in policies {
@@ -110,12 +176,46 @@ impl Broker {
         for InVhost { vhost, thing } in bindings {
             self.create_binding(self.vhost_named(&vhost)?, thing)?;
         }
-        Ok(problems)
+        regranted.into_iter().for_each(|(vhost, user)| self.review_links(vhost, &user));
+        Ok(findings)
+    }
+
+    /// Narrows the permissions that `wanted` has, or else those that exist.
+    fn withhold_limited_rights(&self, wanted: &mut Definitions) {
+        let mut limits = BTreeMap::<_, Vec<_>>::new();
+        for InVhost { vhost, thing } in &wanted.topic_limits {
+            limits.entry((vhost.clone(), thing.user.clone())).or_default().push(thing);
+        }
+        let existing = limits.keys().filter_map(|(vhost, user)| {
+            let (_, grant) = self.vhosts[self.vhost_named(vhost).ok()?].grants.get(user)?;
+            let thing = Permission { user: user.clone(), grant: Grant::clone(grant) };
+            Some(InVhost { vhost: vhost.clone(), thing })
+        });
+        // In front, so that the file's own replace them.
+        wanted.permissions.splice(..0, existing);
+        for InVhost { vhost, thing: Permission { user, grant } } in &mut wanted.permissions {
+            let Some(limits) = limits.get(&(vhost.clone(), user.clone())) else { continue };
+            let exchanges = |right| {
+                limits
+                    .iter()
+                    .filter(move |limit| limit.right == right)
+                    .map(|limit| &*limit.exchange)
+            };
+            grant.write = grant.write.without(exchanges(Right::Write));
+            grant.read = grant.read.without(exchanges(Right::Read));
+        }
     }
 
     /// Takes out of `wanted` whatever would fail.
-    fn sift(&self, wanted: &mut Definitions) -> Vec<String> {
-        let (mut problems, mut plan) = (Vec::new(), Planned::default());
+    fn sift(&self, wanted: &mut Definitions, findings: &mut Findings) {
+        // Of two entries with one name, the later counts.
+        let users: BTreeMap<_, _> = wanted.users.iter().map(|user| (&*user.name, user)).collect();
+        if !users.values().any(|user| user.can_administer())
+            && self.users.would_lose_administrators(|name| users.contains_key(name))
+        {
+            findings.block(format!("users: {LAST_ADMINISTRATOR}"));
+        }
+        let (problems, mut plan) = (&mut findings.problems, Planned::default());
         plan.users.extend(wanted.users.iter().map(|user| user.name.clone()));
         plan.vhosts.extend(wanted.vhosts.iter().map(|it| (it.vhost.clone(), it.thing.clone())));
         let mut keep = |what: String,
@@ -152,12 +252,20 @@ impl Broker {
                 self.plan_queue(plan, vhost, thing)
             })
         });
+        let mut cut_off = BTreeSet::new();
         wanted.bindings.retain(|InVhost { vhost, thing }| {
             let (DestinationName::Queue(to) | DestinationName::Exchange(to)) = &thing.destination;
             let what = format!("binding from {:?} to {to:?}", thing.source);
-            keep(what, vhost, &|plan| self.plan_binding(plan, vhost, thing))
+            let is_sound = keep(what, vhost, &|plan| self.plan_binding(plan, vhost, thing));
+            cut_off.extend((!is_sound).then(|| (vhost.clone(), thing.source.clone())));
+            is_sound
         });
-        problems
+        for (vhost, exchange) in wanted.safety_nets().intersection(&cut_off) {
+            findings.block(format!(
+                "exchange {exchange:?} in vhost {vhost:?} takes dead or unroutable messages, \
+                 which would vanish without all its bindings"
+            ));
+        }
     }
 
     fn future_exchange(

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use plainsail::WaitError;
 use serde::{Deserialize, Serialize};
 
 use super::{Permission, VhostDetails};
@@ -20,7 +21,11 @@ pub(in crate::broker) struct Configured {
 
 impl Broker {
     /// A list that the settings leave out stays as it was, so a start without them opens no door.
-    pub(in crate::broker) fn follow_settings(&mut self, last: Option<(Id, Configured)>) {
+    /// Parks while it hashes passwords.
+    pub(in crate::broker) fn follow_settings(
+        &mut self,
+        last: Option<(Id, Configured)>,
+    ) -> Result<(), WaitError> {
         let is_first = last.is_none();
         let (id, last) =
             last.unwrap_or_else(|| (self.holdings.store.new_id(), Configured::default()));
@@ -32,24 +37,43 @@ impl Broker {
         let mut has_changed = is_first || next.vhosts != last.vhosts;
         let mut newcomers = BTreeSet::new();
 
-        if let Some(passwords) = passwords {
-            for (name, _) in next.users.extract_if(.., |name, _| !passwords.contains_key(name)) {
-                log::info!("user {name:?} is deleted, as the settings no longer list it");
-                (_, has_changed) = (self.delete_user(&name), true);
+        for (name, password) in passwords.iter().flatten() {
+            let (recorded, old) = (last.users.get(name), self.users.get(name));
+            let is_unchanged =
+                recorded.map_or(Ok(false), |hash| hash.matches(password.as_bytes()))?;
+            let is_public = name == GUEST && password == GUEST;
+            if is_unchanged && (is_public || recorded.is_some_and(PasswordHash::is_slow)) {
+                continue;
             }
-            for (name, password) in passwords {
-                if !last.users.get(&name).is_some_and(|hash| hash.matches(password.as_bytes())) {
-                    let (password, old) = (PasswordHash::of(&password), self.users.get(&name));
-                    if old.is_none() || !last.users.contains_key(&name) {
-                        newcomers.insert(name.clone());
-                    }
-                    let administrator = || vec![Tag::Administrator.names()[0].into()];
-                    let tags = old.map_or_else(administrator, |old| old.tags.clone());
-                    next.users.insert(name.clone(), password.clone());
-                    self.set_user(User { name, password, tags });
-                    has_changed = true;
-                }
+            let password = match is_public {
+                true => PasswordHash::fast(password)?,
+                false => PasswordHash::slow(password, self.settings.password_cost)?,
+            };
+            next.users.insert(name.clone(), password.clone());
+            has_changed = true;
+            // A fast hash is replaced only if it is still the user's.
+            if is_unchanged && old.as_ref().map(|old| &old.password) != recorded {
+                continue;
             }
+            if old.is_none() || recorded.is_none() {
+                newcomers.insert(name.clone());
+            }
+            let administrator = || vec![Tag::Administrator.names()[0].into()];
+            let tags = old.map_or_else(administrator, |old| old.tags.clone());
+            self.set_user(User { name: name.clone(), password, tags });
+        }
+        let is_unlisted =
+            |name: &&String| passwords.as_ref().is_some_and(|all| !all.contains_key(*name));
+        for name in last.users.keys().filter(is_unlisted) {
+            if self.delete_users(std::slice::from_ref(name)).is_err() {
+                log::warn!(
+                    "user {name:?} stays though the settings no longer list it, as it is the last administrator"
+                );
+                continue;
+            }
+            log::info!("user {name:?} is deleted, as the settings no longer list it");
+            next.users.remove(name);
+            has_changed = true;
         }
         for name in &next.vhosts {
             let is_new = !last.vhosts.contains(name);
@@ -58,19 +82,18 @@ impl Broker {
             }
             let Ok(vhost) = self.vhost_named(name) else { continue };
             for user in next.users.keys().filter(|user| is_new || newcomers.contains(*user)) {
-                if self.user_ids.contains_key(user) {
-                    self.set_permission(
-                        vhost,
-                        Permission { user: user.clone(), grant: Grant::full() },
-                    );
+                if self.user_ids.contains_key(user) && !is_unlisted(&user) {
+                    let permission = Permission { user: user.clone(), grant: Grant::full() };
+                    self.set_permission(vhost, permission);
                 }
             }
         }
         if has_changed {
             self.store_definition(id, None, Definition::Configured(next));
         }
-        if self.user_ids.is_empty() {
-            log::warn!("nobody can log in; add a new name to users in the settings");
+        if !self.users.all().iter().any(User::can_administer) {
+            log::warn!("there is no administrator; add a new name to users in the settings");
         }
+        Ok(())
     }
 }

@@ -24,8 +24,7 @@ impl Target {
         folder::create_durably(path)?;
         let folder = Folder::unlocked(path);
         // Of two tools that race for one folder, only one can create this.
-        let mark = folder.path_of(Name::Unfinished);
-        fs::OpenOptions::new().write(true).create_new(true).open(&mark).doing("create", &mark)?;
+        folder.create_new(Name::Unfinished)?;
         folder.sync()?;
         Ok(Target { folder: folder.locked()? })
     }

@@ -101,6 +101,7 @@ def test_definitions_are_exported_and_imported(console: Console, tmp_path: Path)
     console.open("definitions")
     with console.page.expect_download() as download:
         console.press("Download definitions.json")
+    console.says("Keep the file private")
     queues = json.loads(download.value.path().read_text())["queues"]
     (kept,) = [queue for queue in queues if queue["vhost"] == console.vhost]
     file = tmp_path / "definitions.json"

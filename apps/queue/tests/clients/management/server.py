@@ -58,7 +58,8 @@ class Server:
     def start(self, **settings: Any) -> None:
         self.connections.clear()
         addresses = dict.fromkeys(["amqp", "http", "tcp"], "127.0.0.1:0")
-        config = {"data": "data", "segment_bytes": 1 << 16} | addresses | settings
+        config = {"data": "data", "segment_bytes": 1 << 16, "password_cost": 4} | addresses
+        config = {key: value for key, value in (config | settings).items() if value is not None}
         (self.folder / "config.json").write_text(json.dumps(config))
         with (self.folder / "stderr").open("w") as stderr:
             self.process = subprocess.Popen(

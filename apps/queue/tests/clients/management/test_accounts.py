@@ -86,7 +86,8 @@ def test_only_changes_in_the_settings_are_applied(server: Server) -> None:
     assert server.names("vhosts", "boss:file") == ["/", "a", "b"]
     assert server.logs_in("boss:file", "b") and not server.logs_in("boss:file", "a")
 
-    # A new password is the way back in after deleting the last administrator.
+    # A new password brings back a user that was deleted.
+    server.ok("PUT users/shop", {"tags": "administrator"}, "boss:file")
     server.ok("DELETE users/boss", login="boss:file")
     server.crash_and_restart(users=listing("boss:again"))
     assert server.names("users", "boss:again") == ["boss", "shop"]

@@ -101,7 +101,7 @@ def test_a_policy_gives_an_exchange_an_alternate(server: Server) -> None:
 
 def test_what_cannot_be_honoured_is_refused(server: Server) -> None:
     for pattern, definition, cause in [
-        ("", {"ha-mode": "all"}, "ha-mode"),
+        ("", {"federation-upstream": "u"}, "federation-upstream"),
         ("", {"max-length": -1}, "max-length"),
         ("", {}, "empty"),
         ("(", {"max-length": 1}, "regular expression"),

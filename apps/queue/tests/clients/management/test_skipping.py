@@ -1,0 +1,159 @@
+"""What an import ignores, and what `--skip-unsupported` may and may not leave out."""
+
+import json
+
+import pytest
+
+from support import Table
+
+from .server import SHOP, Server, closed_by_broker, until
+from .test_accounts import salvage_without
+
+HERE = {"vhost": "/"}
+EVERYTHING = dict.fromkeys(["configure", "write", "read"], ".*")
+SHOP_USER = {"name": "shop", "password": "t0p-s3cret"}
+SKIPPING = "POST definitions?skip_unsupported=true"
+
+
+def with_policy(keys: Table, pattern: str = "^work$") -> Table:
+    """The queue `work`, whose policy sends dead letters to the queue `dead`."""
+    definition = {"dead-letter-exchange": "amq.fanout"} | keys
+    return {
+        "queues": [HERE | {"name": "work"}, HERE | {"name": "dead"}],
+        "bindings": [
+            HERE | {"source": "amq.fanout", "destination": "dead", "destination_type": "queue"}
+        ],
+        "policies": [HERE | {"name": "p", "pattern": pattern, "definition": definition}],
+    }
+
+
+def assert_dead_letters_arrive(server: Server) -> None:
+    server.fill("work", "rejected")
+    server.ok("POST queues/%2F/work/get", {"count": 1, "ackmode": "reject_requeue_false"})
+    assert until(lambda: server.take("dead")) == ["rejected"]
+
+
+@pytest.mark.parametrize("keys", [{"ha-mode": "exactly", "ha-params": 2}, {"target-group-size": 3}])
+def test_keys_that_place_replicas_are_ignored_with_a_notice(server: Server, keys: Table) -> None:
+    (server.folder / "file.json").write_text(json.dumps(with_policy(keys)))
+    assert f"ignored {', '.join(keys)}" in server.command("import", "file.json")
+    server.crash_and_restart()
+    assert_dead_letters_arrive(server)
+
+
+@pytest.mark.parametrize("keys", [{"federation-upstream-set": "all"}, {"max-length": "many"}])
+def test_skipping_a_key_keeps_the_rest_of_its_policy(server: Server, keys: Table) -> None:
+    assert server.api("POST definitions", with_policy(keys))[0] == 400
+    (problem,) = server.ok(SKIPPING, with_policy(keys))["problems"]
+    assert all(key in problem for key in keys)
+    assert_dead_letters_arrive(server)
+
+
+def test_a_policy_with_no_keys_left_still_outranks_others(server: Server) -> None:
+    cap = HERE | {"name": "cap", "pattern": "", "definition": {"max-length": 1}}
+    top = HERE | {"name": "top", "pattern": "q", "definition": {"federation-upstream": "u"}}
+    server.ok(SKIPPING, {"policies": [cap, top | {"priority": 1}]})
+    server.fill("q", "a", "b")
+    assert server.take("q") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        with_policy({"max-length": 9, "overflow": "refuse"}),
+        with_policy({}, pattern="("),
+        with_policy({}) | {"queues": [HERE | {"name": "work"}]},
+        with_policy({}) | {"topic_permissions": [HERE | {"user": "guest", "write": "^a"}]},
+    ],
+)
+def test_what_protects_messages_or_rights_cannot_be_skipped(server: Server, file: Table) -> None:
+    before = server.ok("GET definitions")
+    (server.folder / "file.json").write_text(json.dumps(file))
+    said = server.command("import", "file.json", "--skip-unsupported", code=1)
+    assert "cannot be skipped: " in said and server.ok("GET definitions") == before
+
+
+@pytest.mark.parametrize("is_in_file", [False, True])
+def test_a_skipped_topic_permission_closes_its_exchange(server: Server, is_in_file: bool) -> None:
+    rights = EVERYTHING | {"read": "^q$|sales"}
+    limit = HERE | {"user": "shop", "exchange": "eu.sales", "write": "^a", "read": "^a"}
+    exchanges = [HERE | {"name": name, "type": "topic"} for name in ["eu.sales", "eu-sales"]]
+    file = {"exchanges": exchanges, "topic_permissions": [limit]}
+    if is_in_file:
+        file |= {"users": [SHOP_USER], "permissions": [HERE | {"user": "shop"} | rights]}
+    else:
+        server.add_user(**rights)
+    assert len(server.ok(SKIPPING, file)["problems"]) == 2
+    server.fill("q")
+    channel = server.channel(SHOP)
+    channel.queue_bind("q", "eu-sales", "#")
+    channel.basic_publish("eu-sales", "b", b"allowed")
+    assert channel.basic_get("q")[2] == b"allowed"
+    with closed_by_broker(channel, 403):
+        channel.basic_publish("eu.sales", "b", b"")
+    for exchange in ["eu.sales", "amq.topic"]:
+        with closed_by_broker(channel := server.channel(SHOP), 403):
+            channel.queue_bind("q", exchange, "#")
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        {"users": [SHOP_USER | {"limits": {"max-connections": 0}}]},
+        {"users": [{"name": "shop", "password_hash": "AAAA"}]},
+        {"parameters": [HERE | {"component": "vhost-limits", "value": {"max-connections": 0}}]},
+    ],
+)
+def test_skipping_lets_in_nobody_whom_the_file_keeps_out(server: Server, cause: Table) -> None:
+    server.ok("PUT users/shop", SHOP_USER)
+    file = {"permissions": [HERE | {"user": "shop"} | EVERYTHING]} | cause
+    assert server.ok(SKIPPING, file)["problems"] and not server.logs_in(SHOP)
+
+
+def test_a_vhost_keeps_its_protection_from_deletion(server: Server) -> None:
+    vhost = {"name": "v", "metadata": {"protected_from_deletion": True}}
+    server.ok("POST definitions", {"vhosts": [vhost]})
+    export = server.ok("GET definitions")
+    server.crash_and_restart(data="other")
+    server.ok("POST definitions", export)
+    server.ok("POST definitions", {"vhosts": [{"name": "v"}]})
+    server.ok("PUT vhosts/v", {"description": "changed"})
+    server.crash_and_restart(data="other")
+    assert server.api("DELETE vhosts/v")[0] == 412
+    server.command("vhost", "unprotect", "v")
+    server.command("vhost", "protect", "v")
+    assert "protected" in server.command("vhost", "delete", "v", "--force", code=1)
+    server.command("vhost", "unprotect", "v")
+    server.ok("DELETE vhosts/v")
+
+
+def test_entries_that_change_nothing_for_clients_stop_no_import(server: Server) -> None:
+    link = {"source": "", "destination": "q", "destination_type": "queue", "routing_key": "q"}
+    file = {
+        "_comment": ["written by hand", "on two lines"],
+        "users": [SHOP_USER | {"limits": {"max-connections": -1}}],
+        "topic_permissions": [HERE | EVERYTHING | {"user": "shop", "exchange": "amq.topic"}],
+        "parameters": [HERE | {"component": "vhost-limits", "name": "limits", "value": {}}],
+        "global_parameters": [{"name": "imported_definition_hash", "value": "00"}],
+        "exchanges": [HERE | {"name": "", "type": "direct"}],
+        "queues": [HERE | {"name": "q", "type": "", "arguments": []}],
+        "bindings": [HERE | link],
+    }
+    assert server.api("POST definitions", file)[0] == 204 and server.names("queues") == ["q"]
+
+
+def test_an_import_that_closes_a_channel_is_still_one_write(server: Server) -> None:
+    server.add_user(read=".*")
+    server.fill("q")
+    channel = server.channel(SHOP)
+    channel.basic_consume("q", print)
+    file = {
+        "vhosts": [{"name": "first", "description": "fills a batch " * 1000}],
+        "permissions": [HERE | {"user": "shop"} | dict.fromkeys(EVERYTHING, "")],
+        "queues": [HERE | {"name": "final"}],
+    }
+    with closed_by_broker(channel, 403):
+        server.ok("POST definitions", file)
+    salvage_without(server, b'"name":"final"')
+    assert server.names("vhosts") == ["/"]
+    assert server.ok("GET permissions/%2F/shop")["read"] == ".*"

@@ -10,7 +10,7 @@ use std::{env, thread};
 
 use clap::{Args, CommandFactory, Parser};
 use plainsail::process::{Signal, Signals};
-use plainsail::{Placement, Runtime, sync};
+use plainsail::{Runtime, sync};
 use plainsail_queue::config::Config;
 use plainsail_queue::server::Server;
 
@@ -74,13 +74,10 @@ fn main() -> ExitCode {
 }
 
 /// Every confirm and commit is a chain of short steps, so the runtime is set for the fewest thread
-/// wake-ups, and one core is left to the threads that write the log. The environment overrides both.
+/// wake-ups, and one core is left to the threads that write the log. PLAINSAIL_THREADS overrides that.
 fn run(main: impl FnOnce() -> anyhow::Result<()> + Send + 'static) -> anyhow::Result<()> {
     let _log = plainsail::logging::init()?;
     let mut runtime = Runtime::builder().pacing(false);
-    if env::var_os("PLAINSAIL_REACTOR").is_none() {
-        runtime = runtime.reactor(Placement::Inline);
-    }
     if env::var_os("PLAINSAIL_THREADS").is_none() {
         runtime = runtime.threads(thread::available_parallelism()?.get() - 1);
     }

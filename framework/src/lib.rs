@@ -37,10 +37,12 @@
 pub mod config;
 mod event;
 pub mod fs;
+pub mod future;
 pub mod http;
 pub mod logging;
 pub mod metrics;
 pub mod net;
+pub mod pool;
 pub mod process;
 pub mod random;
 mod rate;

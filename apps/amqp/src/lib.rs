@@ -20,15 +20,20 @@
 //! }
 //! ```
 //!
+//! A [`Connection`] ends with its socket. For a service that has to outlast its broker, start from a
+//! [`Broker`].
+//!
 //! A call that can park says so, and **no other does**; nor does dropping anything. To limit how long
 //! a call parks, wrap it in [`plainsail::time::timeout`].
 
 #![forbid(unsafe_code)]
 
 mod client;
+mod reconnecting;
 pub mod wire;
 
 pub use client::{
     AckMode, Binding, Channel, Connection, ConsumeOptions, Consumer, Delivery, Error,
     ExchangeOptions, Message, Properties, QueueInfo, QueueOptions, Reply, Result, Returned,
 };
+pub use reconnecting::{Broker, Job, Publisher, Subscription};

@@ -4,6 +4,7 @@
 mod any;
 mod buffer;
 mod listener;
+mod polled;
 mod resolve;
 mod stream;
 mod udp;
@@ -18,6 +19,7 @@ use crate::runtime::{Direction, Source};
 pub use any::Stream;
 pub(crate) use buffer::InputBuffer;
 pub use listener::TcpListener;
+pub(crate) use polled::Polled;
 pub use resolve::{ToAddress, lookup_host};
 pub use stream::TcpStream;
 pub use udp::UdpSocket;

@@ -153,7 +153,6 @@ impl TcpStream {
 }
 
 /// For futures. The stream's timeouts do not apply.
-#[allow(dead_code)]
 impl TcpStream {
     pub(crate) fn poll_read(
         &self,

@@ -91,7 +91,6 @@ impl UnixStream {
 }
 
 /// For futures.
-#[allow(dead_code)]
 impl UnixStream {
     pub(crate) fn poll_read(
         &self,

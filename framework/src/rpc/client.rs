@@ -10,14 +10,15 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::connection::{Connection, Target};
 use super::frame::Reply;
-use super::pool::Pool;
 use crate::http::{Error, StatusCode, TIMEOUT_HEADER};
-use crate::sync::Sender;
+use crate::metrics::Registry;
+use crate::pool::{Backoff, Options, Pool, is_outage};
 use crate::{WaitError, time};
 
-const RETRY_PAUSE_MIN: Duration = Duration::from_millis(10);
-const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
+/// How long a connection beyond the minimum is kept.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a call has no result.
 #[derive(Debug, thiserror::Error)]
@@ -57,22 +58,17 @@ impl From<CallError> for io::Error {
 /// Settings for a [`Client`]. None of its calls park.
 #[derive(Clone)]
 pub struct ClientBuilder {
-    pub(super) address: String,
-    pub(super) min_connections: usize,
-    pub(super) max_connections: usize,
-    pub(super) reply_bytes_max: usize,
+    target: Target,
+    pool: Options,
     timeout: Duration,
     headers: BTreeMap<String, String>,
-    #[cfg(feature = "tls")]
-    pub(super) tls: Option<(crate::tls::Connector, String)>,
 }
 
 impl ClientBuilder {
     /// `min` connections are kept open with heartbeats, and further calls wait while `max` are in use.
     /// The defaults are 1 and 64.
     pub fn connections(self, min: usize, max: usize) -> Self {
-        let max_connections = max.max(1);
-        ClientBuilder { min_connections: min.min(max_connections), max_connections, ..self }
+        ClientBuilder { pool: Options { min, max, ..self.pool }, ..self }
     }
 
     /// The limit for a call, retries included, when the caller has no deadline; 30 s by default.
@@ -81,8 +77,9 @@ impl ClientBuilder {
     }
 
     /// The largest reply; 64 MiB by default.
-    pub fn max_reply_bytes(self, reply_bytes_max: usize) -> Self {
-        ClientBuilder { reply_bytes_max, ..self }
+    pub fn max_reply_bytes(mut self, reply_bytes_max: usize) -> Self {
+        self.target.reply_bytes_max = reply_bytes_max;
+        self
     }
 
     /// Adds to the head of every call.
@@ -101,21 +98,25 @@ impl ClientBuilder {
 
     /// Connects with TLS, to a server that has to prove that it is `host`.
     #[cfg(feature = "tls")]
-    pub fn tls(self, connector: crate::tls::Connector, host: impl Into<String>) -> Self {
-        ClientBuilder { tls: Some((connector, host.into())), ..self }
+    pub fn tls(mut self, connector: crate::tls::Connector, host: impl Into<String>) -> Self {
+        self.target.tls = Some((connector, host.into()));
+        self
     }
 
     /// Starts the pool, which connects in the background. Never parks; fails outside a runtime.
     pub fn build(self) -> io::Result<Client> {
-        Pool::start(self).map(|(pool, nudge)| Client { pool, nudge })
+        let target = self.target.clone();
+        let pool =
+            Pool::new(&self.target.address, self.pool.clone(), move || Connection::open(&target))?;
+        Ok(Client { pool, settings: Arc::new(self) })
     }
 }
 
 /// Calls controllers over framed TCP. Clones share one pool, which closes with the last of them.
 #[derive(Clone)]
 pub struct Client {
-    pool: Arc<Pool>,
-    nudge: Sender<()>,
+    pool: Pool<Connection>,
+    settings: Arc<ClientBuilder>,
 }
 
 impl Client {
@@ -126,16 +127,27 @@ impl Client {
 
     /// The default settings, to be changed. Never parks.
     pub fn builder(address: impl fmt::Display) -> ClientBuilder {
-        ClientBuilder {
+        let target = Target {
             address: address.to_string(),
-            min_connections: 1,
-            max_connections: 64,
             reply_bytes_max: 64 << 20,
-            timeout: Duration::from_secs(30),
-            headers: BTreeMap::new(),
             #[cfg(feature = "tls")]
             tls: None,
-        }
+        };
+        let pool = Options {
+            min: 1,
+            max: 64,
+            wait_timeout: Duration::MAX,
+            idle_timeout: IDLE_TIMEOUT,
+            lifetime: Duration::MAX,
+            check_after: Duration::MAX,
+            ..Options::default()
+        };
+        ClientBuilder { target, pool, timeout: Duration::from_secs(30), headers: BTreeMap::new() }
+    }
+
+    /// Adds its pool's [metrics](Pool::report_to). Never parks.
+    pub fn report_to(&self, registry: &Registry) {
+        self.pool.report_to(registry);
     }
 
     /// Parks until the reply is here or the caller's deadline, which the server is told, has passed.
@@ -168,22 +180,22 @@ impl Client {
         patience: Option<Duration>,
     ) -> Result<Out, CallError> {
         let body = serde_json::to_vec(input).map_err(|error| CallError::NotSent(error.into()))?;
-        let limit =
-            if time::deadline().is_some() { Duration::MAX } else { self.pool.settings.timeout };
+        let limit = if time::deadline().is_some() { Duration::MAX } else { self.settings.timeout };
         time::timeout(limit, || {
-            let (mut pause, mut unanswered, mut earlier) = (RETRY_PAUSE_MIN, None, None);
+            let mut backoff = Backoff::default();
+            let (mut unanswered, mut earlier) = (None, None);
             loop {
                 let mut was_shed = false;
                 let attempt = || self.attempt(path, &body, &mut was_shed);
                 match time::timeout(patience.unwrap_or(Duration::MAX), attempt) {
                     Err(error) if was_shed => earlier = Some(error),
-                    Err(CallError::NoReply(cause)) if patience.is_some() && !is_lasting(&cause) => {
+                    Err(CallError::NoReply(cause)) if patience.is_some() && is_outage(&cause) => {
                         unanswered = Some(CallError::NoReply(cause))
                     }
                     Err(CallError::Refused(error)) if patience.is_some() && is_passing(&error) => {
                         unanswered = Some(CallError::Refused(error));
                     }
-                    Err(CallError::NotSent(cause)) if !is_lasting(&cause) => {
+                    Err(CallError::NotSent(cause)) if is_outage(&cause) => {
                         // That time ran out says less than why the tries before it failed.
                         if earlier.is_none() || WaitError::of(&cause).is_none() {
                             earlier = Some(CallError::NotSent(cause));
@@ -192,11 +204,9 @@ impl Client {
                     Err(error @ CallError::NotSent(_)) => return Err(unanswered.unwrap_or(error)),
                     outcome => return outcome,
                 }
-                let jitter = (crate::random::u64() % 1000) as u32;
-                if time::sleep(pause / 2 + pause * jitter / 2000).is_err() {
+                if backoff.pause().is_err() {
                     return Err(unanswered.or(earlier).expect("a try has failed"));
                 }
-                pause = (pause * 2).min(RETRY_PAUSE_MAX);
             }
         })
     }
@@ -207,24 +217,12 @@ impl Client {
         body: &[u8],
         was_shed: &mut bool,
     ) -> Result<Out, CallError> {
-        let (pool, settings) = (&self.pool, &self.pool.settings);
-        let turn = pool.take_turn().map_err(|error| CallError::NotSent(error.into()))?;
-        let idle = pool.take_idle(&turn);
-        let is_new = idle.is_none();
-        let mut link = match idle.map_or_else(|| pool.connect(&turn), Ok) {
-            Ok(link) => link,
-            Err(error) => {
-                // The keeper may have counted this turn as a connection.
-                drop(turn);
-                let _ = self.nudge.try_send(());
-                return Err(CallError::NotSent(error));
-            }
-        };
+        let mut connection = self.pool.get().map_err(CallError::NotSent)?;
 
         let left = time::deadline().map(|deadline| deadline.saturating_duration_since(time::now()));
         let millis = left.map(|left| left.as_millis().to_string());
         let mut head: BTreeMap<_, _> =
-            settings.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+            self.settings.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         head.extend(millis.as_deref().map(|millis| (TIMEOUT_HEADER, millis)));
         let read = |status: StatusCode, reply: &Reply<'_>| {
             *was_shed = reply.shed;
@@ -234,18 +232,10 @@ impl Client {
                 false => Err(CallError::Refused(Error::from_reply(status, body.as_bytes()))),
             }
         };
-        let answered = link.send(path, &head, body).map_err(CallError::NotSent).and_then(|()| {
-            link.receive(settings.reply_bytes_max, read).map_err(CallError::NoReply)
-        });
-        if answered.is_ok() {
-            pool.give_back(link, turn);
-        } else {
-            drop((link, turn));
-        }
-        if is_new || answered.is_err() {
-            let _ = self.nudge.try_send(());
-        }
-        answered?
+        connection.send(path, &head, body).map_err(CallError::NotSent)?;
+        connection
+            .receive(self.settings.target.reply_bytes_max, read)
+            .map_err(CallError::NoReply)?
     }
 }
 
@@ -254,17 +244,9 @@ fn is_passing(error: &Error) -> bool {
     matches!(error.code(), "overloaded" | "stopping" | "deadline_exceeded")
 }
 
-/// A malformed address or a failed TLS handshake will not mend itself.
-fn is_lasting(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData | io::ErrorKind::Unsupported
-    )
-}
-
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Client").field(&self.pool.settings.address).finish()
+        formatter.debug_tuple("Client").field(&self.settings.target.address).finish()
     }
 }
 
@@ -273,7 +255,7 @@ impl fmt::Debug for ClientBuilder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("ClientBuilder")
-            .field("address", &self.address)
+            .field("address", &self.target.address)
             .finish_non_exhaustive()
     }
 }

@@ -27,10 +27,9 @@
 //! length 0 is a heartbeat. A reply with `"shed": true` refuses a call that has not run.
 
 mod client;
+mod connection;
 mod controller;
 mod frame;
-mod link;
-mod pool;
 mod serve;
 
 pub use client::{CallError, Client, ClientBuilder};

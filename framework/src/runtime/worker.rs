@@ -106,7 +106,6 @@ thread_local! {
 }
 
 /// The number of the caller's business thread.
-#[allow(dead_code)]
 pub(crate) fn thread_index() -> Option<usize> {
     Worker::with(|worker| worker.index)
 }

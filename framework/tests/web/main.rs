@@ -5,6 +5,7 @@ mod context;
 mod controllers;
 mod errors;
 mod framing;
+mod generic_pool;
 mod groups;
 mod http_client;
 mod json;

@@ -5,8 +5,8 @@ use std::{fmt, mem};
 
 use super::channel_state::{Answer, Call, ChannelState};
 use super::confirms::Confirms;
-use super::shared::Step;
-use super::state::Link;
+use super::traffic::Traffic;
+use super::waiters::Step;
 use super::{Connection, Error, Message, Result, Returned};
 use crate::wire::{FRAME_OVERHEAD_BYTES, Method, Publish, WireError, basic, channel, confirm, tx};
 
@@ -41,22 +41,36 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         let mut state = self.connection.shared().lock();
-        let (channel, link) = state.channel(self.id);
-        channel.begin_close(link);
-        channel.returned.drain(..).for_each(|returned| link.release(&returned.message));
+        let (channel, traffic) = state.channel(self.id);
+        channel.begin_close(traffic);
+        channel.returned.drain(..).for_each(|returned| traffic.release(&returned.message));
         channel.dropped = true;
         state.retire_if_done(self.id);
     }
 }
 
+impl Connection {
+    /// Opens a channel. Parks for the broker's reply.
+    pub fn channel(&self) -> Result<Channel> {
+        let mut state = self.shared().lock();
+        state.check()?;
+        let limit = state.traffic.tuning.channel_max;
+        let id = (1..=limit).find(|id| !state.channels.contains_key(id));
+        let id = id.ok_or(Error::OutOfChannels(limit))?;
+        state.channels.insert(id, ChannelState::new(id));
+        drop(state);
+        Channel::open(self.clone(), id)
+    }
+}
+
 impl Channel {
-    pub(super) fn open(connection: Connection, id: u16) -> Result<Channel> {
+    fn open(connection: Connection, id: u16) -> Result<Channel> {
         let opened = Channel(Arc::new(Owner { connection, id }));
         // Queued without waiting for room, as dropping `opened` sends a close.
-        opened.with(|channel, link| {
+        opened.with(|channel, traffic| {
             channel.check()?;
             channel.call = Call::Sent;
-            link.send(id, &Method::Channel(channel::AMQPMethod::Open(channel::Open {})))
+            traffic.send(id, &Method::Channel(channel::AMQPMethod::Open(channel::Open {})))
         })?;
         match opened.await_method()? {
             Method::Channel(channel::AMQPMethod::OpenOk(_)) => Ok(opened),
@@ -67,6 +81,11 @@ impl Channel {
     /// Its number within the connection. Never parks.
     pub fn id(&self) -> u16 {
         self.0.id
+    }
+
+    /// Whether neither it nor its connection has ended. Never parks.
+    pub fn is_open(&self) -> bool {
+        self.with(|channel, _| channel.failure.is_none())
     }
 
     /// Queues a message. It is written when the caller next parks, together with whatever else is
@@ -124,8 +143,8 @@ impl Channel {
     /// The oldest [mandatory](Message::mandatory) message that has come back. A message comes back
     /// before its confirm does. Never parks.
     pub fn take_returned(&self) -> Option<Returned> {
-        self.with(|channel, link| {
-            channel.returned.pop_front().inspect(|it| link.release(&it.message))
+        self.with(|channel, traffic| {
+            channel.returned.pop_front().inspect(|it| traffic.release(&it.message))
         })
     }
 
@@ -147,7 +166,7 @@ impl Channel {
     /// Closes the channel, which requeues what it has not acknowledged. Parks until the broker
     /// agrees, and fails if the channel ended in any other way.
     pub fn close(&self) -> Result<()> {
-        self.with(|channel, link| channel.begin_close(link));
+        self.with(|channel, traffic| channel.begin_close(traffic));
         self.0.connection.shared().wait(|state| {
             let outcome = state.outcome.clone();
             let (channel, _) = state.channel(self.id());
@@ -164,22 +183,22 @@ impl Channel {
 
     #[inline]
     fn queue_message(&self, message: Message<'_>, watch: bool) -> Result<u64> {
-        self.wait(|channel, link| {
+        self.wait(|channel, traffic| {
             channel.check()?;
             match &channel.confirms {
                 None if watch => return Err(Error::ConfirmsOff),
                 Some(confirms) if !confirms.has_room() => {
                     return Ok(Step::Park(channel.waiters.join()));
                 }
-                _ if !link.has_room() => return Ok(Step::Park(link.callers.join())),
+                _ if !traffic.has_room() => return Ok(Step::Park(traffic.callers.join())),
                 _ => {}
             }
             let (size, limit) =
-                (HEADER_FRAME_BYTES + message.properties.len(), link.tuning.frame_max);
+                (HEADER_FRAME_BYTES + message.properties.len(), traffic.tuning.frame_max);
             if size > limit {
                 return Err(WireError::FrameTooLarge { size, limit }.into());
             }
-            let mut frames = link.frames(self.id());
+            let mut frames = traffic.frames(self.id());
             frames.publish(&Publish {
                 exchange: message.exchange.as_bytes(),
                 routing_key: message.routing_key.as_bytes(),
@@ -211,20 +230,20 @@ impl Channel {
         })
     }
 
-    pub(super) fn with<T>(&self, action: impl FnOnce(&mut ChannelState, &mut Link) -> T) -> T {
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut ChannelState, &mut Traffic) -> T) -> T {
         let mut state = self.0.connection.shared().lock();
-        let (channel, link) = state.channel(self.id());
-        action(channel, link)
+        let (channel, traffic) = state.channel(self.id());
+        action(channel, traffic)
     }
 
     #[inline]
     pub(super) fn wait<T>(
         &self,
-        mut attempt: impl FnMut(&mut ChannelState, &mut Link) -> Result<Step<T>>,
+        mut attempt: impl FnMut(&mut ChannelState, &mut Traffic) -> Result<Step<T>>,
     ) -> Result<T> {
         self.0.connection.shared().wait(|state| {
-            let (channel, link) = state.channel(self.id());
-            attempt(channel, link)
+            let (channel, traffic) = state.channel(self.id());
+            attempt(channel, traffic)
         })
     }
 
@@ -239,12 +258,12 @@ impl Channel {
         request: &Method,
         mut on_sent: impl FnMut(&mut ChannelState),
     ) -> Result<()> {
-        self.wait(|channel, link| {
+        self.wait(|channel, traffic| {
             channel.check()?;
             if !matches!(channel.call, Call::Idle) {
                 return Ok(Step::Park(channel.waiters.join()));
             }
-            link.send(self.id(), request)?;
+            traffic.send(self.id(), request)?;
             channel.call = Call::Sent;
             channel.call_takes_message =
                 matches!(request, Method::Basic(basic::AMQPMethod::Get(get)) if !get.no_ack);
@@ -264,7 +283,7 @@ impl Channel {
                 channel.check().map(|()| Step::Park(channel.waiters.join()))
             }
         });
-        answer.inspect_err(|_| self.with(|channel, link| channel.abandon_call(link)))
+        answer.inspect_err(|_| self.with(|channel, traffic| channel.abandon_call(traffic)))
     }
 
     pub(super) fn await_method(&self) -> Result<Method> {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::confirms::Confirms;
-use super::shared::Waiters;
-use super::state::Link;
+use super::traffic::Traffic;
+use super::waiters::Waiters;
 use super::{AckMode, Delivery, Error, Reply, Result, Returned};
 use crate::wire::{
     ContentHeader, Decoded, Frame, FrameKind, Method, ShortString, basic, channel, decode_method,
@@ -106,40 +106,40 @@ impl ChannelState {
         self.inboxes.iter_mut().for_each(|inbox| inbox.waiters.wake());
     }
 
-    pub fn begin_close(&mut self, link: &mut Link) {
+    pub fn begin_close(&mut self, traffic: &mut Traffic) {
         if self.failure.is_none() {
             let close = channel::Close { reply_code: 200, ..Default::default() };
-            link.send_own(self.id, Method::Channel(channel::AMQPMethod::Close(close)));
+            traffic.send_own(self.id, Method::Channel(channel::AMQPMethod::Close(close)));
             self.closing = true;
             self.fail(Error::Closed);
         }
     }
 
-    pub fn begin_cancel(&mut self, tag: &ShortString, link: &mut Link) {
+    pub fn begin_cancel(&mut self, tag: &ShortString, traffic: &mut Traffic) {
         let id = self.id;
         if self.failure.is_none()
             && let Some(inbox) = self.inbox(tag).filter(|inbox| !inbox.ended && !inbox.cancelling)
         {
             inbox.cancelling = true;
             let cancel = basic::Cancel { consumer_tag: tag.clone(), nowait: false };
-            link.send_own(id, Method::Basic(basic::AMQPMethod::Cancel(cancel)));
+            traffic.send_own(id, Method::Basic(basic::AMQPMethod::Cancel(cancel)));
         }
     }
 
     /// Requeues a message that nobody is left to read.
-    pub fn give_back(&self, delivery: &Delivery, link: &mut Link) {
+    pub fn requeue(&self, delivery: &Delivery, traffic: &mut Traffic) {
         if self.failure.is_none() && delivery.tag > self.settled_through {
             let reject = basic::Reject { delivery_tag: delivery.tag, requeue: true };
-            link.send_own(self.id, Method::Basic(basic::AMQPMethod::Reject(reject)));
+            traffic.send_own(self.id, Method::Basic(basic::AMQPMethod::Reject(reject)));
         }
     }
 
     /// The caller of the call in flight has stopped waiting.
-    pub fn abandon_call(&mut self, link: &mut Link) {
+    pub fn abandon_call(&mut self, traffic: &mut Traffic) {
         match mem::take(&mut self.call) {
             Call::Sent => self.call = Call::Abandoned,
             Call::Answered(Answer::Message(delivery)) if self.call_takes_message => {
-                self.give_back(&delivery, link);
+                self.requeue(&delivery, traffic);
             }
             _ => {}
         }
@@ -153,12 +153,12 @@ impl ChannelState {
     }
 
     #[inline]
-    pub fn receive(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<()> {
+    pub fn receive(&mut self, frame: Frame<'_>, traffic: &mut Traffic) -> Result<()> {
         if self.failure.is_some() {
-            return self.receive_while_closed(frame, link);
+            return self.receive_while_closed(frame, traffic);
         }
         let arriving = match (frame.kind, &mut self.arriving) {
-            (FrameKind::Method, None) => return self.receive_method(frame.payload, link),
+            (FrameKind::Method, None) => return self.receive_method(frame.payload, traffic),
             (_, Some(arriving)) => arriving,
             (kind, None) => return Err(Error::unexpected(kind)),
         };
@@ -183,29 +183,29 @@ impl ChannelState {
         };
         arriving.body_bytes_left = Some(left);
         match self.arriving.take_if(|_| left == 0) {
-            Some(whole) => self.hand_over(whole, link),
+            Some(whole) => self.hand_over(whole, traffic),
             None => Ok(()),
         }
     }
 
-    fn hand_over(&mut self, whole: Arriving, link: &mut Link) -> Result<()> {
+    fn hand_over(&mut self, whole: Arriving, traffic: &mut Traffic) -> Result<()> {
         let delivery = whole.delivery;
         match whole.recipient {
             Recipient::Consumer(index) => {
                 let inbox = &mut self.inboxes[index];
                 if !inbox.dropped {
-                    link.hold(&delivery);
+                    traffic.hold(&delivery);
                     inbox.deliveries.push_back(delivery);
                     inbox.waiters.wake();
                 } else if inbox.ack_mode == AckMode::Manual {
-                    self.give_back(&delivery, link);
+                    self.requeue(&delivery, traffic);
                 }
             }
-            Recipient::Nobody(AckMode::Manual) => self.give_back(&delivery, link),
+            Recipient::Nobody(AckMode::Manual) => self.requeue(&delivery, traffic),
             Recipient::Nobody(AckMode::Automatic) => {}
-            Recipient::Getter => self.answer(Answer::Message(delivery), link)?,
+            Recipient::Getter => self.answer(Answer::Message(delivery), traffic)?,
             Recipient::Publisher(reply) => {
-                link.hold(&delivery);
+                traffic.hold(&delivery);
                 self.returned.push_back(Returned { reply, message: delivery });
             }
         }
@@ -225,7 +225,7 @@ impl ChannelState {
     }
 
     #[inline]
-    fn receive_method(&mut self, payload: &[u8], link: &mut Link) -> Result<()> {
+    fn receive_method(&mut self, payload: &[u8], traffic: &mut Traffic) -> Result<()> {
         match decode_method(payload)? {
             Decoded::Deliver(deliver) => {
                 let mut tags = self.inboxes.iter().map(|inbox| inbox.tag.as_str().as_bytes());
@@ -239,12 +239,12 @@ impl ChannelState {
                 Ok(())
             }
             Decoded::Ack(ack) => self.confirm(ack.delivery_tag, ack.multiple, true),
-            Decoded::Other(method) => self.receive_rare(*method, link),
+            Decoded::Other(method) => self.receive_rare(*method, traffic),
             other @ Decoded::Publish(_) => Err(Error::unexpected(other)),
         }
     }
 
-    fn receive_rare(&mut self, method: Method, link: &mut Link) -> Result<()> {
+    fn receive_rare(&mut self, method: Method, traffic: &mut Traffic) -> Result<()> {
         use basic::AMQPMethod::{Cancel, CancelOk, GetOk, Nack, RecoverOk, Return};
         use channel::AMQPMethod::{Close, Flow, FlowOk};
         match method {
@@ -261,28 +261,28 @@ impl ChannelState {
             ),
             Method::Basic(Cancel(cancel)) => self.end_consumer(&cancel.consumer_tag),
             Method::Basic(CancelOk(cancel)) => self.end_consumer(&cancel.consumer_tag),
-            Method::Channel(Close(close)) => self.accept_close(close, link),
+            Method::Channel(Close(close)) => self.accept_close(close, traffic),
             Method::Channel(Flow(channel::Flow { active })) => {
-                link.send_own(self.id, Method::Channel(FlowOk(channel::FlowOk { active })));
+                traffic.send_own(self.id, Method::Channel(FlowOk(channel::FlowOk { active })));
             }
             Method::Basic(RecoverOk(_)) => {
                 // These are back in their queues, and their tags are void.
                 let manual = self.inboxes.iter_mut().filter(|it| it.ack_mode == AckMode::Manual);
-                manual.flat_map(|it| it.deliveries.drain(..)).for_each(|it| link.release(&it));
-                self.answer(Answer::Method(Box::new(method)), link)?;
+                manual.flat_map(|it| it.deliveries.drain(..)).for_each(|it| traffic.release(&it));
+                self.answer(Answer::Method(Box::new(method)), traffic)?;
             }
-            reply => self.answer(Answer::Method(Box::new(reply)), link)?,
+            reply => self.answer(Answer::Method(Box::new(reply)), traffic)?,
         }
         Ok(())
     }
 
-    fn receive_while_closed(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<()> {
+    fn receive_while_closed(&mut self, frame: Frame<'_>, traffic: &mut Traffic) -> Result<()> {
         if frame.kind == FrameKind::Method
             && let Decoded::Other(method) = decode_method(frame.payload)?
             && let Method::Channel(method) = *method
         {
             match method {
-                channel::AMQPMethod::Close(close) => self.accept_close(close, link),
+                channel::AMQPMethod::Close(close) => self.accept_close(close, traffic),
                 channel::AMQPMethod::CloseOk(_) => self.closing = false,
                 _ => {}
             }
@@ -291,8 +291,9 @@ impl ChannelState {
         Ok(())
     }
 
-    fn accept_close(&mut self, close: channel::Close, link: &mut Link) {
-        link.send_own(self.id, Method::Channel(channel::AMQPMethod::CloseOk(channel::CloseOk {})));
+    fn accept_close(&mut self, close: channel::Close, traffic: &mut Traffic) {
+        traffic
+            .send_own(self.id, Method::Channel(channel::AMQPMethod::CloseOk(channel::CloseOk {})));
         // If our own close crossed this one, the broker's reason is the one worth reporting.
         self.failure = None;
         self.fail(Error::ChannelClosed(Reply::new(close.reply_code, close.reply_text)));
@@ -312,10 +313,10 @@ impl ChannelState {
         self.confirms.as_mut().ok_or_else(unasked)?.answer(number, multiple, taken)
     }
 
-    fn answer(&mut self, answer: Answer, link: &mut Link) -> Result<()> {
+    fn answer(&mut self, answer: Answer, traffic: &mut Traffic) -> Result<()> {
         match mem::replace(&mut self.call, Call::Answered(answer)) {
             Call::Sent => self.waiters.wake(),
-            Call::Abandoned => self.abandon_call(link),
+            Call::Abandoned => self.abandon_call(traffic),
             _ => return Err(Error::Protocol("a reply that was not asked for".into())),
         }
         Ok(())

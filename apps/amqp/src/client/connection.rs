@@ -7,11 +7,11 @@ use std::time::Duration;
 use plainsail::net::{Stream, TcpStream};
 use plainsail::time;
 
-use super::channel_state::ChannelState;
 use super::handshake::{self, FRAME_BYTES_DEFAULT};
-use super::shared::{Shared, Step};
+use super::shared::Shared;
 use super::state::State;
-use super::{Channel, Error, Result, transport};
+use super::waiters::Step;
+use super::{Error, Result, transport};
 use crate::wire::uri::{AMQPScheme, AMQPUri, SASLMechanism};
 use crate::wire::{FieldTable, FrameReader};
 
@@ -74,23 +74,11 @@ impl Connection {
             let (tuning, server_properties) =
                 handshake::perform(&stream, &mut frames, &uri).map_err(Error::blame_broker)?;
             let mut state = State::default();
-            state.link.tuning = tuning;
+            state.traffic.tuning = tuning;
             let owner = Owner { shared: Arc::new(Shared::new(state)), server_properties };
             transport::start(&owner.shared, stream, frames)?;
             Ok(Connection(Arc::new(owner)))
         })
-    }
-
-    /// Opens a channel. Parks for the broker's reply.
-    pub fn channel(&self) -> Result<Channel> {
-        let mut state = self.shared().lock();
-        state.check()?;
-        let limit = state.link.tuning.channel_max;
-        let id = (1..=limit).find(|id| !state.channels.contains_key(id));
-        let id = id.ok_or(Error::OutOfChannels(limit))?;
-        state.channels.insert(id, ChannelState::new(id));
-        drop(state);
-        Channel::open(self.clone(), id)
     }
 
     /// The broker's reason, while it has stopped taking messages from this connection. Publishing
@@ -115,8 +103,13 @@ impl Connection {
     pub fn wait_until_closed(&self) -> Result<()> {
         self.shared().repeat(|state| match &state.outcome {
             Some(outcome) => Step::Done(outcome.clone()),
-            None => Step::Park(state.link.callers.join()),
+            None => Step::Park(state.traffic.callers.join()),
         })?
+    }
+
+    /// Whether neither side has closed it, and it is not known to be lost. Never parks.
+    pub fn is_open(&self) -> bool {
+        self.shared().lock().failure.is_none()
     }
 
     #[inline]
@@ -131,7 +124,7 @@ impl fmt::Debug for Connection {
     }
 }
 
-fn parse(url: &str) -> Result<AMQPUri> {
+pub(crate) fn parse(url: &str) -> Result<AMQPUri> {
     let scheme = if url.contains("://") { "" } else { "amqp://" };
     let uri: AMQPUri = format!("{scheme}{url}").parse().map_err(Error::Url)?;
     if uri.query.auth_mechanism.is_some_and(|mechanism| mechanism != SASLMechanism::Plain) {

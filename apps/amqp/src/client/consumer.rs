@@ -4,31 +4,10 @@ use std::mem;
 
 use super::channel::call;
 use super::channel_state::{Answer, ChannelState, Inbox};
-use super::shared::Step;
-use super::state::Link;
-use super::{Channel, Delivery, Result, short};
+use super::traffic::Traffic;
+use super::waiters::Step;
+use super::{AckMode, Channel, Delivery, Result, short};
 use crate::wire::{FieldTable, Method, ShortString, basic};
-
-/// When the broker may forget a delivered message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum AckMode {
-    /// Once it is [acknowledged](Channel::ack).
-    #[default]
-    Manual,
-    /// As soon as it is sent. A message that the application never reads is lost.
-    Automatic,
-}
-
-/// A consumer's tag spells its mode, for messages that arrive when nothing else of it is left.
-impl AckMode {
-    fn tag(self, number: u64) -> String {
-        format!("{}{number}", if self == AckMode::Automatic { 'a' } else { 'm' })
-    }
-
-    pub(super) fn of_tag(tag: &[u8]) -> AckMode {
-        if tag.starts_with(b"a") { AckMode::Automatic } else { AckMode::Manual }
-    }
-}
 
 /// How to [consume](Channel::consume_with).
 #[derive(Clone, Debug, Default)]
@@ -101,18 +80,20 @@ impl Channel {
     /// Acknowledges one [delivery](Delivery::tag). Parks only while the output buffer is full.
     #[inline]
     pub fn ack(&self, tag: u64) -> Result<()> {
-        self.settle(tag, false, |link| link.frames(self.id()).ack(tag, false))
+        self.settle(tag, false, |traffic| traffic.frames(self.id()).ack(tag, false))
     }
 
     /// Acknowledges every delivery of this channel up to `tag`. Parks as [`ack`](Self::ack) does.
     pub fn ack_through(&self, tag: u64) -> Result<()> {
-        self.settle(tag, true, |link| link.frames(self.id()).ack(tag, true))
+        self.settle(tag, true, |traffic| traffic.frames(self.id()).ack(tag, true))
     }
 
     /// Requeues one delivery, or discards it. Parks as [`ack`](Self::ack) does.
     pub fn reject(&self, tag: u64, requeue: bool) -> Result<()> {
         let reject = basic::AMQPMethod::Reject(basic::Reject { delivery_tag: tag, requeue });
-        self.settle(tag, false, |link| link.send_own(self.id(), Method::Basic(reject.clone())))
+        self.settle(tag, false, |traffic| {
+            traffic.send_own(self.id(), Method::Basic(reject.clone()))
+        })
     }
 
     /// Like [`reject`](Self::reject), sent as `basic.nack`. Parks as [`ack`](Self::ack) does.
@@ -130,20 +111,25 @@ impl Channel {
         call!(self, Basic, basic::Recover { requeue: true } => RecoverOk).map(drop)
     }
 
+    /// For destructors, which cannot wait for room.
+    pub(crate) fn requeue(&self, delivery: &Delivery) {
+        self.with(|channel, traffic| channel.requeue(delivery, traffic));
+    }
+
     fn send_nack(&self, nack: basic::Nack) -> Result<()> {
-        self.settle(nack.delivery_tag, nack.multiple, |link| {
-            link.send_own(self.id(), Method::Basic(basic::AMQPMethod::Nack(nack.clone())));
+        self.settle(nack.delivery_tag, nack.multiple, |traffic| {
+            traffic.send_own(self.id(), Method::Basic(basic::AMQPMethod::Nack(nack.clone())));
         })
     }
 
     #[inline]
-    fn settle(&self, tag: u64, multiple: bool, send: impl Fn(&mut Link)) -> Result<()> {
-        self.wait(|channel, link| {
+    fn settle(&self, tag: u64, multiple: bool, send: impl Fn(&mut Traffic)) -> Result<()> {
+        self.wait(|channel, traffic| {
             channel.check()?;
-            if !link.has_room() {
-                return Ok(Step::Park(link.callers.join()));
+            if !traffic.has_room() {
+                return Ok(Step::Park(traffic.callers.join()));
             }
-            send(link);
+            send(traffic);
             if multiple {
                 channel.settled_through = channel.settled_through.max(tag);
             }
@@ -169,8 +155,8 @@ impl Consumer {
     /// every message has been read. A timeout loses nothing.
     #[inline]
     pub fn recv(&self) -> Result<Option<Delivery>> {
-        self.channel.wait(|channel, link| {
-            Ok(match self.take(channel, link)? {
+        self.channel.wait(|channel, traffic| {
+            Ok(match self.take(channel, traffic)? {
                 None if !self.inbox(channel).ended => {
                     Step::Park(self.inbox(channel).waiters.join())
                 }
@@ -181,14 +167,14 @@ impl Consumer {
 
     /// A message that has already arrived, if any. Never parks.
     pub fn try_recv(&self) -> Result<Option<Delivery>> {
-        self.channel.with(|channel, link| self.take(channel, link))
+        self.channel.with(|channel, traffic| self.take(channel, traffic))
     }
 
     /// Parks until the broker has stopped delivering. What has arrived can still be read.
     pub fn cancel(&self) -> Result<()> {
-        self.channel.wait(|channel, link| {
+        self.channel.wait(|channel, traffic| {
             channel.check()?;
-            channel.begin_cancel(&self.tag, link);
+            channel.begin_cancel(&self.tag, traffic);
             let inbox = self.inbox(channel);
             Ok(if inbox.ended { Step::Done(()) } else { Step::Park(inbox.waiters.join()) })
         })
@@ -202,13 +188,13 @@ impl Consumer {
     /// When a channel ends, the broker requeues what needed an acknowledgement. Of the rest, ours
     /// is the only copy, so it is handed out before the error.
     #[inline]
-    fn take(&self, channel: &mut ChannelState, link: &mut Link) -> Result<Option<Delivery>> {
+    fn take(&self, channel: &mut ChannelState, traffic: &mut Traffic) -> Result<Option<Delivery>> {
         let health = channel.check();
         let inbox = self.inbox(channel);
         if (health.is_ok() || inbox.ack_mode == AckMode::Automatic)
             && let Some(delivery) = inbox.deliveries.pop_front()
         {
-            link.release(&delivery);
+            traffic.release(&delivery);
             return Ok(Some(delivery));
         }
         health.map(|()| None)
@@ -217,15 +203,15 @@ impl Consumer {
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.channel.with(|channel, link| {
-            channel.begin_cancel(&self.tag, link);
+        self.channel.with(|channel, traffic| {
+            channel.begin_cancel(&self.tag, traffic);
             let inbox = self.inbox(channel);
             inbox.dropped = true;
             let ack_mode = inbox.ack_mode;
             for delivery in mem::take(&mut inbox.deliveries) {
-                link.release(&delivery);
+                traffic.release(&delivery);
                 if ack_mode == AckMode::Manual {
-                    channel.give_back(&delivery, link);
+                    channel.requeue(&delivery, traffic);
                 }
             }
             channel.forget_finished_consumers();

@@ -1,5 +1,6 @@
 //! What a call can fail with.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -59,9 +60,22 @@ pub enum Error {
     /// The broker refused this many published messages. The channel stays usable.
     #[error("the broker refused {0} published messages")]
     Nacked(u64),
+    /// No queue took some of a [`Publisher`](crate::Publisher)'s messages. The others were confirmed.
+    #[error("no queue took the messages with the routing keys {0:?}")]
+    Unroutable(BTreeSet<String>),
+    /// A [`Publisher`](crate::Publisher) gave up. The messages from this position on may or may not
+    /// have arrived.
+    #[error("only the first {confirmed} messages were confirmed: {cause}")]
+    Unconfirmed {
+        /// How many at the start of the call's messages are safe.
+        confirmed: usize,
+        /// Why the others are not.
+        #[source]
+        cause: Box<Error>,
+    },
     /// The caller timed out or was cancelled. The channel stays usable, but the broker may still
     /// carry out the request.
-    #[error(transparent)]
+    #[error("{0}")]
     Wait(#[from] WaitError),
     /// A value that AMQP cannot carry. Nothing was sent.
     #[error(transparent)]
@@ -82,6 +96,7 @@ impl Error {
     pub fn reply(&self) -> Option<&Reply> {
         match self {
             Error::ChannelClosed(reply) | Error::ConnectionClosed(reply) => Some(reply),
+            Error::Unconfirmed { cause, .. } => cause.reply(),
             _ => None,
         }
     }
@@ -101,7 +116,9 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
-        WaitError::of(&error).map_or_else(|| Error::Io(Arc::new(error)), Error::Wait)
+        error.downcast().unwrap_or_else(|error| {
+            WaitError::of(&error).map_or_else(|| Error::Io(Arc::new(error)), Error::Wait)
+        })
     }
 }
 

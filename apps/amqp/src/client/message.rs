@@ -9,6 +9,27 @@ use crate::wire::{BasicProperties, decode_properties, encode_properties};
 const PERSISTENT: &[u8] = &[0x10, 0, 2];
 const TRANSIENT: &[u8] = &[0, 0];
 
+/// When the broker may forget a delivered message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AckMode {
+    /// Once it is [acknowledged](super::Channel::ack).
+    #[default]
+    Manual,
+    /// As soon as it is sent. A message that the application never reads is lost.
+    Automatic,
+}
+
+/// A consumer's tag spells its mode, for messages that arrive when nothing else of it is left.
+impl AckMode {
+    pub(super) fn tag(self, number: u64) -> String {
+        format!("{}{number}", if self == AckMode::Automatic { 'a' } else { 'm' })
+    }
+
+    pub(super) fn of_tag(tag: &[u8]) -> AckMode {
+        if tag.starts_with(b"a") { AckMode::Automatic } else { AckMode::Manual }
+    }
+}
+
 /// Properties that are encoded once, for any number of messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Properties(Vec<u8>);
@@ -55,6 +76,11 @@ impl<'a> Message<'a> {
     /// Asks to have the message [returned](super::Channel::take_returned) if no queue takes it.
     pub fn mandatory(self) -> Self {
         Message { mandatory: true, ..self }
+    }
+
+    /// A message for one queue that does not exist would be confirmed and dropped.
+    pub(crate) fn mandatory_if_for_one_queue(self) -> Self {
+        Message { mandatory: self.mandatory || self.exchange.is_empty(), ..self }
     }
 }
 

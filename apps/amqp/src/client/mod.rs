@@ -12,13 +12,16 @@ mod message;
 mod shared;
 mod state;
 mod topology;
+mod traffic;
 mod transport;
+mod waiters;
 
 pub use channel::Channel;
 pub use connection::Connection;
-pub use consumer::{AckMode, ConsumeOptions, Consumer};
+pub(crate) use connection::parse as parse_url;
+pub use consumer::{ConsumeOptions, Consumer};
 pub use error::{Error, Reply, Result};
-pub use message::{Delivery, Message, Properties, Returned};
+pub use message::{AckMode, Delivery, Message, Properties, Returned};
 pub use topology::{Binding, ExchangeOptions, QueueInfo, QueueOptions};
 
 use crate::wire::{ShortString, WireError};

@@ -3,86 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::channel_state::ChannelState;
-use super::handshake::Tuning;
-use super::shared::Waiters;
-use super::{Delivery, Error, Reply, Result};
-use crate::wire::{
-    Decoded, Frame, FrameKind, FrameWriter, Method, WireError, connection, decode_method,
-};
-
-/// Callers park once this much waits for the writer.
-const OUTPUT_BYTES_MAX: usize = 64 << 10;
-/// The reader pauses once this much is unread, unless a caller is parked.
-const UNREAD_BYTES_PAUSE: usize = 4 << 20;
-/// The reader always pauses once this much is unread.
-const UNREAD_BYTES_MAX: usize = 256 << 20;
-
-/// What a connection's channels have in common.
-#[derive(Default)]
-pub(super) struct Link {
-    pub tuning: Tuning,
-    pub output: Vec<u8>,
-    /// The part of `output` that the reader queued, as it cannot park for room.
-    pub answer_bytes: usize,
-    unread_bytes: usize,
-    pub reader: Waiters,
-    pub writer: Waiters,
-    /// Callers that wait for room in `output`, or for the connection to end.
-    pub callers: Waiters,
-}
-
-impl Link {
-    #[inline]
-    pub fn has_room(&self) -> bool {
-        self.output.len() < OUTPUT_BYTES_MAX
-    }
-
-    /// The writer runs once the caller parks, so all that is queued until then is one write.
-    #[inline]
-    pub fn frames(&mut self, channel: u16) -> FrameWriter<'_> {
-        self.writer.wake();
-        FrameWriter::new(&mut self.output, channel)
-    }
-
-    pub fn send(&mut self, channel: u16, method: &Method) -> Result<()> {
-        let start = self.output.len();
-        self.frames(channel).method(method)?;
-        let (size, limit) = (self.output.len() - start, self.tuning.frame_max);
-        if size > limit {
-            self.output.truncate(start);
-            return Err(WireError::FrameTooLarge { size, limit }.into());
-        }
-        Ok(())
-    }
-
-    /// For methods that hold nothing of the user's, and so cannot fail.
-    pub fn send_own(&mut self, channel: u16, method: Method) {
-        self.send(channel, &method).expect("the client's own methods are short and valid");
-    }
-
-    #[inline]
-    pub fn hold(&mut self, delivery: &Delivery) {
-        self.unread_bytes += delivery.held_bytes();
-    }
-
-    #[inline]
-    pub fn release(&mut self, delivery: &Delivery) {
-        let before = self.unread_bytes;
-        self.unread_bytes -= delivery.held_bytes();
-        let crossed = |limit| before >= limit && self.unread_bytes < limit;
-        if crossed(UNREAD_BYTES_PAUSE) || crossed(UNREAD_BYTES_MAX) {
-            self.reader.wake();
-        }
-    }
-
-    pub fn is_overrun(&self) -> bool {
-        self.unread_bytes >= UNREAD_BYTES_MAX
-    }
-}
+use super::traffic::Traffic;
+use super::{Error, Reply, Result};
+use crate::wire::{Decoded, Frame, FrameKind, Method, connection, decode_method};
 
 #[derive(Default)]
 pub(super) struct State {
-    pub link: Link,
+    pub traffic: Traffic,
     pub channels: BTreeMap<u16, ChannelState>,
     pub parked_callers: usize,
     pub blocked: Option<String>,
@@ -95,8 +22,8 @@ pub(super) struct State {
 impl State {
     /// A channel stays in the map for as long as it has a handle.
     #[inline]
-    pub fn channel(&mut self, id: u16) -> (&mut ChannelState, &mut Link) {
-        (self.channels.get_mut(&id).expect("the channel has a handle"), &mut self.link)
+    pub fn channel(&mut self, id: u16) -> (&mut ChannelState, &mut Traffic) {
+        (self.channels.get_mut(&id).expect("the channel has a handle"), &mut self.traffic)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -105,14 +32,14 @@ impl State {
 
     pub fn may_read(&self) -> bool {
         self.failure.is_some()
-            || self.link.unread_bytes < UNREAD_BYTES_PAUSE
-            || (self.parked_callers > 0 && !self.link.is_overrun())
+            || self.traffic.has_few_unread()
+            || (self.parked_callers > 0 && !self.traffic.is_overrun())
     }
 
     pub fn begin_close(&mut self) {
         if self.failure.is_none() {
             let close = connection::Close { reply_code: 200, ..Default::default() };
-            self.link.send_own(0, Method::Connection(connection::AMQPMethod::Close(close)));
+            self.traffic.send_own(0, Method::Connection(connection::AMQPMethod::Close(close)));
             self.fail(Error::Closed);
         }
     }
@@ -126,9 +53,9 @@ impl State {
     fn fail(&mut self, error: Error) {
         self.channels.values_mut().for_each(|channel| channel.fail(error.clone()));
         self.failure.get_or_insert(error);
-        self.link.reader.wake();
-        self.link.writer.wake();
-        self.link.callers.wake();
+        self.traffic.reader.wake();
+        self.traffic.writer.wake();
+        self.traffic.callers.wake();
     }
 
     /// Frees a channel's number once neither side can use it.
@@ -147,7 +74,7 @@ impl State {
             (_, id) => {
                 let unknown = || Error::Protocol(format!("channel {id} is not open"));
                 let channel = self.channels.get_mut(&id).ok_or_else(unknown)?;
-                channel.receive(frame, &mut self.link)?;
+                channel.receive(frame, &mut self.traffic)?;
                 if channel.is_done() {
                     self.channels.remove(&id);
                 }
@@ -167,7 +94,7 @@ impl State {
             Method::Connection(Unblocked(_)) => self.blocked = None,
             Method::Connection(CloseOk(_)) if self.failure.is_some() => self.end(Ok(())),
             Method::Connection(Close(close)) => {
-                self.link.send_own(0, Method::Connection(CloseOk(connection::CloseOk {})));
+                self.traffic.send_own(0, Method::Connection(CloseOk(connection::CloseOk {})));
                 let reply = Reply::new(close.reply_code, close.reply_text);
                 self.end(Err(Error::ConnectionClosed(reply)));
             }

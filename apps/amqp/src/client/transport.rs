@@ -9,7 +9,8 @@ use std::time::Duration;
 use plainsail::net::Stream;
 use plainsail::{Builder, WaitError, time};
 
-use super::shared::{Shared, Step};
+use super::shared::Shared;
+use super::waiters::Step;
 use super::{Error, Result};
 use crate::wire::{FrameReader, HEARTBEAT_FRAME};
 
@@ -20,8 +21,8 @@ const SPARE_BYTES_MAX: usize = 1 << 20;
 const ANSWER_BYTES_MAX: usize = 16 << 20;
 
 pub(super) fn start(shared: &Arc<Shared>, stream: Stream, frames: FrameReader) -> Result<()> {
-    let heartbeat = shared.lock().link.tuning.heartbeat;
-    let named = |name| Builder::new().name(name).without_deadline();
+    let heartbeat = shared.lock().traffic.tuning.heartbeat;
+    let named = |name| Builder::new().name(name).without_context();
     let writer = (shared.clone(), Arc::new(stream));
     let (shared, stream) = writer.clone();
 
@@ -32,7 +33,7 @@ pub(super) fn start(shared: &Arc<Shared>, stream: Stream, frames: FrameReader) -
         let ended = time::timeout(PATIENCE, || {
             shared.wait(|state| match state.outcome {
                 Some(_) => Ok(Step::Done(())),
-                None => Ok(Step::Park(state.link.writer.join())),
+                None => Ok(Step::Park(state.traffic.writer.join())),
             })
         });
         shared.lock().end(written.and(ended).map_err(lost));
@@ -65,15 +66,15 @@ fn read_all(
 ) -> Result<()> {
     loop {
         let mut state = shared.lock();
-        let queued = state.link.output.len();
+        let queued = state.traffic.output.len();
         while let Some(frame) = frames.next_frame()? {
             state.receive(frame)?;
             if state.outcome.is_some() {
                 return Ok(());
             }
         }
-        state.link.answer_bytes += state.link.output.len() - queued;
-        if state.link.answer_bytes > ANSWER_BYTES_MAX {
+        state.traffic.answer_bytes += state.traffic.output.len() - queued;
+        if state.traffic.answer_bytes > ANSWER_BYTES_MAX {
             return Err(Error::Protocol("it keeps sending, and reads no answers".into()));
         }
         let may_read = state.may_read();
@@ -93,13 +94,17 @@ fn pause(shared: &Shared) -> Result<()> {
     loop {
         let resumed = time::timeout(PATIENCE, || {
             shared.repeat(|state| {
-                if state.may_read() { Step::Done(()) } else { Step::Park(state.link.reader.join()) }
+                if state.may_read() {
+                    Step::Done(())
+                } else {
+                    Step::Park(state.traffic.reader.join())
+                }
             })
         });
         match resumed {
             Err(Error::Wait(WaitError::TimedOut)) => {
                 let state = shared.lock();
-                if state.parked_callers > 0 && state.link.is_overrun() {
+                if state.parked_callers > 0 && state.traffic.is_overrun() {
                     return Err(Error::Overrun);
                 }
             }
@@ -114,13 +119,13 @@ fn write_all(shared: &Shared, stream: &Stream, idle_limit: Duration) -> Result<(
     loop {
         let has_more = time::timeout(idle_limit, || {
             shared.repeat(|state| {
-                let link = &mut state.link;
-                if link.output.is_empty() && state.failure.is_none() {
-                    return Step::Park(link.writer.join());
+                let traffic = &mut state.traffic;
+                if traffic.output.is_empty() && state.failure.is_none() {
+                    return Step::Park(traffic.writer.join());
                 }
-                mem::swap(&mut link.output, &mut batch);
-                link.answer_bytes = 0;
-                link.callers.wake();
+                mem::swap(&mut traffic.output, &mut batch);
+                traffic.answer_bytes = 0;
+                traffic.callers.wake();
                 Step::Done(!batch.is_empty())
             })
         });

@@ -14,6 +14,7 @@ mod model;
 mod nemesis;
 mod one_queue;
 mod pipeline;
+mod reconnecting;
 mod rounds;
 mod scenario;
 mod timing;

@@ -2,21 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::client::ClientBuilder;
 use super::frame::{self, HEARTBEAT, LENGTH_BYTES, Reply, TERMS_PATH, Terms};
 use crate::http::StatusCode;
 use crate::net::{InputBuffer, Stream, TcpStream, UnixStream};
-use crate::time;
+use crate::pool::Resource;
 
-pub(super) struct Link {
+/// Where connections go.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub address: String,
+    pub reply_bytes_max: usize,
+    #[cfg(feature = "tls")]
+    pub tls: Option<(crate::tls::Connector, String)>,
+}
+
+pub(super) struct Connection {
     stream: Stream,
     input: InputBuffer,
     last_id: u64,
-    last_used: Instant,
+    /// A call has begun, and its reply has not been read.
+    is_mid_call: bool,
     /// Half of the server's idle timeout. `None` if the server allows one call only.
     heartbeat_interval: Option<Duration>,
 }
@@ -25,27 +34,29 @@ fn malformed(problem: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the reply is malformed: {problem}"))
 }
 
-impl Link {
+impl Connection {
     /// Connects, and asks the server for its terms.
-    pub fn open(settings: &ClientBuilder) -> io::Result<Link> {
-        let stream: Stream = match settings.address.strip_prefix("unix:") {
+    pub fn open(target: &Target) -> io::Result<Connection> {
+        let stream: Stream = match target.address.strip_prefix("unix:") {
             Some(path) => UnixStream::connect(path)?.into(),
-            None => TcpStream::connect(&settings.address)?.into(),
+            None => TcpStream::connect(&target.address)?.into(),
         };
         #[cfg(feature = "tls")]
-        let stream = match &settings.tls {
+        let stream = match &target.tls {
             Some((connector, host)) => connector.connect(host, stream)?,
             None => stream,
         };
         let input = InputBuffer::default();
-        let mut link =
-            Link { stream, input, last_id: 0, last_used: time::now(), heartbeat_interval: None };
-        link.send(TERMS_PATH, &BTreeMap::new(), b"null")?;
+        let mut connection =
+            Connection { stream, input, last_id: 0, is_mid_call: false, heartbeat_interval: None };
+        connection.send(TERMS_PATH, &BTreeMap::new(), b"null")?;
         let read_terms = |_, reply: &Reply<'_>| serde_json::from_str::<Terms>(reply.body.get());
-        let millis =
-            link.receive(settings.reply_bytes_max, read_terms)?.map_err(malformed)?.idle_timeout_ms;
-        link.heartbeat_interval = (millis > 0).then(|| Duration::from_millis(millis) / 2);
-        Ok(link)
+        let millis = connection
+            .receive(target.reply_bytes_max, read_terms)?
+            .map_err(malformed)?
+            .idle_timeout_ms;
+        connection.heartbeat_interval = (millis > 0).then(|| Duration::from_millis(millis) / 2);
+        Ok(connection)
     }
 
     /// After an error the server has not had the whole frame, so the call has not run.
@@ -58,6 +69,7 @@ impl Link {
         }
 
         self.last_id += 1;
+        self.is_mid_call = true;
         self.stream.write_all(&frame::encode(&Fields { id: self.last_id, path, head }, body)?)
     }
 
@@ -96,29 +108,25 @@ impl Link {
         }
         let (result, frame_bytes) = (read(status, &reply), LENGTH_BYTES + payload.len());
         self.input.consume(frame_bytes);
-        self.last_used = time::now();
+        self.is_mid_call = false;
         Ok(result)
     }
+}
 
-    pub fn is_reusable(&self) -> bool {
-        self.heartbeat_interval.is_some()
+impl Resource for Connection {
+    fn is_reusable(&self) -> bool {
+        !self.is_mid_call && self.heartbeat_interval.is_some()
     }
 
-    /// Whether the server has not closed it while it was idle.
-    pub fn seems_open(&self) -> bool {
+    fn seems_open(&mut self) -> bool {
         self.input.available().is_empty() && self.stream.is_quiet()
     }
 
-    pub fn heartbeat_interval(&self) -> Option<Duration> {
-        self.heartbeat_interval
-    }
-
-    pub fn next_heartbeat(&self) -> Option<Instant> {
-        self.last_used.checked_add(self.heartbeat_interval?)
-    }
-
-    pub fn send_heartbeat(&mut self) -> io::Result<()> {
-        self.last_used = time::now();
+    fn check(&mut self) -> io::Result<()> {
         self.stream.write_all(&HEARTBEAT)
+    }
+
+    fn heartbeat_interval(&self) -> Option<Duration> {
+        self.heartbeat_interval
     }
 }

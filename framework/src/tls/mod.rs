@@ -1,23 +1,28 @@
 //! TLS through rustls, with the `tls` feature.
 
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
+mod stream;
+mod unverified;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
 pub use rustls;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+use rustls::{
+    ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, ServerConfig, ServerConnection,
+    WantsVerifier,
+};
+pub use stream::TlsStream;
+use unverified::AnyCertificate;
 
-use crate::net::{InputBuffer, Stream};
-use crate::{blocking, fs, sync, time};
+use crate::net::Stream;
+use crate::{blocking, fs, time};
 
 const RELOAD_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn invalid(what: &Path, error: impl fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("cannot use {what:?}: {error}"))
@@ -149,13 +154,18 @@ impl Connector {
         Connector(config)
     }
 
+    /// Encrypts, and accepts any certificate: it keeps out those who only listen, and not those who
+    /// can pose as the server. Never parks.
+    pub fn unverified() -> io::Result<Connector> {
+        let verifier = Arc::new(AnyCertificate(provider().signature_verification_algorithms));
+        let config = client_builder()?.dangerous().with_custom_certificate_verifier(verifier);
+        Ok(Connector(Arc::new(config.with_no_client_auth())))
+    }
+
     fn trusting(authorities: Vec<CertificateDer<'static>>) -> io::Result<Connector> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities);
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let config =
-            builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+        let config = client_builder()?.with_root_certificates(roots).with_no_client_auth();
         Ok(Connector(Arc::new(config)))
     }
 
@@ -168,110 +178,9 @@ impl Connector {
     }
 }
 
-/// The inside of [`Stream::Tls`].
-pub struct TlsStream {
-    pub(crate) socket: Stream,
-    /// Never held across a wait, so a parked reader does not stop the writer.
-    session: parking_lot::Mutex<rustls::Connection>,
-    received: sync::Mutex<InputBuffer>,
-    /// Records on their way out. Any that a failed write has left here bar further writes.
-    unsent: sync::Mutex<Vec<u8>>,
-}
-
-impl TlsStream {
-    fn shake_hands(mut session: rustls::Connection, socket: Stream) -> io::Result<Stream> {
-        while session.is_handshaking() || session.wants_write() {
-            session.complete_io(&mut &socket)?;
-        }
-        let (received, unsent) = Default::default();
-        Ok(Stream::Tls(Box::new(TlsStream { socket, session: session.into(), received, unsent })))
-    }
-
-    /// Runs `write` on the session, and sends the records that it makes.
-    fn send<R>(
-        &self,
-        write: impl FnOnce(&mut rustls::Connection) -> io::Result<R>,
-    ) -> io::Result<R> {
-        let mut unsent = self.unsent.lock()?;
-        if !unsent.is_empty() {
-            // The caller was told that those bytes were not written, and may be repeating them.
-            return Err(io::Error::new(
-                io::ErrorKind::BrokenPipe,
-                "an earlier write was cut short",
-            ));
-        }
-        let mut session = self.session.lock();
-        let result = write(&mut session)?;
-        while session.wants_write() {
-            session.write_tls(&mut *unsent)?;
-        }
-        drop(session);
-        while !unsent.is_empty() {
-            let count = (&self.socket).write(&unsent)?;
-            unsent.drain(..count);
-        }
-        unsent.shrink_to(1024);
-        Ok(result)
-    }
-
-    pub(crate) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        let say_goodbye = || {
-            self.send(|session| {
-                session.send_close_notify();
-                Ok(())
-            })
-        };
-        match how {
-            Shutdown::Read => {}
-            Shutdown::Write => say_goodbye()?,
-            // This is how a stuck writer is woken, so it cannot wait long for its turn to write.
-            Shutdown::Both => drop(time::timeout(GOODBYE_TIMEOUT, say_goodbye)),
-        }
-        self.socket.shutdown(how)
-    }
-
-    pub(crate) fn is_quiet(&self) -> bool {
-        let has_input =
-            self.received.try_lock().is_none_or(|received| !received.available().is_empty());
-        !has_input && self.session.lock().wants_read() && self.socket.is_quiet()
-    }
-}
-
-impl Read for &TlsStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut received = self.received.lock()?;
-        loop {
-            match self.session.lock().reader().read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                read => return read,
-            }
-            if received.available().is_empty() {
-                received.fill(&self.socket)?;
-            }
-            let mut session = self.session.lock();
-            let count = session.read_tls(&mut received.available())?;
-            received.consume(count);
-            session
-                .process_new_packets()
-                .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        }
-    }
-}
-
-impl Write for &TlsStream {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.send(|session| session.writer().write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl fmt::Debug for TlsStream {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("TlsStream").field(&self.socket).finish()
-    }
+fn client_builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_safe_default_protocol_versions().map_err(io::Error::other)
 }
 
 impl fmt::Debug for Acceptor {

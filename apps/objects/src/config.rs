@@ -74,7 +74,7 @@ pub struct AccessKey {
     pub key: String,
     /// Names of groups, or `*`. A group that has been removed can still be named.
     pub groups: Vec<String>,
-    /// It cannot put, lock or unlock.
+    /// It cannot put, lock, unlock or delete.
     #[serde(default)]
     pub read_only: bool,
 }

@@ -14,6 +14,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("there is no object {0}; it may have expired")]
     NoSuchObject(Id),
+    #[error("object {0} may be in the spool of another server; try again later")]
+    MaybeSpooled(Id),
+    #[error("object {0} is locked; unlock it first")]
+    Locked(Id),
     #[error("the id {0} belongs to an object with other content or another description")]
     Differs(Id),
     #[error("an object may have at most {0} bytes")]
@@ -30,6 +34,11 @@ pub enum Error {
     Contended(String),
     #[error("{0} is damaged")]
     Damaged(String),
+    #[error(
+        "the spool holds objects that are bound for another database, the one that was at {0}; give \
+         that as --backend, or copy them with `migrate --from` this data folder and use a new one"
+    )]
+    WrongDatabase(String),
     #[error("{0}")]
     Backend(String),
     #[error("{0}")]
@@ -63,6 +72,8 @@ impl Error {
             Error::NoSuchObject(_) => (StatusCode::NOT_FOUND, "no_such_object"),
             Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             Error::SpoolFull => (unavailable, "spool_full"),
+            Error::Locked(_) => (StatusCode::CONFLICT, "locked"),
+            Error::MaybeSpooled(_) => (unavailable, "not_yet_available"),
             Error::NoIds => (unavailable, "backend_unreachable"),
             Error::Contended(_) => (unavailable, "contended"),
             Error::Unreachable(_) => {
@@ -74,7 +85,9 @@ impl Error {
                 log::error!("{self}");
                 (StatusCode::INTERNAL_SERVER_ERROR, "damaged")
             }
-            Error::Differs(_) | Error::Backend(_) => return http::Error::internal(self),
+            Error::Differs(_) | Error::Backend(_) | Error::WrongDatabase(_) => {
+                return http::Error::internal(self);
+            }
             Error::Refused(refusal) => return refusal,
             Error::Io(error)
                 if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>

@@ -34,6 +34,22 @@ impl Id {
     pub fn group(self) -> u16 {
         (self.0 >> 22) as u16 % GROUPS
     }
+
+    pub fn node(self) -> u16 {
+        (self.0 >> 12) as u16 % NODES
+    }
+
+    pub fn tick(self) -> u64 {
+        (self.0 >> 32) * TICKS_PER_SECOND + self.0 % TICKS_PER_SECOND
+    }
+
+    pub fn with_group(self, group: u16) -> Id {
+        Id::new(self.tick(), group, self.node())
+    }
+
+    pub fn next(self) -> Option<Id> {
+        self.0.checked_add(1).map(Id)
+    }
 }
 
 impl fmt::Display for Id {

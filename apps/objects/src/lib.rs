@@ -8,7 +8,7 @@
 //! | [`server`], `api` | HTTP, access keys and metrics |
 //! | `store`, [`migrate`] | One server's ids and spool; copying between back ends |
 //! | `shelf` | Objects, locks and expiry on one back end, safe among several servers |
-//! | `backend` | Partitions of keys and bytes, in redb or MongoDB |
+//! | `backend` | Partitions of keys and bytes, in a folder or MongoDB |
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ mod api;
 mod backend;
 pub mod clock;
 pub mod config;
+mod digest;
 mod error;
 mod id;
 pub mod migrate;

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Args, CommandFactory, Parser};
-use plainsail::{Placement, Runtime};
+use plainsail::Runtime;
 use plainsail_objects::clock::SystemClock;
 use plainsail_objects::config::Config;
 use plainsail_objects::server::Server;
@@ -25,6 +25,8 @@ enum Command {
     Remote(cli::Remote),
     /// Copy all objects to another back end and verify them; run it again to resume
     Migrate(cli::Migration),
+    /// Copy a running embedded server's objects to a folder and verify them
+    Backup(cli::Backup),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell that will read it
@@ -53,6 +55,7 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => run(|| serve(arguments)),
         Command::Remote(remote) => run(|| remote.run()),
         Command::Migrate(migration) => run(|| migration.run()),
+        Command::Backup(backup) => run(|| backup.run()),
         // In a debug build, clap needs more stack than a coroutine has.
         Command::Completions { shell } => cli::print_completions(shell, Command::command()),
     };
@@ -63,20 +66,18 @@ fn main() -> ExitCode {
 
 fn run(command: impl FnOnce() -> anyhow::Result<()> + Send + 'static) -> anyhow::Result<()> {
     let _log = plainsail::logging::init()?;
-    // A request already hops to the engine's threads and back, so it is spared the reactor's.
-    let mut runtime = Runtime::builder().pacing(false);
-    if std::env::var_os("PLAINSAIL_REACTOR").is_none() {
-        runtime = runtime.reactor(Placement::Inline);
-    }
-    runtime.build()?.run(command)
+    // A put already waits for the disk, so gathering batches of requests would only delay it.
+    Runtime::builder().pacing(false).build()?.run(command)
 }
 
 fn serve(ServeArguments { config, data, http, backend }: ServeArguments) -> anyhow::Result<()> {
+    plainsail::process::ignore_reload_signals()?;
     // Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it would
     // give each batch of chunks back to the kernel, and fault the next one in.
     drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
     let flags = [("data", data), ("http", http), ("backend", backend)];
-    Server::open(Config::watch(config.as_deref(), &flags)?, Arc::new(SystemClock))?.run()?;
+    Server::open(Config::watch(config.as_deref(), &flags)?, Arc::new(SystemClock::default()))?
+        .run()?;
     log::info!("stopped cleanly");
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use plainsail::config::Live;
 use plainsail::metrics::Registry;
 use plainsail::server::{Endpoint, Limits, Stopper};
@@ -16,9 +17,10 @@ use crate::api::{Api, JSON_BYTES_MAX};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::error::Error;
-use crate::store::Store;
+use crate::store::{Store, Use};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+const CHECK_IN_PAUSE: Duration = Duration::from_secs(5);
 /// Between sweeps, and after a failure that trying at once would only repeat.
 const LONG_PAUSE: Duration = Duration::from_secs(60);
 
@@ -101,22 +103,44 @@ impl Server {
         serve: fn(plainsail::server::Server) -> std::io::Result<()>,
     ) -> anyhow::Result<()> {
         let Server { listener, sweeper, .. } = self;
+        let store = &sweeper.store;
         let sweep = || sweeper.sweep().map(|()| LONG_PAUSE);
         // Apart from the replay, or one object that cannot move would prolong every outage.
-        let reconnect = || Ok(sweeper.store.reconnect().map(|()| RECONNECT_PAUSE)?);
-        let replay = || match sweeper.store.replay()? {
+        let last_check_in = Mutex::new(time::now());
+        let check_in = || {
+            if store.takes(Use::Write) && time::now() < *last_check_in.lock() + CHECK_IN_PAUSE {
+                return Ok(RECONNECT_PAUSE);
+            }
+            *last_check_in.lock() = time::now();
+            match store.check_in() {
+                Err(error) if !error.ends_all_work() => {
+                    log::error!("cannot use the back end: {error}");
+                    Ok(CHECK_IN_PAUSE)
+                }
+                outcome => Ok(outcome.map(|()| RECONNECT_PAUSE)?),
+            }
+        };
+        let replay = || match store.replay()? {
             0 => Ok(RECONNECT_PAUSE),
             _ => Ok(LONG_PAUSE),
         };
-        plainsail::scope(|scope| {
-            let served = scope
-                .spawn_named("sweeper", || repeat("sweep", sweep))
-                .and_then(|_| scope.spawn_named("reconnect", || repeat("reconnect", reconnect)))
-                .and_then(|_| scope.spawn_named("spool", || repeat("empty the spool", replay)))
-                .and_then(|_| serve(listener));
+        let served = plainsail::scope(|scope| {
+            let start_and_serve = || {
+                scope.spawn_named("sweeper", || repeat("sweep", sweep))?;
+                if store.is_shared() {
+                    scope.spawn_named("check-in", || repeat("check in", check_in))?;
+                    scope.spawn_named("spool", || repeat("empty the spool", replay))?;
+                }
+                serve(listener)
+            };
+            let served = start_and_serve();
             scope.cancel();
-            Ok(served?)
-        })
+            served
+        });
+        if let Err(error) = store.close() {
+            log::warn!("cannot record the stop: {error}");
+        }
+        Ok(served?)
     }
 }
 

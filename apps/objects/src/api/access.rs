@@ -1,7 +1,5 @@
 //! Who may call: the bearer of an access key or, if there are none, programs on this machine.
 
-use std::net::IpAddr;
-
 use plainsail::http::{Error, Request, Result, StatusCode};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -24,8 +22,9 @@ impl Rights {
         }
         if config.access_keys.is_empty() {
             let message = "without access_keys in its config file, this server answers only \
-                           loopback clients that call it localhost or by its address";
-            return is_local(request)
+                           loopback clients that call it localhost or by its address, and no proxy";
+            return request
+                .is_local()
                 .then_some(Rights(None))
                 .ok_or_else(|| forbidden("loopback_only", message));
         }
@@ -69,17 +68,4 @@ fn offered_key(request: &Request<'_>) -> Option<String> {
 fn comes_from_another_origin(request: &Request<'_>) -> bool {
     request.header("origin").is_some()
         || request.header("sec-fetch-site").is_some_and(|site| site != "none")
-}
-
-/// Any site can point its own name at 127.0.0.1, so the name in the request counts too.
-fn is_local(request: &Request<'_>) -> bool {
-    let is_nobodys_name = |host: &str| {
-        let name = match host.strip_prefix('[') {
-            Some(bracketed) => bracketed.split(']').next(),
-            None => host.split(':').next(),
-        };
-        name.is_some_and(|it| it.eq_ignore_ascii_case("localhost") || it.parse::<IpAddr>().is_ok())
-    };
-    request.peer().is_none_or(|peer| peer.ip().to_canonical().is_loopback())
-        && request.header("host").is_none_or(is_nobodys_name)
 }

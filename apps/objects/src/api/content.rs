@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use plainsail::http::{self, IntoResponse, Method, Request, Response, StatusCode, header};
 
+use super::digests::{self, CONTENT_DIGEST, REPR_DIGEST};
 use super::{Call, Need};
 use crate::error::Result;
 use crate::shelf::format::{BATCH_CHUNKS, CHUNK_BYTES};
@@ -16,8 +17,14 @@ pub(super) fn get(call: &mut Call, request: &mut Request<'_>) -> Result<Response
     let (id, wants_body) = (request.parse_param("id")?, request.method() == Method::GET);
     let range = request.header("range").filter(|_| wants_body);
     let fetch = if wants_body && range.is_none() { Fetch::FirstChunks } else { Fetch::Record };
-    let object = call.find(id, Need::Read, fetch)?;
+    let mut object = call.find(id, Need::Read, fetch)?;
     let size = object.record.content.size;
+    let mut digest = object.record.digest;
+    if digest.is_none() && digests::is_wanted(request) {
+        let _transfer = call.begin_transfer(Some(size))?;
+        digest = Some(object.verify()?);
+    }
+    let content_type = object.record.content_type.clone();
     let tag = format!("\"{size:x}-{:08x}\"", object.record.content.checksum);
 
     let range = range.filter(|_| request.header("if-range").is_none_or(|known| known == tag));
@@ -45,6 +52,15 @@ pub(super) fn get(call: &mut Call, request: &mut Request<'_>) -> Result<Response
     } else {
         Response::sized_stream(length, |_| Ok(()))
     };
+    if let Some(content_type) = content_type {
+        response = response.with_header(header::CONTENT_TYPE, content_type);
+    }
+    if let Some(digest) = digest.map(digests::header_value) {
+        if wants_body && part.is_none() {
+            response = response.with_header(CONTENT_DIGEST, &digest);
+        }
+        response = response.with_header(REPR_DIGEST, digest);
+    }
     if let Some(Range { start, end }) = part {
         response = response
             .with_status(StatusCode::PARTIAL_CONTENT)
@@ -53,7 +69,8 @@ pub(super) fn get(call: &mut Call, request: &mut Request<'_>) -> Result<Response
     // Whatever was stored, a browser saves it and runs none of it.
     Ok(response
         .with_header(header::CONTENT_DISPOSITION, "attachment")
-        .with_header(header::CONTENT_SECURITY_POLICY, "sandbox")
+        .with_header(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'")
+        .with_header("cross-origin-resource-policy", "same-origin")
         .with_header(header::ACCEPT_RANGES, "bytes")
         .with_header(header::ETAG, tag))
 }

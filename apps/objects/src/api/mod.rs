@@ -1,28 +1,36 @@
 //! The HTTP API: its routes, and what every call goes through.
 
 mod access;
+mod backup;
 mod batch;
 mod content;
+mod descriptions;
+mod digests;
 mod objects;
 
 use std::sync::Arc;
 
 use plainsail::config::Live;
 use plainsail::http::{
-    self, IntoResponse, Method, Next, Request, Response, Router, StatusCode, header,
+    self, IntoResponse, Json, Method, Next, Request, Response, Router, StatusCode, header,
 };
 use plainsail::metrics::{LATENCY_BOUNDS, Registry};
 use plainsail::sync::{Permit, Semaphore};
 use plainsail::time;
+use serde_json::json;
 
 use self::access::{Need, Rights};
-use crate::config::{ALL_GROUPS, Config};
+use crate::backend::served::PARTITIONS_PATH;
+use crate::config::{ALL_GROUPS, Config, Group};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::{Fetch, Object};
-use crate::store::Store;
+use crate::store::{Store, Use};
 
 const METRICS_PATH: &str = "/metrics";
+const HEALTH_PATH: &str = "/health";
+/// With less free space than this, a put may be refused.
+const HEALTHY_FREE_BYTES_MIN: u64 = 32 << 20;
 /// A body up to this size does not count against `max_transfers`.
 const SMALL_BYTES_MAX: u64 = 64 << 10;
 /// The largest request that is not an object.
@@ -51,17 +59,23 @@ type Handler = fn(&mut Call, &mut Request<'_>) -> Result<Response>;
 
 impl Api {
     pub fn router(&self) -> Router {
-        let routes: [(Method, &str, &str, Handler); 6] = [
+        let entries_path = format!("{PARTITIONS_PATH}/{{partition}}");
+        let routes: [(Method, &str, &str, Handler); _] = [
             (Method::POST, "/v1/groups/{group}/objects", "put", objects::put),
             (Method::GET, "/v1/objects/{id}", "get", content::get),
-            (Method::GET, "/v1/objects/{id}/description", "describe", objects::describe),
+            (Method::GET, "/v1/objects/{id}/description", "describe", descriptions::describe),
+            (Method::DELETE, "/v1/objects/{id}", "delete", objects::delete),
+            (Method::GET, "/v1/groups/{group}/objects", "list", descriptions::list),
             (Method::POST, "/v1/objects/batch", "batch", batch::get),
             (Method::PUT, "/v1/objects/{id}/lock", "lock", objects::lock),
             (Method::DELETE, "/v1/objects/{id}/lock", "unlock", objects::unlock),
+            (Method::GET, PARTITIONS_PATH, "backup", backup::partitions),
+            (Method::GET, &entries_path, "backup", backup::entries),
         ];
-        let api = self.clone();
+        let (api, store) = (self.clone(), self.store.clone());
         let mut router = Router::new()
             .metrics(METRICS_PATH, &self.registry)
+            .get(HEALTH_PATH, move |_| health(&store))
             .wrap(add_advice)
             .wrap(move |request, next| api.admit(request, next));
         for (method, path, operation, handler) in routes {
@@ -74,15 +88,33 @@ impl Api {
     }
 
     fn admit(&self, request: &mut Request<'_>, next: Next<'_>) -> http::Result<Response> {
+        // Load balancers have no key, and the answer tells nothing about any object.
+        if request.path() == HEALTH_PATH {
+            return Ok(next.run(request));
+        }
         let config = self.config.get();
         let rights = Arc::new(Rights::of(request, &config)?);
         if request.path() == METRICS_PATH {
             rights.require(Need::Read, ALL_GROUPS)?;
+            let (name, help) = ("plainsail_objects_disk_free_bytes", "On the data folder's disk.");
+            let free_bytes = self.store.free_bytes().unwrap_or(0);
+            self.registry.gauge(name, help, &[]).set(free_bytes.try_into().unwrap_or(i64::MAX));
         }
         let call = Call { api: self.clone(), config, rights, operation: "", group: String::new() };
         request.extensions_mut().insert(call);
         Ok(next.run(request))
     }
+}
+
+fn health(store: &Store) -> http::Result<Response> {
+    let (code, message) = if !store.takes(Use::Write) {
+        ("backend_unreachable", "the back end takes no writes, so puts go to the spool")
+    } else if !store.free_bytes().is_ok_and(|free| free >= HEALTHY_FREE_BYTES_MIN) {
+        ("disk_full", "the data folder's disk is nearly full, or does not answer")
+    } else {
+        return Ok(Json(json!({"status": "ok"})).into_response());
+    };
+    Err(http::Error::new(StatusCode::SERVICE_UNAVAILABLE, code, message))
 }
 
 fn add_advice(request: &mut Request<'_>, next: Next<'_>) -> Response {
@@ -121,6 +153,18 @@ impl Call {
     fn count_bytes(&self, bytes: u64) {
         let (name, help) = ("plainsail_objects_bytes_total", "Content stored or sent.");
         self.api.registry.counter(name, help, &self.labels()).add(bytes);
+    }
+
+    /// The group that the request names, if the caller may use it.
+    fn group_in_path(&mut self, request: &Request<'_>, need: Need) -> Result<Group> {
+        let name = request.parse_param::<String>("group")?;
+        self.rights.require(need, &name)?;
+        let group = self.config.group_named(&name).ok_or_else(|| {
+            let message = format!("there is no group {name:?}; the config file lists the groups");
+            http::Error::new(StatusCode::NOT_FOUND, "no_such_group", message)
+        })?;
+        self.group = name;
+        Ok(group.clone())
     }
 
     /// The object, if the caller may have it. Its group goes by the name that its number has now, or

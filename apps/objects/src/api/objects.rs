@@ -1,19 +1,18 @@
-//! Put, describe, lock and unlock.
+//! Put, lock, unlock and delete.
 
 use plainsail::http::{self, IntoResponse, Json, Request, Response, StatusCode, header};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serde_json::value::RawValue;
 
-use super::{Call, Need};
-use crate::clock::rfc3339;
+use super::{Call, Need, digests};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Fetch;
 use crate::store::Put;
 
 const DESCRIPTION_BYTES_MAX: usize = 16 << 10;
+const CONTENT_TYPE_BYTES_MAX: usize = 1024;
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 
 /// A misspelt `lock` must not pass for a put without one.
@@ -24,26 +23,8 @@ struct PutQuery {
     lock: bool,
 }
 
-#[derive(Serialize)]
-struct Description<'a> {
-    id: String,
-    group: &'a str,
-    size: u64,
-    created: String,
-    expires: Option<String>,
-    locked: bool,
-    description: Option<&'a RawValue>,
-}
-
 pub(super) fn put(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
-    let (name, config) = (request.parse_param::<String>("group")?, call.config.clone());
-    call.rights.require(Need::Write, &name)?;
-    let group = config.group_named(&name).ok_or_else(|| {
-        let message = format!("there is no group {name:?}; the config file lists the groups");
-        http::Error::new(StatusCode::NOT_FOUND, "no_such_group", message)
-    })?;
-    call.group = name;
-
+    let group = &call.group_in_path(request, Need::Write)?;
     let PutQuery { lock } = request.query()?;
     if lock && !group.lockable {
         return Err(not_lockable(&group.name));
@@ -54,10 +35,15 @@ pub(super) fn put(call: &mut Call, request: &mut Request<'_>) -> Result<Response
         return Err(http::Error::new(StatusCode::BAD_REQUEST, "bad_json", message).into());
     }
     let idempotency_key = single_header(request, "Idempotency-Key", IDEMPOTENCY_KEY_BYTES_MAX)?;
+    let content_type = match request.header("content-type") {
+        None | Some("") => None,
+        Some(_) => single_header(request, "Content-Type", CONTENT_TYPE_BYTES_MAX)?,
+    };
+    let promised = digests::promised(request)?;
 
     let length = request.content_length();
     let _transfer = call.begin_transfer(length)?;
-    let put = Put { group, description, idempotency_key, lock, length };
+    let put = Put { group, description, content_type, promised, idempotency_key, lock, length };
     let record = call.api.store.put(&put, request)?;
     call.count_bytes(record.content.size);
     let response =
@@ -80,20 +66,10 @@ fn single_header<'a>(
     Err(http::Error::bad_request(format!("the header {name} {problem}")).into())
 }
 
-pub(super) fn describe(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
-    let object = call.find(request.parse_param("id")?, Need::Read, Fetch::Record)?;
-    let record = &object.record;
-    let description = record.description.as_deref().map(serde_json::from_str).transpose();
-    let reply = Description {
-        id: record.id.to_string(),
-        group: &call.group,
-        size: record.content.size,
-        created: rfc3339(record.created),
-        expires: record.expires.map(rfc3339),
-        locked: call.api.store.is_locked(&object)?,
-        description: description.map_err(http::Error::internal)?,
-    };
-    Ok(Json(reply).into_response())
+pub(super) fn delete(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
+    let object = call.find(request.parse_param("id")?, Need::Write, Fetch::Record)?;
+    call.api.store.delete(&object.record)?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub(super) fn lock(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {

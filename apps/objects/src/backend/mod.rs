@@ -1,12 +1,12 @@
 //! What a back end supplies: named partitions of ordered keys with bytes. It knows nothing of objects.
 
-mod cached_reads;
 mod embedded;
 mod mongo;
+pub mod served;
 
 use std::ops::RangeInclusive;
 
-pub use embedded::Embedded;
+pub use embedded::{Embedded, scratch_path};
 pub use mongo::Mongo;
 
 use crate::error::Result;
@@ -30,16 +30,26 @@ pub trait Backend: Send + Sync {
     /// The first `limit` entries among `keys`.
     fn scan(&self, partition: &str, keys: Keys, limit: usize) -> Result<Vec<Entry>>;
 
+    /// Like [`scan`](Self::scan), without reading the values.
+    fn keys(&self, partition: &str, keys: Keys, limit: usize) -> Result<Vec<Key>>;
+
+    /// The entries that exist among `keys`, in any order.
+    fn pick(&self, partition: &str, keys: &[Key]) -> Result<Vec<Entry>>;
+
     /// Stops at the first key that exists, keeping the entries before it, and then returns false.
     fn insert(&self, partition: &str, batch: Batch) -> Result<bool>;
 
     /// Replaces or removes an entry in one step. Returns false unless its value was `old`.
     fn replace(&self, partition: &str, old: Entry, new: Option<Vec<u8>>) -> Result<bool>;
 
+    /// Their bytes are off the disk on return, as far as the back end can tell.
     fn remove(&self, partition: &str, keys: Keys) -> Result<()>;
 
     fn partitions(&self) -> Result<Vec<String>>;
 
     /// Gives its disk space back.
     fn drop_partition(&self, partition: &str) -> Result<()>;
+
+    /// Does what was put off, such as erasing values that were replaced. Failures are logged.
+    fn catch_up(&self) {}
 }

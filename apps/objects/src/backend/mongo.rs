@@ -1,8 +1,10 @@
 //! A MongoDB database with one collection for each partition, and `{_id: key, v: value}` for an entry.
 //!
-//! The driver runs on a tokio runtime of its own. Reads go to the primary, and every write waits for
-//! the journals of a majority.
+//! Reads go to the primary, and every write waits for the journals of a majority. The driver forbids
+//! dropping its futures, so a call that times out runs on, and may take effect at any later time.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use mongodb::bson::raw::cstr;
@@ -10,12 +12,11 @@ use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Document, RawBinaryRef, RawDocument, RawDocumentBuf, doc};
 use mongodb::error::ErrorKind;
 use mongodb::options::{
-    ClientOptions, CollectionOptions, ReadConcern, ReadPreference, WriteConcern,
+    ClientOptions, CollectionOptions, FindOptions, ReadConcern, ReadPreference, WriteConcern,
 };
 use mongodb::{Client, Collection, Database};
 use parking_lot::Mutex;
-use plainsail::time;
-use tokio::runtime::Runtime;
+use plainsail::{WaitError, time};
 
 use super::{Backend, Batch, Entry, Key, Keys};
 use crate::error::{Error, Result};
@@ -29,15 +30,26 @@ const ROLE_KNOWN_FOR: Duration = Duration::from_secs(1);
 const CONNECTIONS_DEFAULT: u32 = 64;
 const DUPLICATE_KEY: i32 = 11000;
 const UNAUTHORIZED: i32 = 13;
+const UNKNOWN_FIELD: i32 = 40415;
+/// With this many calls that timed out and have not ended, no more are made.
+const OVERDUE_CALLS_MAX: usize = 1024;
 
 pub struct Mongo {
-    database: Database,
+    /// Apart, so that writes that hang cannot take the connections that reads need.
+    reads: Lane,
+    writes: Lane,
     /// The hosts and the database, without credentials.
     name: String,
-    timeout: Duration,
     /// With when the server said so.
     is_standalone: Mutex<Option<(bool, Instant)>>,
-    runtime: Option<Runtime>,
+}
+
+/// A client with connections of its own.
+struct Lane {
+    database: Database,
+    timeout: Duration,
+    /// How many calls have timed out and not ended.
+    overdue: Arc<AtomicUsize>,
 }
 
 impl Mongo {
@@ -55,21 +67,10 @@ impl Mongo {
         if after_hosts.is_some_and(|(_, rest)| rest.contains('@')) {
             return Err(malformed());
         }
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .thread_name("mongodb")
-            .enable_all()
-            .build()?;
-        let url = url.to_owned();
-        let configured = plainsail::block_on(runtime.spawn(configure(url)))?;
-        let (database, name, timeout) =
-            configured.ok().and_then(Result::ok).ok_or_else(malformed)?;
-        Ok(Mongo {
-            database,
-            name,
-            timeout,
-            is_standalone: Mutex::default(),
-            runtime: Some(runtime),
-        })
+        plainsail::block_on(tokio_handle()?.spawn(configure(url.to_owned())))?
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(malformed)
     }
 
     pub fn name(&self) -> &str {
@@ -84,9 +85,9 @@ impl Mongo {
         let is_standalone = match known {
             Some((is_standalone, _)) => is_standalone,
             None => {
-                let database = self.database.clone();
-                let role =
-                    self.run(async move { database.run_command(doc! { "hello": 1 }).await })?;
+                let database = self.reads.database.clone();
+                let hello = async move { database.run_command(doc! { "hello": 1 }).await };
+                let role = self.reads.run(hello)?;
                 // A router says so in `msg`.
                 let marks = ["setName", "isreplicaset", "msg"];
                 let is_standalone = !marks.iter().any(|mark| role.contains_key(mark));
@@ -96,26 +97,73 @@ impl Mongo {
         };
         let mut options = CollectionOptions::default();
         options.write_concern = is_standalone.then(|| journaled(WriteConcern::nodes(1)));
-        Ok(self.database.collection_with_options(partition, options))
+        Ok(self.writes.database.collection_with_options(partition, options))
     }
 
+    /// At most `limit` documents, in the order of their keys.
+    fn find<T: Send + 'static>(
+        &self,
+        partition: &str,
+        filter: Document,
+        projection: Option<Document>,
+        limit: usize,
+        parse: fn(&RawDocument) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let collection = self.reads.database.collection::<RawDocumentBuf>(partition);
+        let options = FindOptions::builder()
+            .sort(doc! { "_id": 1 })
+            .projection(projection)
+            .limit(limit as i64)
+            .batch_size(limit as u32 + 1)
+            .build();
+        let parsed = self.reads.run(async move {
+            let (mut cursor, mut parsed) =
+                (collection.find(filter).with_options(options).await?, Vec::new());
+            while cursor.advance().await? {
+                parsed.push(parse(cursor.current()));
+            }
+            Ok(parsed.into_iter().collect::<Option<_>>())
+        })?;
+        parsed.ok_or_else(|| Error::Damaged(format!("a document in {partition}")))
+    }
+}
+
+impl Lane {
     fn run<T: Send + 'static>(
         &self,
         call: impl Future<Output = mongodb::error::Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let (runtime, timeout) =
-            (self.runtime.as_ref().expect("only `drop` takes it"), self.timeout);
-        let task = runtime.spawn(async move { tokio::time::timeout(timeout, call).await });
+        if self.overdue.load(Ordering::SeqCst) >= OVERDUE_CALLS_MAX {
+            return Err(Error::Unreachable("earlier calls are still without a reply".into()));
+        }
+        let runtime = tokio_handle()?;
+        let mut task = runtime.spawn(call);
         // A caller that gave up would clean up while its write was still on the way.
-        match plainsail::shield(|| plainsail::block_on(task))? {
+        match plainsail::shield(|| time::timeout(self.timeout, || plainsail::block_on(&mut task))) {
             Ok(Ok(outcome)) => outcome.map_err(classify),
-            Ok(Err(_)) => Err(Error::Unreachable(format!("no reply within {timeout:?}"))),
-            Err(panic) => Err(Error::Backend(format!("the MongoDB driver failed: {panic}"))),
+            Ok(Err(panic)) => Err(Error::Backend(format!("the MongoDB driver failed: {panic}"))),
+            Err(WaitError::TimedOut) => {
+                let overdue = self.overdue.clone();
+                overdue.fetch_add(1, Ordering::SeqCst);
+                runtime.spawn(async move {
+                    let _ = task.await;
+                    overdue.fetch_sub(1, Ordering::SeqCst);
+                });
+                Err(Error::Unreachable(format!("no reply within {:?}", self.timeout)))
+            }
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-async fn configure(url: String) -> mongodb::error::Result<(Database, String, Duration)> {
+fn tokio_handle() -> std::io::Result<tokio::runtime::Handle> {
+    static RUNTIME: Mutex<Option<tokio::runtime::Runtime>> = Mutex::new(None);
+    let mut runtime = RUNTIME.lock();
+    let started = runtime.take().map_or_else(tokio::runtime::Runtime::new, Ok)?;
+    Ok(runtime.insert(started).handle().clone())
+}
+
+async fn configure(url: String) -> mongodb::error::Result<Mongo> {
     let mut options = ClientOptions::parse(url).await?;
     options.write_concern = Some(journaled(WriteConcern::majority()));
     options.read_concern = Some(ReadConcern::majority());
@@ -126,7 +174,12 @@ async fn configure(url: String) -> mongodb::error::Result<(Database, String, Dur
     let database = options.default_database.clone().unwrap_or_else(|| DATABASE_DEFAULT.into());
     let hosts: Vec<_> = options.hosts.iter().map(ToString::to_string).collect();
     let name = format!("mongodb://{}/{database}", hosts.join(","));
-    Ok((Client::with_options(options)?.database(&database), name, selection + REPLY_TIMEOUT))
+    let lane = || {
+        let database = Client::with_options(options.clone())?.database(&database);
+        let timeout = selection + REPLY_TIMEOUT;
+        Ok::<_, mongodb::error::Error>(Lane { database, timeout, overdue: Arc::default() })
+    };
+    Ok(Mongo { reads: lane()?, writes: lane()?, name, is_standalone: Mutex::default() })
 }
 
 fn journaled(mut concern: WriteConcern) -> WriteConcern {
@@ -175,30 +228,58 @@ fn to_document((key, value): Entry) -> RawDocumentBuf {
     document
 }
 
+fn to_key(document: &RawDocument) -> Option<Key> {
+    Some(Key::from_be_bytes(document.get_binary("_id").ok()?.bytes.try_into().ok()?))
+}
+
 fn to_entry(document: &RawDocument) -> Option<Entry> {
-    let key = Key::from_be_bytes(document.get_binary("_id").ok()?.bytes.try_into().ok()?);
-    Some((key, document.get_binary("v").ok()?.bytes.to_vec()))
+    Some((to_key(document)?, document.get_binary("v").ok()?.bytes.to_vec()))
+}
+
+/// Names the collection that exists now, so that a drop that lands late spares its successor.
+async fn drop_by_uuid(collection: Collection<RawDocumentBuf>) -> mongodb::error::Result<()> {
+    let (name, concern) = (collection.name(), collection.write_concern());
+    let database = collection.client().database(&collection.namespace().db);
+    let mut found = database.list_collections().filter(doc! { "name": name }).await?;
+    if !found.advance().await? {
+        return Ok(());
+    }
+    let command = doc! {
+        "drop": name,
+        "collectionUUID": found.deserialize_current()?.info.uuid,
+        "writeConcern": mongodb::bson::serialize_to_bson(&concern)?,
+    };
+    match database.run_command(command).await {
+        // Servers before 6.0 can drop by name only.
+        Err(error) if matches!(&*error.kind, ErrorKind::Command(it) if it.code == UNKNOWN_FIELD) => {
+            collection.drop().await
+        }
+        Ok(reply) if reply.contains_key("writeConcernError") => {
+            Err(mongodb::error::Error::custom("no majority has the drop"))
+        }
+        dropped => dropped.map(drop),
+    }
 }
 
 impl Backend for Mongo {
     fn scan(&self, partition: &str, keys: Keys, limit: usize) -> Result<Vec<Entry>> {
-        let collection = self.database.collection::<RawDocumentBuf>(partition);
-        let entries = self.run(async move {
-            let find = collection.find(among(&keys)).sort(doc! { "_id": 1 }).limit(limit as i64);
-            let (mut cursor, mut entries) = (find.await?, Vec::new());
-            while cursor.advance().await? {
-                entries.push(to_entry(cursor.current()));
-            }
-            Ok(entries.into_iter().collect::<Option<_>>())
-        })?;
-        entries.ok_or_else(|| Error::Damaged(format!("a document in {partition}")))
+        self.find(partition, among(&keys), None, limit, to_entry)
+    }
+
+    fn keys(&self, partition: &str, keys: Keys, limit: usize) -> Result<Vec<Key>> {
+        self.find(partition, among(&keys), Some(doc! { "_id": 1 }), limit, to_key)
+    }
+
+    fn pick(&self, partition: &str, keys: &[Key]) -> Result<Vec<Entry>> {
+        let wanted: Vec<_> = keys.iter().map(|key| binary(key.to_be_bytes())).collect();
+        self.find(partition, doc! { "_id": { "$in": wanted } }, None, keys.len(), to_entry)
     }
 
     /// Each batch is durable, as an election between two of them could undo the first.
     fn insert(&self, partition: &str, batch: Batch) -> Result<bool> {
         let collection = self.durable_collection(partition)?;
         let documents: Vec<_> = batch.entries.into_iter().map(to_document).collect();
-        self.run(async move {
+        self.writes.run(async move {
             match collection.insert_many(documents).await {
                 Err(error) if is_only_a_duplicate(&error) => Ok(false),
                 inserted => inserted.map(|_| true),
@@ -209,7 +290,7 @@ impl Backend for Mongo {
     fn replace(&self, partition: &str, (key, old): Entry, new: Option<Vec<u8>>) -> Result<bool> {
         let collection = self.durable_collection(partition)?;
         let unchanged = doc! { "_id": binary(key.to_be_bytes()), "v": binary(old) };
-        self.run(async move {
+        self.writes.run(async move {
             let Some(new) = new else {
                 return Ok(collection.delete_one(unchanged).await?.deleted_count == 1);
             };
@@ -220,23 +301,15 @@ impl Backend for Mongo {
 
     fn remove(&self, partition: &str, keys: Keys) -> Result<()> {
         let collection = self.durable_collection(partition)?;
-        self.run(async move { collection.delete_many(among(&keys)).await.map(drop) })
+        self.writes.run(async move { collection.delete_many(among(&keys)).await.map(drop) })
     }
 
     fn partitions(&self) -> Result<Vec<String>> {
-        let database = self.database.clone();
-        self.run(async move { database.list_collection_names().await })
+        let database = self.reads.database.clone();
+        self.reads.run(async move { database.list_collection_names().await })
     }
 
     fn drop_partition(&self, partition: &str) -> Result<()> {
-        let collection = self.durable_collection(partition)?;
-        self.run(async move { collection.drop().await })
-    }
-}
-
-impl Drop for Mongo {
-    fn drop(&mut self) {
-        // A plain drop would block this thread until the driver's had ended.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.writes.run(drop_by_uuid(self.durable_collection(partition)?))
     }
 }

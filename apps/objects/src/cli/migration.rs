@@ -1,13 +1,15 @@
-//! The `migrate` command.
+//! The `migrate` and `backup` commands.
 
 use std::io::{IsTerminal, Write, stderr, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use plainsail_objects::config::DATA_DEFAULT;
 use plainsail_objects::migrate::{Place, Report, migrate};
+
+use super::remote::Server;
 
 /// Without a terminal, progress is this many lines.
 const LINES: u64 = 20;
@@ -23,28 +25,60 @@ pub struct Migration {
     /// The data folder that `embedded` stands for
     #[arg(long, value_name = "DIR", default_value = DATA_DEFAULT)]
     data: PathBuf,
+    /// Succeed even if a server of the source database cannot be asked about its spool
+    #[arg(long)]
+    without_spools: bool,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// The folder to create or bring up to date, which `serve --data` can then use
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Backup {
+    pub fn run(self) -> anyhow::Result<()> {
+        let from = Place::Server { url: self.server.base_url()?, key: self.server.key };
+        copy(&from, &Place::Folder(self.to.clone()), &self.to).map(drop)
+    }
 }
 
 impl Migration {
     pub fn run(self) -> anyhow::Result<()> {
         let from = Place::parse(&self.from, &self.data).context("--from")?;
         let to = Place::parse(&self.to, &self.data).context("--to")?;
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} objects, {eta} left")?;
-        let bar = stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style));
-        let report = migrate(&from, &to, |done, total| match &bar {
-            Some(bar) => {
-                bar.set_length(total);
-                bar.inc(1);
-            }
-            None if done % (total / LINES).max(1) == 0 => {
-                let _ = writeln!(stderr(), "{done} of {total} objects");
-            }
-            None => {}
-        });
-        bar.inspect(ProgressBar::finish_and_clear);
-        let Report { copied, present, failed } = report?;
-        writeln!(stdout(), "{copied} copied and {present} already there, all verified")?;
-        ensure!(failed == 0, "{failed} could not be copied; the lines above say why");
+        let unchecked = copy(&from, &to, &self.data)?;
+        ensure!(
+            unchecked.is_empty() || self.without_spools,
+            "objects may be missing, as these servers have not reported an empty spool: {}. Start \
+             them and run this again, or copy their folders with --from. If they are gone for good, \
+             give --without-spools",
+            unchecked.join(", ")
+        );
         Ok(())
     }
+}
+
+/// Returns the servers whose spools could not be checked.
+fn copy(from: &Place, to: &Place, data: &Path) -> anyhow::Result<Vec<String>> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} objects, {eta} left")?;
+    let bar = stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style));
+    let report = migrate(from, to, data, |done, total| match &bar {
+        Some(bar) => {
+            bar.set_length(total);
+            bar.inc(1);
+        }
+        None if done % (total / LINES).max(1) == 0 => {
+            let _ = writeln!(stderr(), "{done} of {total} objects");
+        }
+        None => {}
+    });
+    bar.inspect(ProgressBar::finish_and_clear);
+    let Report { copied, present, failed, unchecked_spools } = report?;
+    writeln!(stdout(), "{copied} copied and {present} already there, all verified")?;
+    ensure!(failed == 0, "{failed} could not be copied; the lines above say why");
+    Ok(unchecked_spools)
 }

@@ -5,7 +5,7 @@ mod remote;
 
 use std::io::{Write, stdout};
 
-pub use migration::Migration;
+pub use migration::{Backup, Migration};
 pub use remote::Remote;
 
 pub fn print_completions(

@@ -10,11 +10,18 @@ use plainsail::http::types::{Request, request};
 use plainsail::http::{self, Client, ClientBody, Method, ResponseBody, header};
 use plainsail::{blocking, fs};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// A server answers only once it has stored or copied the whole object.
 const PATIENCE: Duration = Duration::from_secs(300);
 const STANDARD_STREAM: &str = "-";
+const PAGE_OBJECTS: usize = 250;
+
+#[derive(Deserialize)]
+struct Identified {
+    id: String,
+}
 
 #[derive(Subcommand)]
 pub enum Remote {
@@ -34,6 +41,25 @@ pub enum Remote {
     Lock(Object),
     /// Let an object expire at its original time
     Unlock(Object),
+    /// Erase an object that is not locked
+    Delete(Object),
+    /// Describe a group's objects in the order of their ids, as a line of JSON each
+    List(List),
+}
+
+#[derive(Args)]
+pub struct List {
+    /// The group
+    #[arg(default_value = "default")]
+    group: String,
+    /// Begin after this id
+    #[arg(long, value_name = "ID")]
+    after: Option<u64>,
+    /// Stop after this many [default: all]
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    #[command(flatten)]
+    server: Server,
 }
 
 #[derive(Args)]
@@ -46,6 +72,9 @@ pub struct Put {
     /// Any JSON, to be stored with it
     #[arg(long, value_name = "JSON")]
     description: Option<String>,
+    /// The type that a get will give, such as image/png
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
     /// Lock it at once
     #[arg(long)]
     lock: bool,
@@ -65,7 +94,7 @@ pub struct Object {
 }
 
 #[derive(Args)]
-struct Server {
+pub struct Server {
     /// The server
     #[arg(
         long,
@@ -76,7 +105,7 @@ struct Server {
     url: String,
     /// An access key; the variable keeps it out of the list of processes
     #[arg(long, env = "PLAINSAIL_OBJECTS_KEY", hide_env_values = true)]
-    key: Option<String>,
+    pub key: Option<String>,
 }
 
 impl Remote {
@@ -90,22 +119,54 @@ impl Remote {
             }
             Remote::Lock(object) => object.call(Method::PUT, "/lock").map(drop),
             Remote::Unlock(object) => object.call(Method::DELETE, "/lock").map(drop),
+            Remote::Delete(object) => object.call(Method::DELETE, "").map(drop),
+            Remote::List(list) => list.run(),
         }
+    }
+}
+
+fn objects_path(group: &str) -> String {
+    let group = percent_encoding::utf8_percent_encode(group, percent_encoding::NON_ALPHANUMERIC);
+    format!("/v1/groups/{group}/objects")
+}
+
+impl List {
+    fn run(self) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Page {
+            objects: Vec<Box<RawValue>>,
+        }
+
+        let (mut after, mut left) =
+            (self.after.map(|id| id.to_string()), self.count.unwrap_or(usize::MAX));
+        while left > 0 {
+            let mut path =
+                format!("{}?count={}", objects_path(&self.group), left.min(PAGE_OBJECTS));
+            path.extend(after.map(|id| format!("&after={id}")));
+            let request = self.server.request(Method::GET, &path)?;
+            let Page { objects } = self.server.send(request, ClientBody::Bytes(&[]))?.json()?;
+            let Some(last) = objects.last() else { break };
+            after = Some(serde_json::from_str::<Identified>(last.get())?.id);
+            left = left.saturating_sub(objects.len());
+            let lines: String = objects.iter().flat_map(|object| [object.get(), "\n"]).collect();
+            match OnPool(io::stdout()).write_all(lines.as_bytes()) {
+                // Whoever reads the list has seen enough of it.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                written => written?,
+            }
+        }
+        Ok(())
     }
 }
 
 impl Put {
     fn run(self) -> anyhow::Result<()> {
-        #[derive(Deserialize)]
-        struct Created {
-            id: String,
-        }
-
-        let Put { file, group, description, lock, idempotency_key, server } = self;
-        let group =
-            percent_encoding::utf8_percent_encode(&group, percent_encoding::NON_ALPHANUMERIC);
+        let Put { file, group, description, content_type, lock, idempotency_key, server } = self;
         let mut request =
-            server.request(Method::POST, &format!("/v1/groups/{group}/objects?lock={lock}"))?;
+            server.request(Method::POST, &format!("{}?lock={lock}", objects_path(&group)))?;
+        if let Some(content_type) = content_type {
+            request = request.header(header::CONTENT_TYPE, content_type);
+        }
         if let Some(json) = description {
             serde_json::from_str::<serde::de::IgnoredAny>(&json)
                 .context("--description is not JSON")?;
@@ -118,7 +179,7 @@ impl Put {
         }
         let (input, length) = open(&file).with_context(|| format!("cannot read {file:?}"))?;
         let input = &mut BufReader::with_capacity(BUFFER_BYTES, input);
-        let Created { id } = server.send(request, ClientBody::Stream(input, length))?.json()?;
+        let Identified { id } = server.send(request, ClientBody::Stream(input, length))?.json()?;
         Ok(writeln!(io::stdout(), "{id}")?)
     }
 }
@@ -144,8 +205,8 @@ fn save(mut content: ResponseBody, path: &Path) -> anyhow::Result<()> {
     if path == STANDARD_STREAM {
         return copy_to(&mut OnPool(io::stdout()));
     }
-    let create =
-        |path: &Path| fs::File::create(path).with_context(|| format!("cannot write {path:?}"));
+    let options = *fs::OpenOptions::new().write(true).create(true).truncate(true).private(true);
+    let create = |path: &Path| options.open(path).with_context(|| format!("cannot write {path:?}"));
     // A device cannot be replaced by a finished file.
     if path.starts_with("/dev") {
         return copy_to(&mut create(path)?);
@@ -166,14 +227,17 @@ impl Object {
 }
 
 impl Server {
-    fn request(&self, method: Method, path: &str) -> anyhow::Result<request::Builder> {
+    pub fn base_url(&self) -> anyhow::Result<String> {
         ensure!(
             !self.url.contains('@'),
             "--url takes no credentials; give the access key with --key"
         );
         let scheme = if self.url.contains("://") { "" } else { "http://" };
-        let url = format!("{scheme}{}{path}", self.url.trim_end_matches('/'));
-        let request = Request::builder().method(method).uri(url);
+        Ok(format!("{scheme}{}", self.url.trim_end_matches('/')))
+    }
+
+    fn request(&self, method: Method, path: &str) -> anyhow::Result<request::Builder> {
+        let request = Request::builder().method(method).uri(self.base_url()? + path);
         Ok(match &self.key {
             Some(key) => request.header(header::AUTHORIZATION, format!("Bearer {}", key.trim())),
             None => request,
@@ -185,8 +249,9 @@ impl Server {
         request: request::Builder,
         body: ClientBody<'_>,
     ) -> anyhow::Result<ResponseBody> {
-        let request =
-            request.body(body).context("--url, --key or --idempotency-key is malformed")?;
+        let request = request
+            .body(body)
+            .context("--url, --key, --content-type or --idempotency-key is malformed")?;
         let response = Client::new().timeout(PATIENCE).send(request);
         let (head, mut body) =
             response.with_context(|| format!("cannot call {}", self.url))?.into_parts();

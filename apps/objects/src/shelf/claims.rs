@@ -1,11 +1,37 @@
 //! Idempotency keys. A *claim* ties one to an id before the object is written, so every retry writes
 //! the same object, on whichever server. It lives in its day's partition and goes with it.
 
+use serde::{Deserialize, Serialize};
+
 use super::format::{Record, day_partition, home_partition};
-use super::{Fetch, Shelf};
+use super::{Fetch, Shelf, Slot};
 use crate::clock::DAY_SECONDS;
-use crate::error::Result;
+use crate::digest::Digest;
+use crate::error::{Error, Result};
 use crate::id::Id;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Claim {
+    /// Made before the content was known, which a server can do only if it has no spool.
+    Open(Id),
+    /// The object may be in its server's spool, so the id is for this content alone.
+    Bound { id: Id, fingerprint: Digest },
+}
+
+impl Claim {
+    fn of(record: &Record) -> Claim {
+        match record.fingerprint() {
+            Some(fingerprint) => Claim::Bound { id: record.id, fingerprint },
+            None => Claim::Open(record.id),
+        }
+    }
+
+    fn id(self) -> Id {
+        let (Claim::Open(id) | Claim::Bound { id, .. }) = self;
+        id
+    }
+}
 
 impl Shelf {
     /// The id that `record` is to be stored under.
@@ -16,40 +42,52 @@ impl Shelf {
         let days = [now, now.saturating_sub(DAY_SECONDS), now + DAY_SECONDS];
         let [today, yesterday, tomorrow] = days.map(|seconds| day_partition(group, seconds));
         loop {
-            let todays = self.get::<Id>(&today, key)?;
-            for id in [todays, self.get(&yesterday, key)?, self.get(&tomorrow, key)?]
-                .into_iter()
-                .flatten()
-            {
-                if self.record_of(id)?.is_none_or(|earlier| !earlier.has_expired(now)) {
-                    return Ok(id);
+            let todays = self.get::<Claim>(&today, key)?;
+            let claims = [todays, self.get(&yesterday, key)?, self.get(&tomorrow, key)?];
+            for claim in claims.into_iter().flatten() {
+                if self.is_retry(record, claim)? {
+                    return Ok(claim.id());
                 }
             }
             self.keep_until(&today, record.expires)?;
-            if self.swap(&today, key, todays.as_ref(), Some(&record.id))? {
+            if self.swap(&today, key, todays.as_ref(), Some(&Claim::of(record)))? {
                 return Ok(record.id);
             }
         }
     }
 
+    fn is_retry(&self, record: &Record, earlier: Claim) -> Result<bool> {
+        match (self.home_slot(earlier.id())?, earlier, record.fingerprint()) {
+            (Slot::Held(object), ..) => Ok(!object.record.has_expired(record.created)),
+            (slot, ..) if slot.is_deleted() => Ok(false),
+            (_, Claim::Bound { id, fingerprint }, Some(offered)) if offered != fingerprint => {
+                Err(Error::Differs(id))
+            }
+            (_, Claim::Bound { .. }, offered) => Ok(offered.is_some()),
+            (_, Claim::Open(_), offered) => Ok(offered.is_none()),
+        }
+    }
+
     /// Makes the claim of an object that was stored elsewhere, unless another object has it.
     pub fn adopt_claim(&self, record: &Record) -> Result<()> {
-        let is_recent = record.created + 2 * DAY_SECONDS > self.clock.wall_seconds();
+        let is_recent = record.created + 2 * DAY_SECONDS > self.clock.certain_seconds();
         let Some(key) = record.claim.filter(|_| is_recent) else { return Ok(()) };
         let partition = day_partition(record.id.group(), record.created);
         loop {
-            let holder = self.get::<Id>(&partition, key)?;
-            if holder.map(|id| self.record_of(id)).transpose()?.flatten().is_some() {
+            let holder = self.get::<Claim>(&partition, key)?;
+            if let Some(holder) = holder
+                && let Slot::Held(_) = self.home_slot(holder.id())?
+            {
                 return Ok(());
             }
             self.keep_until(&partition, record.expires)?;
-            if self.swap(&partition, key, holder.as_ref(), Some(&record.id))? {
+            if self.swap(&partition, key, holder.as_ref(), Some(&Claim::of(record)))? {
                 return Ok(());
             }
         }
     }
 
-    fn record_of(&self, id: Id) -> Result<Option<Record>> {
-        Ok(self.find_in(&home_partition(id), id, Fetch::Record)?.map(|object| object.record))
+    pub fn home_slot(&self, id: Id) -> Result<Slot> {
+        self.slot(&home_partition(id), id, Fetch::Record)
     }
 }

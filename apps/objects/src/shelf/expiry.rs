@@ -3,6 +3,7 @@
 //! A partition's *horizon* is a time by which all of its objects have expired. Writers raise it before
 //! they write. It is marked before the partition is dropped, after which nobody can raise it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -52,11 +53,17 @@ impl Shelf {
         }
     }
 
+    /// The partitions in which no object can be found any more.
+    pub(super) fn expired_partitions(&self) -> Result<BTreeSet<String>> {
+        let (horizons, now) = (self.list::<Horizon>(Kind::Horizon)?, self.clock.now_seconds());
+        Ok(horizons.into_values().filter(|it| it.seconds <= now).map(|it| it.partition).collect())
+    }
+
     /// Drops the partitions that every call has found past their horizon for `grace`, by the steady
     /// clock. Returns how many.
     pub fn expire(&self, grace: Duration) -> Result<u64> {
         let (mut overdue, mut dropped) = (self.list::<Horizon>(Kind::Horizon)?, 0);
-        let now = self.clock.wall_seconds();
+        let now = self.clock.certain_seconds();
         overdue.retain(|_, horizon| horizon.seconds <= now || horizon.dropper.is_some());
         for (key, horizon, age) in self.overdue.observe(overdue, self.clock.steady()) {
             // Another server's mark starts the wait again, so two never drop a partition at once.
@@ -66,7 +73,7 @@ impl Shelf {
             {
                 self.horizons.lock().remove(&horizon.partition);
                 self.backend.drop_partition(&horizon.partition)?;
-                self.swap(CONTROL, key, Some(&marked), None)?;
+                self.swap(CONTROL, key, Some(&marked), None::<&()>)?;
                 log::info!("dropped {}, whose objects have all expired", horizon.partition);
                 dropped += 1;
             }

@@ -3,14 +3,14 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 
 use crate::backend::{Key, Keys};
 use crate::clock::rfc3339;
+use crate::digest::Digest;
 use crate::id::Id;
 
-pub const VERSION: u32 = 1;
-/// redb rounds a page up to a power of two, so this leaves room for a leaf's other entries.
+pub const VERSION: u32 = 2;
 pub const CHUNK_BYTES: usize = 252 << 10;
 /// How many chunks one call to a back end carries, which bounds the memory of a transfer.
 pub const BATCH_CHUNKS: usize = 4;
@@ -37,6 +37,12 @@ pub fn locked_partition(id: Id) -> String {
     format!("{LOCKED_PREFIX}{}-group-{}", &rfc3339(id.seconds())[..4], id.group())
 }
 
+/// The group whose objects a partition holds. `None` for any other name.
+pub fn group_of(partition: &str) -> Option<u16> {
+    let dated = partition.strip_prefix(DAY_PREFIX).or(partition.strip_prefix(LOCKED_PREFIX))?;
+    dated.split_once("-group-")?.1.parse().ok()
+}
+
 /// A key's first byte.
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -47,6 +53,8 @@ pub enum Kind {
     Horizon = 5,
     Intent = 6,
     Server = 7,
+    Identity = 8,
+    Member = 9,
 }
 
 impl Kind {
@@ -79,6 +87,11 @@ pub fn attempt_keys(id: Id, attempt: u32) -> Keys {
     chunk_key(id, attempt, 0)..=chunk_key(id, attempt, (1 << INDEX_BITS) - 1)
 }
 
+/// Those of all attempts.
+pub fn chunk_keys(id: Id) -> Keys {
+    chunk_key(id, 1, 0)..=*object_keys(id).end()
+}
+
 pub fn object_keys(id: Id) -> Keys {
     record_key(id)..=*attempt_keys(id, u32::MAX).end()
 }
@@ -88,6 +101,8 @@ pub fn id_of(key: Key) -> Id {
 }
 
 /// An object exists from the moment its record does, which is written after its chunks.
+///
+/// A record of format 1 lacks the last fields, and has to encode to the bytes that it came from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub id: Id,
@@ -105,6 +120,30 @@ pub struct Record {
     pub attempt: u32,
     /// In a spool only: whether the replay is to lock it or unlock it.
     pub wants_lock: Option<bool>,
+    /// In a spool only: it has been emptied, and the replay is to delete it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_delete: bool,
+    /// Known unless the put had neither an idempotency key nor a digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+}
+
+/// In a record's place, it says that there is no copy here.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Tombstone {
+    /// Nor will there ever be one again.
+    pub is_deleted: bool,
+    revision: u64,
+}
+
+impl Tombstone {
+    pub fn new(is_deleted: bool) -> Tombstone {
+        Tombstone { is_deleted, revision: plainsail::random::u64() }
+    }
 }
 
 impl Record {
@@ -112,8 +151,22 @@ impl Record {
         self.expires.is_some_and(|expires| expires <= now_seconds)
     }
 
-    pub fn is_same_object(&self, other: &Record) -> bool {
-        (self.content, &self.description) == (other.content, &other.description)
+    /// Whether the records alone show two different objects. Only digests can show the opposite.
+    pub fn contradicts(&self, other: &Record) -> bool {
+        (self.content, &self.description) != (other.content, &other.description)
+            || self.digest.zip(other.digest).is_some_and(|(own, others)| own != others)
+    }
+
+    /// Whether both look like copies of what one request stored. It is for when damage leaves no
+    /// digest to go by.
+    pub fn is_same_put(&self, other: &Record) -> bool {
+        !self.contradicts(other) && (self.created, self.claim) == (other.created, other.claim)
+    }
+
+    /// What a retry has to repeat: the content and the description.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        let hasher = Sha256::new_with_prefix(self.digest?.0);
+        Some(hasher.chain_update(self.description.as_deref().unwrap_or_default()).into())
     }
 
     #[cfg(test)]
@@ -129,6 +182,10 @@ impl Record {
             content: Tally::default(),
             attempt: 0,
             wants_lock: None,
+            wants_delete: false,
+            digest: None,
+            content_type: None,
+            revision: None,
         }
     }
 }
@@ -151,6 +208,8 @@ impl Tally {
 /// [`CHUNK_BYTES`] of content. A shorter one is the last, and is not stored if it is empty.
 pub struct Chunk {
     pub bytes: Vec<u8>,
+    /// On the last chunk, that of the whole content, if its source has computed one.
+    pub digest: Option<Digest>,
     crc: u32,
 }
 
@@ -159,17 +218,24 @@ impl Clone for Chunk {
     fn clone(&self) -> Chunk {
         let mut bytes = Vec::with_capacity(self.bytes.len() + SEAL_BYTES);
         bytes.extend_from_slice(&self.bytes);
-        Chunk { bytes, crc: self.crc }
+        Chunk { bytes, ..*self }
     }
 }
 
 impl Chunk {
     pub fn new(bytes: Vec<u8>) -> Chunk {
-        Chunk { crc: crc32fast::hash(&bytes), bytes }
+        Chunk { crc: crc32fast::hash(&bytes), digest: None, bytes }
     }
 
     pub fn is_last(&self) -> bool {
         self.bytes.len() < CHUNK_BYTES
+    }
+
+    /// Adds it to the digest of its content, which it carries if it is the last.
+    pub fn digested(mut self, hasher: &mut Sha256) -> Chunk {
+        hasher.update(&self.bytes);
+        self.digest = self.is_last().then(|| hasher.clone().into());
+        self
     }
 
     /// The value to store. Its checksum covers the key, so a misplaced value counts as damaged.

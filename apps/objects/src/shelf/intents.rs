@@ -1,14 +1,15 @@
 //! Cleaning up after work that takes several writes and may be cut off between them.
 //!
 //! Such work first stores an *intent*, which names one attempt's chunks. Settling an intent removes
-//! those chunks unless the object's record points at them.
+//! those chunks unless the object's record points at them. Before it settles another's intent, a
+//! server renews the slot, so that no record can arrive late and point at chunks that are gone.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::format::{self, CONTROL, Kind, Record};
-use super::{Fetch, Object, Shelf};
+use super::{Fetch, Shelf};
 use crate::backend::Key;
 use crate::clock::HOUR_SECONDS;
 use crate::error::{Error, Result};
@@ -48,14 +49,19 @@ impl Shelf {
     pub(super) fn announce(&self, intent: &Intent) -> Result<Underway<'_>> {
         let turn = self.busy.take(intent.key())?;
         // One that is there already serves as well.
-        self.swap(CONTROL, intent.key(), None, Some(intent))?;
+        self.swap(CONTROL, intent.key(), None::<&()>, Some(intent))?;
         Ok(Underway { intent: intent.clone(), _turn: turn })
     }
 
-    /// Ends an intent whose record is written. Fails if its chunks may have been removed meanwhile.
+    /// Ends an intent whose record is written.
     pub(super) fn conclude(&self, underway: Underway<'_>) -> Result<()> {
         let intent = &underway.intent;
-        match self.swap(CONTROL, intent.key(), Some(intent), None)? {
+        self.swap(CONTROL, intent.key(), Some(intent), None::<&()>).map(drop)
+    }
+
+    pub(super) fn ensure_not_given_up(&self, underway: &Underway<'_>) -> Result<()> {
+        let intent = &underway.intent;
+        match self.get::<Intent>(CONTROL, intent.key())?.as_ref() == Some(intent) {
             true => Ok(()),
             false => {
                 Err(Error::Contended(format!("another server gave up on object {}", intent.id)))
@@ -63,21 +69,31 @@ impl Shelf {
         }
     }
 
-    /// Whether a copy's chunks may be about to go, although its record has been seen. That happens when
-    /// a record arrives late: whoever gave up on it looked before it was there. Whoever gives up after
-    /// this call will find it.
-    pub(super) fn is_given_up(&self, copy: &Object) -> Result<bool> {
-        let key = self.intent(&copy.partition, &copy.record).key();
-        Ok(self.get::<Intent>(CONTROL, key)?.is_some_and(|intent| intent.is_abandoned))
-    }
-
+    /// The caller knows that no record of the intent's attempt is on its way.
     pub(super) fn settle(&self, intent: &Intent) -> Result<()> {
         let object = self.find_in(&intent.partition, intent.id, Fetch::Record)?;
         if object.is_none_or(|object| object.record.attempt != intent.attempt) {
             self.backend
                 .remove(&intent.partition, format::attempt_keys(intent.id, intent.attempt))?;
         }
-        self.backend.remove(CONTROL, intent.key()..=intent.key())
+        self.forget(intent)
+    }
+
+    fn forget(&self, intent: &Intent) -> Result<()> {
+        let stored = self.get::<Intent>(CONTROL, intent.key())?;
+        stored
+            .map_or(Ok(false), |it| self.swap(CONTROL, it.key(), Some(&it), None::<&()>))
+            .map(drop)
+    }
+
+    fn settle_abandoned(&self, intent: &Intent) -> Result<()> {
+        let Intent { partition, id, attempt, .. } = intent;
+        // Renewing a slot would bring back a partition that has been dropped.
+        if self.backend.keys(partition, format::attempt_keys(*id, *attempt), 1)?.is_empty() {
+            return self.forget(intent);
+        }
+        while !self.renew(partition, *id, &self.slot(partition, *id, Fetch::Record)?)? {}
+        self.settle(intent)
     }
 
     /// Settles the intents that nobody is acting on.
@@ -89,7 +105,7 @@ impl Shelf {
                 && let Some(_turn) = self.busy.try_take(key)
                 && self.swap(CONTROL, key, Some(&intent), Some(&abandoned))?
             {
-                match self.settle(&abandoned) {
+                match self.settle_abandoned(&abandoned) {
                     Ok(()) => {
                         log::info!("cleaned up after a cut-off write of object {}", intent.id)
                     }
@@ -101,36 +117,5 @@ impl Shelf {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::backend::Embedded;
-    use crate::clock::SystemClock;
-    use crate::shelf::SOLE_OWNER;
-    use crate::shelf::format::{Chunk, SPOOL};
-
-    #[test]
-    fn a_copy_does_not_rely_on_chunks_that_are_being_cleaned_up() {
-        let (folder, id, home) = (tempfile::tempdir().unwrap(), Id(7), "home");
-        let shelf =
-            Shelf::new(Embedded::open(folder.path()).unwrap(), SOLE_OWNER, Arc::new(SystemClock));
-        let [_, late] = [SPOOL, home].map(|partition| {
-            shelf
-                .write(partition, Record::sample(id), &mut || Ok(Chunk::new(b"only".into())))
-                .unwrap()
-        });
-        let find = |partition| shelf.find_in(partition, id, Fetch::Record).unwrap().unwrap();
-
-        // A sweep gave up on the late write before its record arrived, and goes on after the replay.
-        let abandoned = Intent { is_abandoned: true, ..shelf.intent(home, &late) };
-        shelf.set(CONTROL, abandoned.key(), &abandoned).unwrap();
-        shelf.copy(&mut find(SPOOL), home).unwrap();
-        shelf.backend.remove(home, format::attempt_keys(id, late.attempt)).unwrap();
-        assert_eq!(find(home).chunk(0, 0).unwrap().bytes, b"only");
     }
 }

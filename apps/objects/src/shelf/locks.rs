@@ -1,8 +1,11 @@
+//! Locking and deleting, which exclude each other.
+//!
 //! A lock is a second copy of the object, in a yearly partition that is never dropped. It holds from
-//! the moment that copy's record is written, and until then nothing has changed.
+//! the moment that copy's record is written, and until then nothing has changed. A delete first puts
+//! its tombstone in the same slot, so that one swap decides a race between the two.
 
-use super::format::{home_partition, locked_partition};
-use super::{Fetch, Shelf};
+use super::format::{self, Tombstone, home_partition, locked_partition};
+use super::{Fetch, Shelf, Slot};
 use crate::error::{Error, Result};
 use crate::id::Id;
 
@@ -15,20 +18,57 @@ impl Shelf {
         match self.copy(&mut self.find(id, Fetch::Record)?, &locked_partition(id)) {
             // Chunks also go missing when their partition is dropped.
             Err(error @ Error::Damaged(_)) => self.find(id, Fetch::Record).and(Err(error)),
+            // A delete has won, and may have been cut off.
+            Err(error @ Error::NoSuchObject(_)) => self.erase(id).and(Err(error)),
             copied => copied.map(drop),
         }
     }
 
     pub fn unlock(&self, id: Id) -> Result<()> {
-        while let Some(mut locked) = self.find_in(&locked_partition(id), id, Fetch::Record)? {
+        let partition = locked_partition(id);
+        loop {
+            let mut slot = self.slot(&partition, id, Fetch::Record)?;
             // The copy that it goes back to may be damaged, or dropped under a wrong clock.
-            if !locked.record.has_expired(self.clock.wall_seconds()) {
-                self.copy(&mut locked, &home_partition(id))?;
+            if let Slot::Held(locked) = &mut slot
+                && !locked.record.has_expired(self.clock.certain_seconds())
+            {
+                match self.copy(locked, &home_partition(id)) {
+                    // Another unlock may have removed the chunks.
+                    Err(Error::Damaged(_)) if !self.is_locked(id)? => continue,
+                    copied => copied?,
+                };
             }
-            if self.replace(&locked, None)? {
-                break;
+            if self.fill(&partition, id, &slot, &Tombstone::new(slot.is_deleted()))? {
+                return Ok(());
             }
         }
-        Ok(())
+    }
+
+    /// Makes sure that the id never has content again. Fails while it is locked.
+    pub fn delete(&self, id: Id) -> Result<()> {
+        let partition = locked_partition(id);
+        loop {
+            let slot = self.slot(&partition, id, Fetch::Record)?;
+            if let Slot::Held(_) = slot {
+                return Err(Error::Locked(id));
+            }
+            if self.fill(&partition, id, &slot, &Tombstone::new(true))? {
+                return self.erase(id);
+            }
+        }
+    }
+
+    fn erase(&self, id: Id) -> Result<()> {
+        let home = home_partition(id);
+        match self.keep_until(&home, Some(id.seconds())) {
+            // The whole partition is going.
+            Err(Error::Contended(_)) => return Ok(()),
+            kept => kept?,
+        }
+        let tombstone = Tombstone::new(true);
+        while !self.fill(&home, id, &self.slot(&home, id, Fetch::Record)?, &tombstone)? {}
+        // Writes that were cut off may have left chunks of their own.
+        self.backend.remove(&home, format::chunk_keys(id))?;
+        self.backend.remove(&locked_partition(id), format::chunk_keys(id))
     }
 }

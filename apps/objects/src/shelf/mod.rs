@@ -5,8 +5,10 @@ mod claims;
 mod expiry;
 pub mod format;
 mod intents;
+mod listing;
 mod locks;
 mod reading;
+mod slots;
 mod writing;
 
 use std::collections::BTreeMap;
@@ -18,7 +20,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::format::{CONTROL, Kind, VERSION};
+pub use self::listing::{Listed, Page};
 pub use self::reading::{Fetch, Object};
+pub use self::slots::Slot;
 pub use self::writing::Source;
 use crate::backend::{Backend, Batch, Key};
 use crate::clock::Clock;
@@ -43,9 +47,9 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn new(backend: impl Backend + 'static, owner: u64, clock: Arc<dyn Clock>) -> Shelf {
+    pub fn new(backend: Arc<dyn Backend>, owner: u64, clock: Arc<dyn Clock>) -> Shelf {
         Shelf {
-            backend: Arc::new(backend),
+            backend,
             clock,
             owner,
             busy: Turns::new(),
@@ -55,21 +59,31 @@ impl Shelf {
         }
     }
 
-    /// Whether the back end has ever been a store. Fails if it is one of another format.
-    pub fn is_formatted(&self) -> Result<bool> {
+    pub fn owner(&self) -> u64 {
+        self.owner
+    }
+
+    /// `None` if the back end has never been a store. Fails if its format is a later one.
+    pub fn version(&self) -> Result<Option<u32>> {
         match self.get::<u32>(CONTROL, Kind::Version.key(0))? {
-            Some(other) if other != VERSION => Err(Error::Backend(format!(
-                "the data has format {other} and this program knows {VERSION}; upgrade the program"
+            Some(later) if later > VERSION => Err(Error::Backend(format!(
+                "the data has format {later} and this program knows {VERSION}; upgrade the program"
             ))),
-            version => Ok(version.is_some()),
+            version => Ok(version),
         }
     }
 
-    pub fn format_if_new(&self) -> Result<()> {
-        while !self.is_formatted()? {
-            self.swap(CONTROL, Kind::Version.key(0), None, Some(&VERSION))?;
+    /// Marks the back end as a store of this format, which keeps earlier releases out. What format 1
+    /// stored is valid as it is.
+    pub fn format(&self) -> Result<()> {
+        loop {
+            let old = self.version()?;
+            if old == Some(VERSION)
+                || self.swap(CONTROL, Kind::Version.key(0), old.as_ref(), Some(&VERSION))?
+            {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     pub fn get<T: DeserializeOwned>(&self, partition: &str, key: Key) -> Result<Option<T>> {
@@ -94,14 +108,15 @@ impl Shelf {
     }
 
     /// Changes an entry from `old` to `new` durably and in one step, or else returns false.
-    pub fn swap<T: Serialize>(
+    pub fn swap<Old: Serialize, New: Serialize>(
         &self,
         partition: &str,
         key: Key,
-        old: Option<&T>,
-        new: Option<&T>,
+        old: Option<&Old>,
+        new: Option<&New>,
     ) -> Result<bool> {
-        let [old, new] = [old, new].map(|value| value.map(|value| format::encode(key, value)));
+        let old = old.map(|value| format::encode(key, value));
+        let new = new.map(|value| format::encode(key, value));
         let Some(old) = old else {
             let entries = vec![(key, new.expect("a swap has a value on some side"))];
             return self.backend.insert(partition, Batch { entries, follows: None, is_last: true });
@@ -116,7 +131,7 @@ impl Shelf {
         key: Key,
         new: &T,
     ) -> Result<()> {
-        while !self.swap(partition, key, self.get(partition, key)?.as_ref(), Some(new))? {}
+        while !self.swap(partition, key, self.get::<T>(partition, key)?.as_ref(), Some(new))? {}
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::format::{self, BATCH_CHUNKS, Chunk, Record, Tally};
 use super::intents::{Intent, Underway};
-use super::{Fetch, Object, Shelf};
+use super::{Fetch, Object, Shelf, Slot};
 use crate::backend::Batch;
 use crate::error::{Error, Result};
 
@@ -15,27 +15,49 @@ impl Shelf {
     /// Stores a new object durably. With a claim that was made before, it takes that claim's id.
     pub fn put(&self, mut record: Record, lock: bool, source: Source<'_>) -> Result<Record> {
         record.id = self.claim(&record)?;
-        let record = self.write(&format::home_partition(record.id), record, source)?;
-        if lock {
-            self.lock(record.id)?;
-        }
-        Ok(record)
+        let home = format::home_partition(record.id);
+        let stored = self.write(&home, record, source).and_then(|record| {
+            if lock {
+                self.lock(record.id)?;
+            }
+            Ok(record)
+        });
+        stored.map_err(|error| match error {
+            Error::NoSuchObject(id) => Error::Contended(format!("object {id} was just deleted")),
+            error => error,
+        })
     }
 
     /// Makes sure that `partition` has a sound, durable copy of `object`, which is read back and
-    /// compared. Returns false if it had one already.
+    /// compared. Returns false if it had one already, and fails if it was deleted there.
     pub fn copy(&self, object: &mut Object, partition: &str) -> Result<bool> {
-        let record = Record { wants_lock: None, ..object.record.clone() };
-        if let Some(mut present) = self.find_in(partition, record.id, Fetch::FirstChunks)?
-            && self.can_stand_for(&mut present, &record)?
-        {
-            return Ok(false);
+        let id = object.record.id;
+        let mut record = Record { wants_lock: None, ..object.record.clone() };
+        let slot = self.slot(partition, id, Fetch::FirstChunks)?;
+        if slot.is_deleted() {
+            return Err(Error::NoSuchObject(id));
         }
-        let id = self.write(partition, record, &mut object.chunks())?.id;
-        match self.find_in(partition, id, Fetch::FirstChunks)? {
-            Some(copy) if !copy.record.is_same_object(&object.record) => Err(Error::Differs(id)),
-            Some(mut copy) => copy.verify().map(|()| true),
-            None => Err(Error::Contended(format!("object {id} was removed while being copied"))),
+        if let Slot::Held(mut present) = slot {
+            if record.digest.is_none() {
+                record.digest = Some(match object.verify() {
+                    // A sound copy of the same put is all that is left of it.
+                    Err(Error::Damaged(_)) if present.record.is_same_put(&record) => {
+                        present.verify()?
+                    }
+                    digest => digest?,
+                });
+            }
+            if self.can_stand_for(&mut present, &record)? {
+                return Ok(false);
+            }
+        }
+        let written = self.write(partition, record, &mut object.chunks())?;
+        let Some(mut copy) = self.find_in(partition, id, Fetch::FirstChunks)? else {
+            return Err(Error::Contended(format!("object {id} was removed while being copied")));
+        };
+        match Some(copy.verify()?) == written.digest {
+            true => Ok(true),
+            false => Err(Error::Differs(id)),
         }
     }
 
@@ -49,14 +71,15 @@ impl Shelf {
         match (&written, underway) {
             (Ok(None), Some(underway)) => self.conclude(underway)?,
             (Ok(None) | Err(Error::Unreachable(_)), _) => {}
-            (Err(Error::Io(_) | Error::TooLarge(_)), None) => {}
+            (Err(Error::Io(_) | Error::TooLarge(_) | Error::Refused(_)), None) => {}
             _ => {
                 if let Err(error) = plainsail::shield(|| self.settle(&intent)) {
                     log::warn!("unused chunks of object {} are left for later: {error}", record.id);
                 }
             }
         }
-        Ok(written?.unwrap_or(record))
+        let digest = record.digest;
+        Ok(Record { digest, ..written?.unwrap_or(record) })
     }
 
     /// Returns the record of an earlier attempt, if that stays in place of this one.
@@ -73,6 +96,7 @@ impl Shelf {
         for index in 0.. {
             let chunk = source()?;
             record.content.add(&chunk);
+            record.digest = chunk.digest;
             let (key, is_last) = (format::chunk_key(id, record.attempt, index), chunk.is_last());
             if !chunk.bytes.is_empty() {
                 entries.push((key, chunk.seal(key)));
@@ -99,40 +123,56 @@ impl Shelf {
         if self.backend.insert(partition, Batch { entries, follows, is_last: true })? {
             return Ok(None);
         }
-        if let Some(mut present) = self.find_in(partition, id, Fetch::FirstChunks)? {
-            if self.can_stand_for(&mut present, record)? {
-                return Ok(Some(present.record));
+        self.take_used_slot(partition, record, underway.as_ref())
+    }
+
+    /// Ends a write whose chunks are stored and whose slot was not empty.
+    fn take_used_slot(
+        &self,
+        partition: &str,
+        record: &Record,
+        underway: Option<&Underway<'_>>,
+    ) -> Result<Option<Record>> {
+        loop {
+            let mut slot = self.slot(partition, record.id, Fetch::FirstChunks)?;
+            if slot.is_deleted() {
+                return Err(Error::NoSuchObject(record.id));
             }
-            if self.replace(&present, Some(record))? {
+            if let Slot::Held(present) = &mut slot
+                && self.can_stand_for(present, record)?
+            {
+                return Ok(Some(present.record.clone()));
+            }
+            // Whoever gives up on the write after this look renews the slot, so that `fill` fails.
+            underway.map_or(Ok(()), |underway| self.ensure_not_given_up(underway))?;
+            if self.fill(partition, record.id, &slot, record)? {
                 return Ok(None);
             }
         }
-        Err(Error::Contended(format!("object {id} changed while being written")))
     }
 
-    /// Whether `present` is a sound and durable copy of what `record` describes.
+    /// Whether `present` is a sound and durable copy of what `record` describes. Fails if it is, or may
+    /// be, another object.
     fn can_stand_for(&self, present: &mut Object, record: &Record) -> Result<bool> {
-        if !present.record.is_same_object(record) {
+        if present.record.contradicts(record) {
             return Err(Error::Differs(record.id));
         }
-        if self.is_given_up(present)? {
-            return Ok(false);
-        }
+        let is_known_alike = present.record.digest.is_some() || present.record.is_same_put(record);
         match present.verify() {
-            Err(Error::Damaged(_)) => return Ok(false),
-            verified => verified?,
+            Ok(digest) if Some(digest) == record.digest => {}
+            Ok(_) => return Err(Error::Differs(record.id)),
+            Err(Error::Damaged(_)) if is_known_alike => return Ok(false),
+            Err(error) => return Err(error),
         }
-        // It may be visible and not yet durable, if its writer never got an answer.
-        let same = Some(&present.record);
-        self.swap(&present.partition, format::record_key(record.id), same, same)
-    }
-
-    /// Removes a copy, or puts another attempt in its place. Returns false if it has changed.
-    pub(super) fn replace(&self, old: &Object, new: Option<&Record>) -> Result<bool> {
-        let intent = self.intent(&old.partition, &old.record);
-        let _underway = self.announce(&intent)?;
-        let key = format::record_key(old.record.id);
-        let is_replaced = self.swap(&old.partition, key, Some(&old.record), new)?;
-        self.settle(&intent).map(|()| is_replaced)
+        // It may be visible and not yet durable, or about to be removed by a write that timed out.
+        loop {
+            let slot = self.slot(&present.partition, record.id, Fetch::Record)?;
+            if !matches!(&slot, Slot::Held(now) if now.record.attempt == present.record.attempt) {
+                return Ok(false);
+            }
+            if self.renew(&present.partition, record.id, &slot)? {
+                return Ok(true);
+            }
+        }
     }
 }

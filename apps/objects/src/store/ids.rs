@@ -4,12 +4,15 @@
 //! node twice. So no clock can make ids repeat, and a lease is still good after its time has passed:
 //! the clock only picks which of its ticks comes next.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use plainsail::{random, sync};
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Key;
+use super::local::{Local, Note, Site};
+use super::roster::Span;
 use crate::clock::{DAY_SECONDS, HOUR_SECONDS};
 use crate::error::{Error, Result};
 use crate::id::{EPOCH_SECONDS, Id, NODES, TICKS_PER_SECOND};
@@ -40,84 +43,172 @@ struct Lease {
     grant: Grant,
     /// No tick from here on has been used.
     unused: u64,
+    /// The folder that may use it. Format 1 did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    site: Option<Site>,
+}
+
+#[derive(Clone)]
+struct Held {
+    lease: Lease,
+    next: u64,
+    /// False for a lease from the disk that a clone of the whole machine could be using too.
+    may_extend: bool,
+}
+
+impl Held {
+    fn span(&self) -> Span {
+        Span { node: self.lease.node, first_tick: self.next, last_tick: self.lease.grant.until }
+    }
 }
 
 pub struct Ids {
-    local: Arc<Shelf>,
+    local: Arc<Local>,
     backend: String,
-    /// With the next tick.
-    lease: sync::Mutex<Option<(Lease, u64)>>,
+    held: sync::Mutex<Option<Held>>,
+    /// Handed out, and neither stored nor given up yet.
+    underway: Mutex<BTreeSet<Id>>,
+    /// Copies of an embedded store grant their own leases. With nodes picked at random, they can
+    /// most likely still be merged.
+    first_choice: u16,
 }
 
-fn lease_key() -> Key {
-    Kind::Server.key(1)
+/// An id whose put is in progress.
+pub struct NewId<'a> {
+    ids: &'a Ids,
+    pub id: Id,
+}
+
+impl Drop for NewId<'_> {
+    fn drop(&mut self) {
+        self.ids.underway.lock().remove(&self.id);
+    }
 }
 
 impl Ids {
-    pub fn open(local: Arc<Shelf>, backend: &str) -> Result<Ids> {
-        let lease = local.get::<Lease>(CONTROL, lease_key())?.filter(|it| it.backend == backend);
-        let lease = sync::Mutex::new(lease.map(|lease| (lease.clone(), lease.unused)));
-        Ok(Ids { local, backend: backend.into(), lease })
+    pub fn open(local: Arc<Local>, backend: &str, is_shared: bool) -> Result<Ids> {
+        let lease = local.get::<Lease>(Note::Lease)?.filter(|lease| lease.backend == backend);
+        let is_copy = lease.as_ref().is_some_and(|lease| lease.site != Some(local.site));
+        let held = lease.filter(|_| !is_copy);
+        let held = held.map(|lease| Held { next: lease.unused, lease, may_extend: !is_shared });
+        Ok(Ids {
+            local,
+            backend: backend.into(),
+            held: sync::Mutex::new(held),
+            underway: Mutex::default(),
+            first_choice: if is_copy { random::u64() as u16 % NODES } else { 0 },
+        })
     }
 
     /// Needs only the local disk. Parks.
-    pub fn next(&self, group: u16) -> Result<Id> {
-        let mut held = self.lease.lock()?;
-        let (lease, next) = held.as_mut().ok_or(Error::NoIds)?;
-        let tick = self.now().min(lease.grant.until - RESERVE_TICKS).max(*next);
-        if tick >= lease.grant.until.min(TICKS_MAX) {
+    pub fn next(&self, group: u16) -> Result<NewId<'_>> {
+        let mut held = self.held.lock()?;
+        let held = held.as_mut().ok_or(Error::NoIds)?;
+        self.skip_to_now(held);
+        let Held { lease, next, .. } = held;
+        if *next >= lease.grant.until.min(TICKS_MAX) {
             return Err(Error::NoIds);
         }
-        if tick >= lease.unused {
-            let stepped = Lease { unused: tick + STEP_TICKS, ..lease.clone() };
-            self.local.set(CONTROL, lease_key(), &stepped)?;
+        if *next >= lease.unused {
+            let stepped = Lease { unused: *next + STEP_TICKS, ..lease.clone() };
+            self.local.set(Note::Lease, &stepped)?;
             *lease = stepped;
         }
-        *next = tick + 1;
-        Ok(Id::new(tick, group, lease.node))
+        let id = Id::new(*next, group, lease.node);
+        *next += 1;
+        self.underway.lock().insert(id);
+        Ok(NewId { ids: self, id })
     }
 
-    /// Like [`renew`](Self::renew), but free while over half of the lease is left.
-    pub fn renew_if_due(&self, shelf: &Shelf) -> Result<()> {
-        let is_fresh = |(lease, next): &(Lease, u64)| lease.grant.until > self.due(*next);
-        if self.lease.lock()?.as_ref().is_some_and(is_fresh) { Ok(()) } else { self.renew(shelf) }
+    fn skip_to_now(&self, held: &mut Held) {
+        held.next = self.now().min(held.lease.grant.until - RESERVE_TICKS).max(held.next);
     }
 
-    /// Extends the lease if nobody has taken its node since, or else takes another. Parks.
-    pub fn renew(&self, shelf: &Shelf) -> Result<()> {
-        let mut held = self.lease.lock()?;
+    /// The ids that puts have now, and those that they may get later. Parks.
+    pub fn open_spans(&self) -> Result<Vec<Span>> {
+        let mut held = self.held.lock()?;
+        let mut spans = Span::around(self.underway.lock().iter().copied());
+        if let Some(held) = held.as_mut() {
+            self.skip_to_now(held);
+            spans.push(held.span());
+        }
+        Ok(spans)
+    }
+
+    /// Whether over half of the lease is left. Parks.
+    pub fn is_fresh(&self) -> Result<bool> {
+        Ok(self.held.lock()?.as_ref().is_some_and(|held| self.has_enough_left(held)))
+    }
+
+    fn has_enough_left(&self, held: &Held) -> bool {
+        held.lease.grant.until > self.now().max(held.next) + LEASE_TICKS / 2
+    }
+
+    /// Extends the lease if it is due and nobody has taken its node since, or else takes another.
+    /// `announce` is told of new ids before any is used. Only one caller may be here. Parks.
+    pub fn renew(&self, shelf: &Shelf, announce: impl FnOnce(Span) -> Result<()>) -> Result<()> {
+        let old = self.held.lock()?.clone();
+        let Some(mut new) = self.obtain(shelf, old.as_ref())? else { return Ok(()) };
+        announce(new.span())?;
+        let mut held = self.held.lock()?;
+        if let Some(held) = held.as_ref().filter(|it| it.lease.grant.token == new.lease.grant.token)
+        {
+            new.next = held.next;
+            new.lease.unused = held.lease.unused;
+        }
+        self.local.set(Note::Lease, &new.lease)?;
+        *held = Some(new);
+        Ok(())
+    }
+
+    /// `None` if `old` will do as it is.
+    fn obtain(&self, shelf: &Shelf, old: Option<&Held>) -> Result<Option<Held>> {
         loop {
             let (grants, now) = (shelf.list::<Grant>(Kind::Node)?, self.now());
             let grant_of = |node: u16| grants.get(&Kind::Node.key(node.into()));
             let start_of = |node| grant_of(node).map_or(now, |grant| grant.until.max(now));
-            let earliest = (0..NODES).min_by_key(|&node| start_of(node)).expect("there are nodes");
-            let kept = held.as_ref().filter(|(lease, next)| {
-                grant_of(lease.node).is_some_and(|grant| grant.token == lease.grant.token)
+            let nodes = (self.first_choice..NODES).chain(0..self.first_choice);
+            let earliest = nodes.min_by_key(|&node| start_of(node)).expect("there are nodes");
+            let kept = old.filter(|Held { lease, next, may_extend }| {
+                *may_extend
+                    && grant_of(lease.node).is_some_and(|grant| grant.token == lease.grant.token)
                     && *next < start_of(earliest) + LEAD_TICKS_MAX
             });
             let (node, token, next) = match kept {
-                Some((lease, next)) if lease.grant.until > self.due(*next) => return Ok(()),
-                Some((lease, next)) => (lease.node, lease.grant.token, *next),
+                Some(held) if self.has_enough_left(held) => return Ok(None),
+                Some(Held { lease, next, .. }) => (lease.node, lease.grant.token, *next),
                 None => (earliest, random::u64(), start_of(earliest)),
             };
             let grant = Grant { token, until: (next.max(now) + LEASE_TICKS).max(start_of(node)) };
             if shelf.swap(CONTROL, Kind::Node.key(node.into()), grant_of(node), Some(&grant))? {
-                let lease = Lease { backend: self.backend.clone(), node, grant, unused: next };
-                self.local.set(CONTROL, lease_key(), &lease)?;
-                *held = Some((lease, next));
-                return Ok(());
+                let (backend, site) = (self.backend.clone(), Some(self.local.site));
+                let lease = Lease { backend, node, grant, unused: next, site };
+                return Ok(Some(Held { lease, next, may_extend: true }));
             }
         }
     }
 
-    fn due(&self, next: u64) -> u64 {
-        self.now().max(next) + LEASE_TICKS / 2
-    }
-
     fn now(&self) -> u64 {
-        let seconds = self.local.clock.wall_seconds().saturating_sub(EPOCH_SECONDS);
+        let seconds = self.local.shelf.clock.now_seconds().saturating_sub(EPOCH_SECONDS);
         seconds.saturating_mul(TICKS_PER_SECOND).min(TICKS_MAX)
     }
+}
+
+/// The name of the back end that the folder's lease is from, unless that is `shelf`. Parks.
+pub fn other_grantor(local: &Local, shelf: &Shelf, name: &str) -> Result<Option<String>> {
+    let Some(lease) = local.get::<Lease>(Note::Lease)? else { return Ok(None) };
+    let grant = shelf.get::<Grant>(CONTROL, Kind::Node.key(lease.node.into()))?;
+    // Another server may have taken the node over since.
+    let is_same = |grant: Grant| {
+        grant.token == lease.grant.token || lease.backend == name && grant.until > lease.grant.until
+    };
+    Ok((!grant.is_some_and(is_same)).then_some(lease.backend))
+}
+
+/// When the last lease was granted, in seconds since 1970. Parks.
+pub fn last_grant_seconds(shelf: &Shelf) -> Result<Option<u64>> {
+    let until = shelf.list::<Grant>(Kind::Node)?.into_values().map(|grant| grant.until).max();
+    Ok(until.map(|until| EPOCH_SECONDS + until.saturating_sub(LEASE_TICKS) / TICKS_PER_SECOND))
 }
 
 /// Keeps `to` from granting any tick that `from` has granted. Parks.

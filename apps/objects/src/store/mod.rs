@@ -1,66 +1,64 @@
 //! One server's view of its objects: the back end, and the spool that stands in while that is down.
 
+pub mod binding;
 mod ids;
+mod link;
+pub mod local;
 mod put;
+pub mod roster;
 mod scratch;
 mod spool;
+mod upkeep;
 mod upload;
 
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use plainsail::metrics::{Counter, Registry};
-use plainsail::{random, sync};
+use plainsail::sync;
 
 use self::ids::Ids;
 pub use self::ids::copy_grants;
+use self::link::Link;
+pub use self::link::Use;
+use self::local::{LOCAL_FOLDER, Local, Note, STORE_FOLDER, open_folder};
 pub use self::put::Put;
 use self::scratch::Scratch;
-use self::spool::Spool;
-use crate::backend::{Embedded, Mongo};
+pub use self::spool::Spool;
+pub use self::upload::Promised;
+use crate::backend::{Backend, Mongo};
 use crate::clock::Clock;
 use crate::config::{BackendChoice, Config};
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::shelf::format::{CONTROL, Chunk, Kind, SPOOL, locked_partition};
-use crate::shelf::{Fetch, Object, SOLE_OWNER, Shelf};
-use crate::workers;
-
-/// In the data folder: the embedded back end, and what belongs to this server alone.
-pub const STORE_FOLDER: &str = "store";
-const LOCAL_FOLDER: &str = "local";
+use crate::shelf::format::{Chunk, Record, SPOOL, locked_partition};
+use crate::shelf::{Fetch, Listed, Object, Page, Shelf, Slot};
 
 pub struct Store {
     shelf: Shelf,
-    local: Arc<Shelf>,
+    /// The back end's, without credentials.
+    name: String,
+    link: Link,
+    local: Arc<Local>,
     ids: Ids,
     spool: Spool,
-    /// While false, nobody waits for the back end but [`Store::reconnect`].
-    is_online: AtomicBool,
-    /// Given if the back end can be unreachable.
+    /// Given if the back end is shared, and so can be unreachable.
     scratch: Option<Scratch>,
     object_bytes_max: u64,
     answers: Mutex<put::Answers>,
+    /// Whether the clock has been told what earlier runs knew.
+    is_clock_anchored: AtomicBool,
+    /// Held to renew the lease, and to write this server's entry in the roster.
+    signing: sync::Mutex<()>,
     sweeping: sync::Mutex<()>,
     replayed: Counter,
     dropped: Counter,
 }
 
-/// Parks.
-pub fn open_folder(folder: &Path, clock: &Arc<dyn Clock>) -> anyhow::Result<Shelf> {
-    let open = || {
-        let shelf = Shelf::new(Embedded::open(folder)?, SOLE_OWNER, clock.clone());
-        shelf.format_if_new().map(|()| shelf)
-    };
-    open().with_context(|| format!("cannot use the folder {folder:?}"))
-}
-
 impl Store {
-    /// A back end that is unreachable does not make this fail. Parks.
+    /// A database that is unreachable, or takes no writes, does not make this fail. Parks.
     pub fn open(
         config: &Config,
         clock: Arc<dyn Clock>,
@@ -70,8 +68,8 @@ impl Store {
             BackendChoice::Embedded => None,
             BackendChoice::Mongo(url) => Some(Mongo::new(url)?),
         };
-        let local_folder = config.data.join(LOCAL_FOLDER);
-        let local = Arc::new(open_folder(&local_folder, &clock)?);
+        let local = Local::open(&config.data, &clock)?;
+        let is_clock_anchored = local.get(Note::Clock)?.map(|mark| clock.resume(mark)).is_some();
         let spool = Spool::open(local.clone(), config.spool_bytes)?;
         // Replaying them into the embedded store would hide them from the servers that expect them.
         ensure!(
@@ -80,9 +78,9 @@ impl Store {
             config.data
         );
         let name = mongo.as_ref().map_or("embedded", Mongo::name).to_owned();
-        let scratch = mongo.is_some().then(|| Scratch::new(local_folder));
+        let scratch = mongo.is_some().then(|| Scratch::new(config.data.join(LOCAL_FOLDER)));
         let shelf = match mongo {
-            Some(mongo) => Shelf::new(mongo, owner(&local)?, clock),
+            Some(mongo) => Shelf::new(Arc::new(mongo), local.owner()?, clock),
             None => open_folder(&config.data.join(STORE_FOLDER), &clock)?,
         };
         log::info!("the back end is {name}, and the data folder is {:?}", config.data);
@@ -90,13 +88,16 @@ impl Store {
         let counter = |name, help| registry.counter(name, help, &[]);
         let store = Arc::new(Store {
             shelf,
-            ids: Ids::open(local.clone(), &name)?,
+            ids: Ids::open(local.clone(), &name, scratch.is_some())?,
+            name,
+            link: Link::default(),
             spool,
             local,
-            is_online: AtomicBool::new(true),
             scratch,
             object_bytes_max: config.max_object_bytes,
             answers: Mutex::default(),
+            is_clock_anchored: is_clock_anchored.into(),
+            signing: sync::Mutex::new(()),
             sweeping: sync::Mutex::new(()),
             replayed: counter(
                 "plainsail_objects_replayed_total",
@@ -108,9 +109,12 @@ impl Store {
             ),
         });
         store.report_to(registry);
-        match store.online(|_| store.connect()) {
+        match store.check_in() {
             Ok(()) | Err(Error::Unreachable(_)) => Ok(store),
-            Err(error) => Err(error).with_context(|| format!("cannot use the back end {name}")),
+            Err(Error::Backend(_)) if store.is_shared() && store.takes(Use::Read) => Ok(store),
+            Err(error) => {
+                Err(error).with_context(|| format!("cannot use the back end {}", store.name))
+            }
         }
     }
 
@@ -119,8 +123,8 @@ impl Store {
             let store = self.clone();
             registry.gauge_fn(name, help, &[], move || read(&store));
         };
-        gauge("plainsail_objects_backend_up", "Whether the back end answers.", |store| {
-            store.is_online.load(Ordering::SeqCst).into()
+        gauge("plainsail_objects_backend_up", "Whether the back end takes writes.", |store| {
+            store.takes(Use::Write).into()
         });
         gauge("plainsail_objects_spool_objects", "Objects in the spool.", |store| {
             store.spool.usage().0 as f64
@@ -132,36 +136,71 @@ impl Store {
         );
     }
 
-    fn connect(&self) -> Result<()> {
-        self.shelf.format_if_new()?;
-        self.ids.renew(&self.shelf)
+    pub fn is_shared(&self) -> bool {
+        self.scratch.is_some()
     }
 
-    /// Runs `work` unless the back end is known to be down, and takes note if it turns out to be.
-    fn online<T>(&self, work: impl FnOnce(&Shelf) -> Result<T>) -> Result<T> {
-        if !self.is_online.load(Ordering::SeqCst) {
-            return Err(Error::Unreachable("it has not come back yet".into()));
-        }
-        work(&self.shelf).inspect_err(|error| {
-            if matches!(error, Error::Unreachable(_))
-                && self.is_online.swap(false, Ordering::SeqCst)
-            {
-                log::warn!("puts go to the spool, as {error}");
-            }
-        })
+    /// As far as is known.
+    pub fn takes(&self, wanted: Use) -> bool {
+        self.link.is_up(wanted)
+    }
+
+    /// The back end, if it is this server's alone.
+    pub fn embedded(&self) -> Option<&dyn Backend> {
+        (!self.is_shared()).then_some(&*self.shelf.backend)
     }
 
     /// The object, if it is locked or has not expired. Parks.
     pub fn find(&self, id: Id, fetch: Fetch) -> Result<Object> {
-        let Some(object) = self.spool.find(id, fetch)? else {
-            return self.online(|shelf| shelf.find(id, fetch));
-        };
-        let has_expired = object.record.has_expired(self.shelf.clock.wall_seconds());
-        if has_expired && !self.is_locked(&object)? {
-            Err(Error::NoSuchObject(id))
-        } else {
-            Ok(object)
+        match self.spool.find(id, fetch)? {
+            Some(object) if self.is_alive_in_spool(&object.record) => Ok(object),
+            Some(_) => Err(Error::NoSuchObject(id)),
+            None => self.link.attempt(Use::Read, || self.find_on_shelf(id, fetch)),
         }
+    }
+
+    fn is_alive_in_spool(&self, record: &Record) -> bool {
+        let has_expired = record.has_expired(self.shelf.clock.now_seconds());
+        !record.wants_delete && (!has_expired || record.wants_lock == Some(true))
+    }
+
+    fn find_on_shelf(&self, id: Id, fetch: Fetch) -> Result<Object> {
+        match self.shelf.find(id, fetch) {
+            Err(Error::NoSuchObject(_)) if self.is_shared() => {}
+            found => return found,
+        }
+        if roster::may_be_spooled_elsewhere(&self.shelf, id)? {
+            let slot = self.shelf.home_slot(id)?;
+            if !slot.is_deleted() && !matches!(slot, Slot::Held(_)) {
+                return Err(Error::MaybeSpooled(id));
+            }
+        }
+        // It may have been replayed since the first look.
+        self.shelf.find(id, fetch)
+    }
+
+    /// The first `count` objects of a group, from the id `first` on. Parks.
+    pub fn page(&self, group: u16, first: Id, count: usize) -> Result<Page> {
+        let (mut spooled, mut hidden) = (Page::new(), Vec::new());
+        for id in self.spool.ids().filter(|&id| id >= first && id.group() == group) {
+            match self.spool.find(id, Fetch::Record).map(|found| found.map(|it| it.record)) {
+                Ok(None) => {}
+                Ok(Some(record)) if !self.is_alive_in_spool(&record) => hidden.push(id),
+                Ok(Some(record)) => {
+                    let is_locked = record.wants_lock == Some(true);
+                    spooled.insert(id, Ok(Listed { record, is_locked }));
+                }
+                Err(error) => drop(spooled.insert(id, Err(error))),
+            }
+            if spooled.len() == count {
+                break;
+            }
+        }
+        let read = || self.shelf.page(group, first, count + hidden.len());
+        let mut page = self.link.attempt(Use::Read, read)?;
+        hidden.iter().for_each(|id| drop(page.remove(id)));
+        page.extend(spooled);
+        Ok(page.into_iter().take(count).collect())
     }
 
     /// Like [`Object::chunk`], but turns to another copy if this one has gone or is damaged. Parks.
@@ -173,13 +212,14 @@ impl Store {
                 if (&moved.partition, moved.record.attempt)
                     == (&object.partition, object.record.attempt)
                 {
-                    let locked =
-                        |shelf: &Shelf| shelf.find_in(&locked_partition(id), id, Fetch::Record);
-                    let Ok(Some(locked)) = self.online(locked) else { return Err(damage) };
+                    let locked = || self.shelf.find_in(&locked_partition(id), id, Fetch::Record);
+                    let Ok(Some(locked)) = self.link.attempt(Use::Read, locked) else {
+                        return Err(damage);
+                    };
                     log::error!("{damage}; trying its locked copy");
                     moved = locked;
                 }
-                if !moved.record.is_same_object(&object.record) {
+                if moved.record.contradicts(&object.record) {
                     return Err(Error::Differs(id));
                 }
                 *object = moved;
@@ -193,61 +233,28 @@ impl Store {
     pub fn is_locked(&self, object: &Object) -> Result<bool> {
         match object.partition == SPOOL {
             true => Ok(object.record.wants_lock == Some(true)),
-            false => self.online(|shelf| shelf.is_locked(object.record.id)),
+            false => self.link.attempt(Use::Read, || self.shelf.is_locked(object.record.id)),
         }
     }
 
     /// Parks until the change is durable.
     pub fn set_lock(&self, id: Id, is_locked: bool) -> Result<()> {
-        if self.spool.set_lock(id, is_locked)? {
+        let turn = self.spool.turns.take(id)?;
+        if self.spool.set_lock(id, is_locked, &turn)? {
             return Ok(());
         }
-        let _turn = self.spool.turns.take(id)?;
-        self.online(|shelf| if is_locked { shelf.lock(id) } else { shelf.unlock(id) })
+        let change = if is_locked { Shelf::lock } else { Shelf::unlock };
+        self.link.attempt(Use::Write, || change(&self.shelf, id))
     }
 
-    /// Tries a back end that was down. Parks.
-    pub fn reconnect(&self) -> Result<()> {
-        if !self.is_online.load(Ordering::SeqCst) {
-            self.connect()?;
-            self.is_online.store(true, Ordering::SeqCst);
-            log::info!("the back end is reachable");
+    /// Parks until it is durably gone.
+    pub fn delete(&self, record: &Record) -> Result<()> {
+        let turn = self.spool.turns.take(record.id)?;
+        // First, as a delete that fails may still take effect.
+        self.answers.lock().forget(record);
+        if self.spool.delete(record.id, &turn)? {
+            return Ok(());
         }
-        Ok(())
+        self.link.attempt(Use::Write, || self.shelf.delete(record.id))
     }
-
-    /// Empties the spool into the back end. Returns how many objects failed to move. Parks.
-    pub fn replay(&self) -> Result<u64> {
-        let replay = |id| {
-            self.online(|shelf| self.spool.replay(id, shelf))
-                .map(|moved| self.replayed.add(moved.into()))
-        };
-        let failures = match self.spool.usage() {
-            (0, _) => 0,
-            _ => workers::for_each(self.spool.ids().map(Ok), "replay", replay)?,
-        };
-        self.spool.drop_if_empty().map(|()| failures)
-    }
-
-    /// Cleans up after cut-off writes, renews the lease and drops expired partitions. Parks.
-    pub fn sweep(&self, grace: Duration) -> Result<()> {
-        let _alone = self.sweeping.lock()?;
-        self.scratch.iter().for_each(Scratch::release);
-        self.local.tidy()?;
-        self.online(|shelf| {
-            shelf.tidy()?;
-            self.ids.renew(shelf)?;
-            shelf.expire(grace).map(|count| self.dropped.add(count))
-        })
-    }
-}
-
-/// What tells this data folder's unfinished work from that of other servers.
-fn owner(local: &Shelf) -> Result<u64> {
-    let key = Kind::Server.key(0);
-    if let Some(owner) = local.get(CONTROL, key)? {
-        return Ok(owner);
-    }
-    let owner = random::u64();
-    local.set(CONTROL, key, &owner).map(|()| owner)
 }

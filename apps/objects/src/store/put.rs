@@ -6,11 +6,13 @@ use std::io::Read;
 use plainsail::http::{self, StatusCode};
 
 use super::Store;
+use super::link::Use;
 use super::scratch::Scratch;
-use super::upload::{Staged, chunks_of};
+use super::upload::{Promised, Staged, chunks_of};
 use crate::backend::Key;
 use crate::clock::DAY_SECONDS;
 use crate::config::Group;
+use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Source;
@@ -21,6 +23,8 @@ const ANSWERS_MAX: usize = 50_000;
 pub struct Put<'a> {
     pub group: &'a Group,
     pub description: Option<&'a str>,
+    pub content_type: Option<&'a str>,
+    pub promised: Promised,
     pub idempotency_key: Option<&'a str>,
     pub lock: bool,
     pub length: Option<u64>,
@@ -37,24 +41,28 @@ pub(super) struct Answers {
 struct Answer {
     id: Id,
     created: u64,
-    fingerprint: (Tally, Option<u32>),
+    fingerprint: Option<Digest>,
     was_locked: bool,
-}
-
-fn fingerprint(record: &Record) -> (Tally, Option<u32>) {
-    (record.content, record.description.as_ref().map(|text| crc32fast::hash(text.as_bytes())))
 }
 
 impl Answers {
     fn remember(&mut self, record: &Record, was_locked: bool) {
         let (Some(claim), Record { id, created, .. }) = (record.claim, record) else { return };
         let answer =
-            Answer { id: *id, created: *created, fingerprint: fingerprint(record), was_locked };
+            Answer { id: *id, created: *created, fingerprint: record.fingerprint(), was_locked };
         if self.by_claim.insert(claim, answer).is_none() {
             self.oldest_first.push_back(claim);
         }
         if self.oldest_first.len() > ANSWERS_MAX {
             self.by_claim.remove(&self.oldest_first.pop_front().expect("it is not empty"));
+        }
+    }
+
+    /// A retry of a deleted object's put is a new put.
+    pub(super) fn forget(&mut self, record: &Record) {
+        let answer = record.claim.and_then(|claim| self.by_claim.get_mut(&claim));
+        if let Some(answer) = answer.filter(|answer| answer.id == record.id) {
+            answer.created = 0;
         }
     }
 
@@ -70,10 +78,23 @@ impl Store {
         if put.length.is_some_and(|length| length > self.object_bytes_max) {
             return Err(Error::TooLarge(self.object_bytes_max));
         }
-        let source = &mut chunks_of(body, put.length, self.object_bytes_max);
+        let mut plain = chunks_of(body, put.length, self.object_bytes_max);
+        // A digest costs as much as the rest of a large put, and only these puts are ever compared.
+        let source: Source<'_> = match put.idempotency_key.is_some() || !put.promised.is_empty() {
+            true => &mut put.promised.check(&mut plain),
+            false => &mut plain,
+        };
+        if !self.ids.is_fresh()? {
+            match self.link.attempt(Use::Write, || self.renew_lease()) {
+                Ok(()) | Err(Error::Unreachable(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let new = self.ids.next(put.group.id)?;
+        let record = self.new_record(put, new.id);
         let stored = match &self.scratch {
-            None => self.shelf.put(self.new_record(put)?, put.lock, source),
-            Some(scratch) => self.put_or_spool(put, source, scratch),
+            None => self.shelf.put(record, put.lock, source),
+            Some(scratch) => self.put_or_spool(record, put.lock, source, scratch),
         };
         stored.map_err(|error| match (error, put.idempotency_key) {
             (Error::Differs(_), Some(key)) => {
@@ -87,64 +108,60 @@ impl Store {
         })
     }
 
-    fn put_or_spool(&self, put: &Put<'_>, source: Source<'_>, scratch: &Scratch) -> Result<Record> {
-        let record = self.new_record(put)?;
-        let _turn = record.claim.map(|claim| self.spool.claim_turns.take(claim)).transpose()?;
-        if let Some(claim) = record.claim
-            && let Some(earlier) = self.spool.find_by_claim(claim)?
-            && !earlier.record.has_expired(record.created)
-        {
-            let record =
-                Record { content: Staged::receive(source, scratch, |_| ())?.0.content, ..record };
-            if !earlier.record.is_same_object(&record) {
-                return Err(Error::Differs(earlier.record.id));
-            }
-            if put.lock {
-                self.set_lock(earlier.record.id, true)?;
-            }
-            return Ok(earlier.record);
-        }
-
-        let store =
-            |source: Source<'_>| self.online(|shelf| shelf.put(record.clone(), put.lock, source));
-        let (staged, mut stored) = Staged::receive(source, scratch, store)?;
-        // Another server may have given up on an upload that came slowly.
-        if let Err(Error::Contended(_)) = stored {
-            stored = store(&mut staged.chunks());
-        }
-        let outage = match stored {
-            Err(outage @ Error::Unreachable(_)) => outage,
-            stored => {
-                return stored.inspect(|stored| self.answers.lock().remember(stored, put.lock));
-            }
+    fn put_or_spool(
+        &self,
+        record: Record,
+        lock: bool,
+        source: Source<'_>,
+        scratch: &Scratch,
+    ) -> Result<Record> {
+        let store = |record: &Record, source: Source<'_>| {
+            self.link.attempt(Use::Write, || self.shelf.put(record.clone(), lock, source))
         };
-        let record = Record { content: staged.content, ..record };
-        let earlier = self.answers.lock().recall(&record);
-        match earlier {
-            Some(earlier) if earlier.fingerprint != fingerprint(&record) => {
-                Err(Error::Differs(earlier.id))
+        // A claim has to name its content, so a put with one is received before it is stored.
+        let store_at_once =
+            |source: Source<'_>| record.claim.is_none().then(|| store(&record, source));
+        let (staged, stored) = Staged::receive(source, scratch, store_at_once)?;
+        let record = Record { content: staged.content, digest: staged.digest, ..record };
+
+        let _turn = record.claim.map(|claim| self.spool.claim_turns.take(claim)).transpose()?;
+        if let Some(earlier) = self.spool.find_first_try(&record)? {
+            if lock {
+                self.set_lock(earlier.id, true)?;
             }
-            Some(earlier) if put.lock && !earlier.was_locked => Err(outage),
-            Some(earlier) => Ok(Record { id: earlier.id, ..record }),
-            None => {
-                // It keeps its id, so if the write above did arrive, the replay finds it there.
-                let record = Record { wants_lock: put.lock.then_some(true), ..record };
-                let stored = self.spool.put(record, &staged);
-                stored.inspect(|stored| self.answers.lock().remember(stored, put.lock))
-            }
+            return Ok(earlier);
         }
+        let stored = match stored {
+            // Another server may have given up on an upload that came slowly.
+            None | Some(Err(Error::Contended(_))) => store(&record, &mut staged.chunks()),
+            Some(stored) => stored,
+        };
+        let stored = match stored {
+            Err(outage @ Error::Unreachable(_)) => {
+                let earlier = self.answers.lock().recall(&record);
+                match earlier {
+                    Some(earlier) if earlier.fingerprint != record.fingerprint() => {
+                        return Err(Error::Differs(earlier.id));
+                    }
+                    Some(earlier) if lock && !earlier.was_locked => return Err(outage),
+                    Some(earlier) => return Ok(Record { id: earlier.id, ..record }),
+                    // It keeps its id, so if the write above did arrive, the replay finds it there.
+                    None => self
+                        .spool
+                        .put(Record { wants_lock: lock.then_some(true), ..record }, &staged),
+                }
+            }
+            stored => stored,
+        };
+        stored.inspect(|stored| self.answers.lock().remember(stored, lock))
     }
 
-    fn new_record(&self, put: &Put<'_>) -> Result<Record> {
-        match self.online(|shelf| self.ids.renew_if_due(shelf)) {
-            Ok(()) | Err(Error::Unreachable(_)) => {}
-            Err(error) => return Err(error),
-        }
-        let (group, created) = (put.group, self.shelf.clock.wall_seconds());
+    fn new_record(&self, put: &Put<'_>, id: Id) -> Record {
+        let (group, created) = (put.group, self.shelf.clock.now_seconds());
         let lifetime = u64::from(group.alive_days) * DAY_SECONDS;
         let claim = |key| Kind::Claim.key_for_text(&format!("{} {key}", group.id));
-        Ok(Record {
-            id: self.ids.next(group.id)?,
+        Record {
+            id,
             group: group.name.clone(),
             lockable: group.lockable,
             created,
@@ -154,6 +171,10 @@ impl Store {
             content: Tally::default(),
             attempt: 0,
             wants_lock: None,
-        })
+            wants_delete: false,
+            digest: None,
+            content_type: put.content_type.map(str::to_owned),
+            revision: None,
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use plainsail::{blocking, fs};
 
-use crate::backend::Embedded;
+use crate::backend::scratch_path;
 
 const IDLE_BYTES_MAX: u64 = 256 << 20;
 const IDLE_FILES_MAX: usize = 16;
@@ -34,8 +34,10 @@ impl Scratch {
     /// Parks.
     pub fn file(&self) -> io::Result<ScratchFile<'_>> {
         let create = || {
-            let path = Embedded::scratch_path(&self.folder);
-            fs::File::create(&path).and_then(|file| fs::remove_file(&path).map(|()| (file, 0)))
+            let path = scratch_path(&self.folder);
+            let options =
+                *fs::OpenOptions::new().read(true).write(true).create_new(true).private(true);
+            options.open(&path).and_then(|file| fs::remove_file(&path).map(|()| (file, 0)))
         };
         let idle = self.idle.lock().pop();
         let (file, size) = idle.map_or_else(|| blocking(create)?, Ok)?;

@@ -9,19 +9,21 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use plainsail::sync;
 
+use super::local::Local;
+use super::roster::Span;
 use super::upload::Staged;
 use crate::backend::Key;
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::shelf::format::{self, Record, SPOOL};
-use crate::shelf::{Fetch, Object, Shelf};
-use crate::turns::Turns;
+use crate::shelf::format::{self, Record, SPOOL, Tally};
+use crate::shelf::{Fetch, Object, Shelf, Slot};
+use crate::turns::{Turn, Turns};
 
 /// What an object counts for beyond its content and description. It bounds the ledger too.
 const OVERHEAD_BYTES: u64 = 4096;
 
 pub struct Spool {
-    local: Arc<Shelf>,
+    local: Arc<Local>,
     bytes_max: u64,
     ledger: Mutex<Ledger>,
     /// Held to enter the ledger, and to drop the partition while the ledger is empty.
@@ -53,11 +55,11 @@ fn charge(record: &Record) -> u64 {
 }
 
 impl Spool {
-    pub fn open(local: Arc<Shelf>, bytes_max: u64) -> Result<Spool> {
+    pub fn open(local: Arc<Local>, bytes_max: u64) -> Result<Spool> {
         let mut ledger = Ledger::default();
-        for id in local.ids_in(SPOOL) {
+        for id in local.shelf.ids_in(SPOOL.into(), Id(0)) {
             let id = id?;
-            match local.find_in(SPOOL, id, Fetch::Record) {
+            match local.shelf.find_in(SPOOL, id, Fetch::Record) {
                 // It stays, for the replay to report.
                 Err(Error::Damaged(_)) => _ = ledger.charges.insert(id, 0),
                 found => found?.iter().for_each(|object| ledger.enter(&object.record)),
@@ -73,6 +75,10 @@ impl Spool {
         (ledger.charges.len(), ledger.bytes)
     }
 
+    pub fn spans(&self) -> Vec<Span> {
+        Span::around(self.ledger.lock().charges.keys().copied())
+    }
+
     /// Also those that arrive meanwhile.
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         let after =
@@ -83,12 +89,23 @@ impl Spool {
 
     pub fn find(&self, id: Id, fetch: Fetch) -> Result<Option<Object>> {
         let is_here = self.ledger.lock().charges.contains_key(&id);
-        if is_here { self.local.find_in(SPOOL, id, fetch) } else { Ok(None) }
+        if is_here { self.local.shelf.find_in(SPOOL, id, fetch) } else { Ok(None) }
     }
 
-    /// The caller has the claim's turn.
-    pub fn find_by_claim(&self, claim: Key) -> Result<Option<Object>> {
-        self.local.get(SPOOL, claim)?.map_or(Ok(None), |id| self.find(id, Fetch::Record))
+    /// What is here of a put that `record` repeats. Fails if its key was used for something else. The
+    /// caller has the claim's turn.
+    pub fn find_first_try(&self, record: &Record) -> Result<Option<Record>> {
+        let id =
+            record.claim.map(|claim| self.local.shelf.get(SPOOL, claim)).transpose()?.flatten();
+        let found = id.map(|id| self.find(id, Fetch::Record)).transpose()?.flatten();
+        let is_alive =
+            |it: &Object| !it.record.wants_delete && !it.record.has_expired(record.created);
+        let Some(mut earlier) = found.filter(is_alive) else { return Ok(None) };
+        let digest = earlier.record.digest.map_or_else(|| earlier.verify(), Ok)?;
+        match !earlier.record.contradicts(record) && Some(digest) == record.digest {
+            true => Ok(Some(earlier.record)),
+            false => Err(Error::Differs(earlier.record.id)),
+        }
     }
 
     /// Stores an object durably. The caller has its claim's turn.
@@ -102,17 +119,42 @@ impl Spool {
             }
             ledger.enter(&record);
         }
-        let claimed = record.claim.map_or(Ok(()), |claim| self.local.set(SPOOL, claim, &id));
-        let written = claimed.and_then(|()| self.local.write(SPOOL, record, &mut staged.chunks()));
+        let claimed = record.claim.map_or(Ok(()), |claim| self.local.shelf.set(SPOOL, claim, &id));
+        let written =
+            claimed.and_then(|()| self.local.shelf.write(SPOOL, record, &mut staged.chunks()));
         written.inspect_err(|_| self.ledger.lock().strike(id))
     }
 
     /// Returns false if the object is not here, or no longer.
-    pub fn set_lock(&self, id: Id, is_locked: bool) -> Result<bool> {
-        let _turn = self.turns.take(id)?;
+    pub fn set_lock(&self, id: Id, is_locked: bool, _: &Turn<'_, Id>) -> Result<bool> {
         let Some(Object { record, .. }) = self.find(id, Fetch::Record)? else { return Ok(false) };
+        if record.wants_delete {
+            return Err(Error::NoSuchObject(id));
+        }
         let new = Record { wants_lock: Some(is_locked), ..record };
-        self.local.set(SPOOL, format::record_key(id), &new).map(|()| true)
+        self.local.shelf.set(SPOOL, format::record_key(id), &new).map(|()| true)
+    }
+
+    /// Erases the content. The id stays for the replay, as the back end may have a copy too. Returns
+    /// false if the object is not here, or no longer.
+    pub fn delete(&self, id: Id, _: &Turn<'_, Id>) -> Result<bool> {
+        let Some(object) = self.find(id, Fetch::Record)? else { return Ok(false) };
+        if object.record.wants_lock == Some(true) {
+            return Err(Error::Locked(id));
+        }
+        let emptied = Record {
+            wants_delete: true,
+            content: Tally::default(),
+            attempt: 0,
+            description: None,
+            digest: None,
+            ..object.record.clone()
+        };
+        self.local.shelf.fill(SPOOL, id, &Slot::Held(Box::new(object)), &emptied)?;
+        let mut ledger = self.ledger.lock();
+        ledger.strike(id);
+        ledger.enter(&emptied);
+        Ok(true)
     }
 
     /// Moves one object to `shelf`, with its lock and its claim. Returns false if it is still being
@@ -130,57 +172,80 @@ impl Spool {
             // it is copied, so this comes first, and only once.
             shelf.unlock(id)?;
             let unlocked = Record { wants_lock: None, ..object.record.clone() };
-            self.local.set(SPOOL, format::record_key(id), &unlocked)?;
+            self.local.shelf.set(SPOOL, format::record_key(id), &unlocked)?;
         }
-        shelf.copy(&mut object, &format::home_partition(id))?;
-        if object.record.wants_lock == Some(true) {
-            shelf.copy(&mut object, &format::locked_partition(id))?;
-        }
-        shelf.adopt_claim(&object.record)?;
-        self.local.backend.remove(SPOOL, format::object_keys(id))?;
+        deliver(&mut object, shelf)?;
+        self.local.shelf.backend.remove(SPOOL, format::object_keys(id))?;
         self.ledger.lock().strike(id);
         Ok(true)
+    }
+
+    /// Like [`replay`](Self::replay), but changes nothing here. Returns false if `shelf` had it.
+    pub fn copy(&self, id: Id, shelf: &Shelf) -> Result<bool> {
+        self.find(id, Fetch::Record)?.map_or(Ok(false), |mut object| deliver(&mut object, shelf))
     }
 
     /// Gives the disk space back, and forgets the claims, if no object is left.
     pub fn drop_if_empty(&self) -> Result<()> {
         let _door = self.door.lock()?;
-        if self.usage().0 == 0 { self.local.backend.drop_partition(SPOOL) } else { Ok(()) }
+        if self.usage().0 == 0 { self.local.shelf.backend.drop_partition(SPOOL) } else { Ok(()) }
+    }
+}
+
+/// Returns whether it had to be copied.
+fn deliver(object: &mut Object, shelf: &Shelf) -> Result<bool> {
+    let id = object.record.id;
+    if object.record.wants_delete {
+        match shelf.delete(id) {
+            Err(Error::Locked(_)) => {
+                log::warn!("object {id} stays, as another server has locked it")
+            }
+            deleted => deleted?,
+        }
+        return Ok(false);
+    }
+    let copied = shelf.copy(object, &format::home_partition(id)).and_then(|is_new| {
+        if object.record.wants_lock == Some(true) {
+            shelf.copy(object, &format::locked_partition(id))?;
+        }
+        shelf.adopt_claim(&object.record).map(|()| is_new)
+    });
+    match copied {
+        // It arrived before, and was deleted there.
+        Err(Error::NoSuchObject(_)) => Ok(false),
+        copied => copied,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::Embedded;
-    use crate::clock::SystemClock;
-    use crate::shelf::SOLE_OWNER;
+    use crate::clock::{Clock, SystemClock};
     use crate::shelf::format::Chunk;
 
     #[test]
     fn an_unlock_in_the_spool_does_not_undo_a_later_lock_by_another_server() {
         let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let [local, shared] = folders.each_ref().map(|folder| {
-            let backend = Embedded::open(folder.path()).unwrap();
-            Arc::new(Shelf::new(backend, SOLE_OWNER, Arc::new(SystemClock)))
-        });
+        let clock: Arc<dyn Clock> = Arc::new(SystemClock::default());
+        let [local, other] = folders.each_ref().map(|it| Local::open(it.path(), &clock).unwrap());
+        let shared = &other.shelf;
         let (id, claim) = (Id(7), format::Kind::Claim.key(1));
         let record = Record {
             claim: Some(claim),
-            created: shared.clock.wall_seconds(),
+            created: shared.clock.now_seconds(),
             wants_lock: Some(false),
             ..Record::sample(id)
         };
         let claims = format::day_partition(id.group(), record.created);
-        local.write(SPOOL, record, &mut || Ok(Chunk::new(b"only".into()))).unwrap();
+        local.shelf.write(SPOOL, record, &mut || Ok(Chunk::new(b"only".into()))).unwrap();
         let spool = Spool::open(local, u64::MAX).unwrap();
 
         // The first replay fails after the copy, at a claim that it cannot read.
-        shared.swap(&claims, claim, None, Some(&"no id")).unwrap();
-        spool.replay(id, &shared).unwrap_err();
+        shared.swap(&claims, claim, None::<&()>, Some(&"no id")).unwrap();
+        spool.replay(id, shared).unwrap_err();
         shared.lock(id).unwrap();
         shared.backend.remove(&claims, claim..=claim).unwrap();
-        assert!(spool.replay(id, &shared).unwrap());
+        assert!(spool.replay(id, shared).unwrap());
         assert!(shared.is_locked(id).unwrap());
     }
 }

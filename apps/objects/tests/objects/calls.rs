@@ -6,11 +6,17 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plainsail::http::ClientBody;
 use rustix::fs::{Advice, fadvise};
+use rustix::process::Signal;
 use serde_json::json;
+use sha2::{Digest, Sha256, Sha512};
 
-use crate::harness::{BATCH, Backing, CHUNK, Server, content, in_parallel};
+use crate::harness::{BATCH, Backing, CHUNK, Server, content, in_parallel, twins};
 
-on_both_back_ends!(content_comes_back_whole_in_ranges_and_in_batches, a_retry_stores_nothing_new);
+on_all_back_ends!(
+    content_comes_back_whole_in_ranges_and_in_batches,
+    a_retry_stores_nothing_new,
+    a_digest_is_checked_and_sent_back
+);
 
 fn content_comes_back_whole_in_ranges_and_in_batches(backing: &Backing) {
     let server = Server::start(&backing.name(), json!({}));
@@ -28,7 +34,8 @@ fn content_comes_back_whole_in_ranges_and_in_batches(backing: &Backing) {
     let id = server.call("POST /v1/groups/replays/objects", &headers, &large).id();
     let whole = server.get(&id).expect(200);
     assert!(whole.body == large);
-    assert_eq!(whole.headers["content-type"], "application/octet-stream");
+    assert_eq!(whole.headers["content-type"], "text/html");
+    assert!(whole.headers["content-security-policy"].to_str().unwrap().starts_with("sandbox"));
     assert_eq!(whole.headers["x-content-type-options"], "nosniff");
     assert_eq!(whole.headers["content-disposition"], "attachment");
     let head = server.call(&format!("HEAD /v1/objects/{id}"), &[], "").expect(200);
@@ -105,8 +112,62 @@ fn a_retry_stores_nothing_new(backing: &Backing) {
     server.call("POST /v1/groups/replays/objects", &described, &bytes).expect(409);
     server.has(&id, &bytes);
     assert_ne!(server.call("POST /v1/groups/logs/objects", &described, "elsewhere").id(), id);
+    let [one, other] = twins();
+    let id = server.put_once("twins", &one).id();
+    server.put_once("twins", &other).expect(409);
+    server.has(&id, &one);
     server.stop();
-    assert_eq!(backing.census(&server.folder), (2, 5 + 1));
+    assert_eq!(backing.census(&server.folder), (3, 5 + 2));
+}
+
+fn a_digest_is_checked_and_sent_back(backing: &Backing) {
+    let mut server = Server::start(&backing.name(), json!({}));
+    let put = |digest: &str, bytes: &[u8]| {
+        server.call("POST /v1/groups/replays/objects", &[("content-digest", digest)], bytes)
+    };
+    for bytes in [content(1, 5), content(2, 2 * BATCH)] {
+        let sha_256 = format!("sha-256=:{}:", BASE64_STANDARD.encode(Sha256::digest(&bytes)));
+        let sha_512 = format!("sha-512=:{}:", BASE64_STANDARD.encode(Sha512::digest(&bytes)));
+        for digest in [sha_256.clone(), format!("md5=:AA==:, {sha_512}")] {
+            put(&digest, &bytes[1..]).is_refusal(400, "bad_digest", "does not match");
+            let reply = server.get(&put(&digest, &bytes).id());
+            assert_eq!(reply.headers["content-digest"], sha_256);
+            assert_eq!(reply.headers["content-type"], "application/octet-stream");
+        }
+        let line = format!("GET /v1/objects/{}", server.put("replays", &bytes));
+        let asked = [("want-repr-digest", "sha-256=1"), ("range", "bytes=0-1")];
+        let part = server.call(&line, &asked, "").expect(206);
+        assert_eq!(part.headers["repr-digest"], sha_256);
+        assert!(!part.headers.contains_key("content-digest"));
+    }
+    for digest in ["md5=:AA==:", "sha-256=abc", "sha-256=:AA==:", ""] {
+        put(digest, b"x").is_refusal(400, "bad_digest", "sha-256=:BASE64:");
+    }
+    server.stop();
+    assert_eq!(backing.census(&server.folder), (6, 3 + 3 * 8));
+}
+
+#[test]
+fn it_keeps_its_files_private_outlives_a_hangup_and_reports_its_health() {
+    let key = json!([{"key": "a-key-of-enough-length", "groups": ["*"]}]);
+    let mut server = Server::prepare("embedded", json!({}));
+    for part in ["data/local", "data/store"] {
+        fs::create_dir_all(server.folder.path(part)).unwrap();
+    }
+    server.resume();
+    let id = server.put("replays", b"private");
+    for part in ["data/local", "data/store"] {
+        for entry in fs::read_dir(server.folder.path(part)).unwrap() {
+            server.folder.assert_private(entry.unwrap().path().to_str().unwrap());
+        }
+    }
+    server.signal(Signal::HUP);
+    server.has(&id, b"private");
+    assert!(server.metric("disk_free_bytes") > 0);
+    server.folder.configure(json!({"access_keys": key}));
+    server.stop();
+    server.resume();
+    assert_eq!(server.call("GET /health", &[], "").expect(200).json(), json!({"status": "ok"}));
 }
 
 #[test]
@@ -115,12 +176,12 @@ fn objects_are_read_whether_or_not_the_kernel_has_them_in_memory() {
     let contents = [1, 2, 3].map(|seed| content(seed, 3 * BATCH));
     let ids = contents.each_ref().map(|bytes| server.put("replays", bytes));
     for round in 0..2 {
-        for file in fs::read_dir(server.folder.path("data/store")).unwrap() {
-            let file = fs::File::open(file.unwrap().path()).unwrap();
+        for partition in Backing::Embedded.partitions(&server.folder) {
+            let file =
+                fs::File::open(server.folder.path(&format!("data/store/{partition}/log"))).unwrap();
             fadvise(file, 0, None, Advice::DontNeed).unwrap();
         }
         in_parallel(6, |index| server.has(&ids[index % 3], &contents[index % 3]));
-        // Giving up on a read has left the file fit for writing.
         server.lock(&server.put("replays", &contents[round])).expect(200);
     }
 }

@@ -6,23 +6,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{BATCH, Backing, Load, Server, content};
+use crate::harness::{BATCH, Backing, Clocked, Load, Server, content, fails, succeeds, twins};
 
-on_both_back_ends!(it_serves_with_flags_alone, a_migration_resumes_and_keeps_ids_locks_and_retries);
-
-#[track_caller]
-fn succeeds(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
-
-#[track_caller]
-fn fails(command: &mut Command, mention: &str) {
-    let output = command.output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && said.contains(mention), "{said}");
-}
+on_all_back_ends!(it_serves_with_flags_alone, a_migration_resumes_and_keeps_ids_locks_and_retries);
 
 fn it_serves_with_flags_alone(backing: &Backing) {
     let mut server = Server::prepare("unused", json!({}));
@@ -60,7 +46,7 @@ fn a_migration_resumes_and_keeps_ids_locks_and_retries(backing: &Backing) {
     source.stop();
     let mut cut_off = migrate.stderr(Stdio::piped()).spawn().unwrap();
     let progress = BufReader::new(cut_off.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    assert!(progress.ends_with(&format!(" of {records} objects")), "{progress}");
+    assert!(progress.ends_with(" objects"), "{progress}");
     cut_off.kill().unwrap();
     cut_off.wait().unwrap();
     backing.await_late_writes();
@@ -94,7 +80,54 @@ fn a_migration_resumes_and_keeps_ids_locks_and_retries(backing: &Backing) {
 }
 
 #[test]
-fn put_get_lock_and_unlock_work_from_the_command_line() {
+fn a_migration_does_not_take_one_content_for_another_of_the_same_checksum() {
+    // Their clocks stand at the same second, so they give out the same id.
+    let [(one, id), (other, same_id)] = twins().map(|bytes| {
+        let mut server = Clocked::start("embedded");
+        let id = server.put("replays", &bytes);
+        server.stop();
+        (server, id)
+    });
+    assert_eq!(id, same_id);
+    let from = one.folder.path("data");
+    let arguments = ["migrate", "--from", from.to_str().unwrap(), "--to", "data"];
+    fails(&mut other.folder.command(&arguments), "other content");
+}
+
+#[test]
+fn a_backup_of_a_busy_server_has_all_that_was_answered_and_follows_deletes() {
+    let key = "a-key-of-enough-length";
+    let server = Server::start("embedded", json!({}));
+    let mut restored = Server::prepare("embedded", json!({}));
+    let mut backup = restored.folder.command(&["backup", "--to", "data", "--url", &server.address]);
+    let mut earlier = Load::start(&server, 0);
+    earlier.await_more(25);
+    earlier.check(&server);
+    let secret = server.call("POST /v1/groups/default/objects?lock=true", &[], "<secret>").id();
+    let mut meanwhile = Load::start(&server, 1);
+    succeeds(&mut backup);
+    meanwhile.end();
+    restored.resume();
+    earlier.check(&restored);
+    restored.has(&secret, b"<secret>");
+    restored.stop();
+
+    server.unlock(&secret).expect(200);
+    server.delete(&secret).expect(204);
+    let keys = json!([{"key": key, "groups": ["replays"]}, {"key": key.repeat(2), "groups": ["*"], "read_only": true}]);
+    server.folder.configure(json!({"access_keys": keys}));
+    crate::harness::wait_until("the reload", || server.get(&secret).status == 401);
+    fails(backup.env("PLAINSAIL_OBJECTS_KEY", key), "403");
+    succeeds(backup.env("PLAINSAIL_OBJECTS_KEY", key.repeat(2)));
+    assert!(!restored.folder.contains(b"<secret>"));
+    restored.folder.assert_private("data");
+    restored.resume();
+    meanwhile.check(&restored);
+    restored.lacks(&secret);
+}
+
+#[test]
+fn all_calls_work_from_the_command_line() {
     let key = "a-key-of-enough-length";
     let server = Server::start("embedded", json!({"access_keys": [{"key": key, "groups": ["*"]}]}));
     let command = |arguments: &[&str]| {
@@ -128,6 +161,20 @@ fn put_get_lock_and_unlock_work_from_the_command_line() {
     let piped =
         succeeds(command(&["put", "-"]).stdin(File::open(server.folder.path("in")).unwrap()));
     assert!(command(&["get", &piped]).output().unwrap().stdout == bytes);
+
+    server.folder.assert_private("out");
+
+    let typed = succeeds(&mut command(&["put", "in", "--content-type", "image/png"]));
+    assert_eq!(describe(&typed)["content_type"], "image/png");
+    let lines = |arguments: &[&str]| -> Vec<Value> {
+        succeeds(&mut command(arguments)).lines().map(|line| line.parse().unwrap()).collect()
+    };
+    assert_eq!(lines(&["list"]), [describe(&piped), describe(&typed)]);
+    assert_eq!(lines(&["list", "--count", "1"]), [describe(&piped)]);
+    assert_eq!(lines(&["list", "default", "--after", &piped]), [describe(&typed)]);
+    succeeds(&mut command(&["delete", &piped]));
+    assert_eq!(lines(&["list"]), [describe(&typed)]);
+    fails(&mut command(&["delete", &id]), "unlock it first");
 
     fails(&mut command(&["get", "7", "--output", "absent"]), "no object 7");
     assert!(!server.folder.path("absent").exists());

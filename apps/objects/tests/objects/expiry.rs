@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::{BATCH, Backing, Clocked, DAY, HOUR, content, in_parallel, wait_until};
 
-on_both_back_ends!(
+on_all_back_ends!(
     a_partition_goes_only_after_its_last_object_and_the_grace,
     a_locked_object_is_readable_at_any_age,
     a_lock_that_races_expiry_holds_or_fails,
@@ -150,12 +150,14 @@ fn ids_and_retries_survive_clock_steps(backing: &Backing) {
 #[test]
 fn a_ruined_day_file_hides_no_locked_object_and_still_expires() {
     // Each is a byte to write over everything from an offset on.
-    for (offset, byte) in [(0, 0), (4096, 0), (4096, 1), (4096, 0xff)] {
+    let ruins =
+        [(0, 0), (4096, 0), (4096, 1), (4096, 0xff)].map(|(offset, byte)| ("index", offset, byte));
+    for (file, offset, byte) in ruins.into_iter().chain([("log", 0, 0)]) {
         let mut server = Clocked::start("embedded");
         let [locked, plain] = [b"locked", b"plain!"].map(|it| server.put("replays", it));
         server.lock(&locked).expect(200);
         server.stop();
-        let path = server.folder.path(&format!("data/store/{REPLAYS}.redb"));
+        let path = server.folder.path(&format!("data/store/{REPLAYS}/{file}"));
         let mut bytes = std::fs::read(&path).unwrap();
         bytes[offset..].fill(byte);
         std::fs::write(&path, bytes).unwrap();

@@ -7,15 +7,15 @@ use serde_json::json;
 
 use crate::harness::{BATCH, Backing, CHUNK, Load, Server, content, wait_until};
 
-on_both_back_ends!(
-    a_kill_under_load_loses_no_answered_put,
+on_all_back_ends!(
+    a_kill_under_load_loses_no_answered_put_or_delete,
     cut_off_work_leaves_nothing,
     damaged_bytes_are_never_a_success,
 );
 
 const PUT: &str = "POST /v1/groups/replays/objects";
 
-fn a_kill_under_load_loses_no_answered_put(backing: &Backing) {
+fn a_kill_under_load_loses_no_answered_put_or_delete(backing: &Backing) {
     let (mut server, mut loads) = (Server::start(&backing.name(), json!({})), Vec::new());
     for round in 0..3 {
         let mut load = Load::start(&server, round);
@@ -59,7 +59,11 @@ fn cut_off_work_leaves_nothing(backing: &Backing) {
         census == (copies, copies * 48)
     });
     let local = std::fs::read_dir(server.folder.path("data/local")).unwrap();
-    assert_eq!(local.count(), 2, "there is more than the lock and the control file");
+    assert_eq!(
+        local.count(),
+        3,
+        "there is more than the lock, the barrier and the control partition"
+    );
 }
 
 fn damaged_bytes_are_never_a_success(backing: &Backing) {

@@ -1,28 +1,28 @@
-//! Data folders that each version of the format has written, which every later version has to open.
-//!
-//! They are in `tests/fixtures`, and are never changed. For a new format, add one with
-//! `cargo test --test objects -- --ignored keep_a_folder`, and a test for it here.
+//! Data of format 1, which every later version has to open. The fixture is never changed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde_json::{Value, json};
 
-use crate::harness::{CHUNK, Clocked, DAY, HOUR};
+use crate::harness::{
+    Backing, CHUNK, Clocked, DAY, Folder, HOUR, Mongod, content, copy_folder, wait_until,
+};
 
-const VERSION: u32 = 1;
+const ENTRIES: TableDefinition<u128, &[u8]> = TableDefinition::new("entries");
+const DAY_FILE: &str = "data/store/day-2030-06-15-group-8.redb";
 
-fn fixture(version: u32) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{version}"))
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(name)
 }
 
-fn copy_store(from: &Path, to: &Path) {
-    for part in ["local", "store"] {
-        fs::create_dir_all(to.join(part)).unwrap();
-        for file in fs::read_dir(from.join(part)).unwrap().map(Result::unwrap) {
-            fs::copy(file.path(), to.join(part).join(file.file_name())).unwrap();
-        }
-    }
+/// Those of the locked object and the long one.
+fn ids() -> [String; 2] {
+    let ids: Value = fs::read_to_string(fixture("ids.json")).unwrap().parse().unwrap();
+    ["locked", "long"].map(|name| ids[name].as_str().unwrap().into())
 }
 
 /// It spans two chunks, and owes nothing to a generator that might change.
@@ -30,47 +30,147 @@ fn long_content() -> Vec<u8> {
     (0..CHUNK + 9).map(|index| (index % 251) as u8).collect()
 }
 
-#[test]
-#[ignore = "writes a fixture"]
-fn keep_a_folder() {
-    assert!(!fixture(VERSION).exists(), "format {VERSION} has its fixture already");
-    let mut server = Clocked::start("embedded");
-    let described = [("object-description", r#"{"map": "dunes"}"#)];
-    let ids = json!({
-        "locked": server.call("POST /v1/groups/replays/objects?lock=true", &described, "kept").id(),
-        "long": server.put_once("match-1", &long_content()).id(),
-    });
-    server.stop();
-    copy_store(&server.folder.path("data"), &fixture(VERSION).join("data"));
-    fs::write(fixture(VERSION).join("ids.json"), format!("{ids}\n")).unwrap();
+fn stopped_on_the_fixture(backend: &str) -> Clocked {
+    let server = Clocked::prepare(backend);
+    copy_folder(&fixture("data"), &server.folder.path("data"));
+    server
 }
 
-#[test]
-fn a_folder_of_format_1_opens_and_goes_on() {
-    let ids: Value = fs::read_to_string(fixture(1).join("ids.json")).unwrap().parse().unwrap();
-    let [locked, long] = ["locked", "long"].map(|name| ids[name].as_str().unwrap());
-    let mut server = Clocked::start("embedded");
-    server.stop();
-    fs::remove_dir_all(server.folder.path("data")).unwrap();
-    copy_store(&fixture(1).join("data"), &server.folder.path("data"));
-    server.restart();
+fn entries_of(file: &Path) -> Vec<(u128, Vec<u8>)> {
+    let database = Database::open(file).unwrap();
+    let table = database.begin_read().unwrap().open_table(ENTRIES).unwrap();
+    let entries = table.iter().unwrap().map(Result::unwrap);
+    entries.map(|(key, value)| (key.value(), value.value().into())).collect()
+}
 
+/// Format 1 has the same entries on both back ends.
+fn move_to_mongodb(folder: &Folder, mongod: &Mongod) {
+    for file in fs::read_dir(folder.path("data/store")).unwrap().map(|it| it.unwrap().path()) {
+        if file.extension().is_some() {
+            mongod.insert(file.file_stem().unwrap().to_str().unwrap(), entries_of(&file));
+        }
+    }
+    fs::remove_dir_all(folder.path("data/store")).unwrap();
+}
+
+fn assert_whole(server: &Clocked) {
+    let [locked, long] = ids();
     let expected = json!({
         "id": locked, "group": "replays", "size": 4, "locked": true, "description": {"map": "dunes"},
         "created": "2030-06-15T12:00:00Z", "expires": "2030-07-15T12:00:00Z",
     });
-    assert_eq!(server.describe(locked), expected);
-    server.has(long, &long_content());
-    assert_eq!(server.put_once("match-1", &long_content()).id(), long);
+    assert_eq!(server.describe(&locked), expected);
+    server.has(&locked, b"kept");
+    server.has(&long, &long_content());
+    assert_eq!(server.list("replays", ""), ids());
+}
 
-    // The clock stands where it stood then, so only the stored lease keeps ids from repeating.
+fn assert_goes_on(server: &Clocked, backing: &Backing) {
+    let [locked, long] = ids();
+    assert_whole(server);
+    assert_eq!(server.put_once("match-1", &long_content()).id(), long);
+    // These bytes leave the size and every CRC-32 as they were, and the record has no digest.
+    let mut twin = long_content();
+    twin.iter_mut().zip([0x41, 0x06, 0x71, 0xdb, 0x01]).for_each(|(byte, flip)| *byte ^= flip);
+    assert_eq!(crc32fast::hash(&twin), crc32fast::hash(&long_content()));
+    server.put_once("match-1", &twin).expect(409);
+    server.unlock(&locked).expect(200);
+    server.lock(&locked).expect(200);
+
+    // The clock stands where it stood then, so only the stored grants keep ids from repeating.
     let new = server.put("logs", b"new");
     let without_group = |id: &str| id.parse::<u64>().unwrap() & !(1023 << 22);
-    assert!(without_group(&new) > without_group(long));
+    assert!(without_group(&new) > without_group(&long));
 
     server.pass(30 * DAY);
     server.pass(6 * HOUR);
-    server.lacks(long);
-    assert!(!server.folder.path("data/store/day-2030-06-15-group-8.redb").exists());
-    server.has(locked, b"kept");
+    server.lacks(&long);
+    assert_eq!(backing.partitions(&server.folder), ["locked-2030-group-8"]);
+    server.has(&locked, b"kept");
+}
+
+#[test]
+fn a_folder_of_format_1_opens_and_goes_on() {
+    let mut server = stopped_on_the_fixture("embedded");
+    server.restart();
+    assert_goes_on(&server, &Backing::Embedded);
+    // A release of format 1 would otherwise start an empty store here.
+    assert!(Database::create(server.folder.path("data/local/control.redb")).is_err());
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_mongodb_store_of_format_1_opens_and_goes_on() {
+    let mongod = Mongod::start();
+    let mut server = stopped_on_the_fixture(&mongod.url());
+    move_to_mongodb(&server.folder, &mongod);
+    server.restart();
+    assert_goes_on(&server, &Backing::Mongo(mongod));
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_spool_of_format_1_is_replayed_into_the_mongodb_that_granted_its_lease() {
+    let mongod = Mongod::start();
+    let mut server = stopped_on_the_fixture(&mongod.url());
+    fs::rename(server.folder.path(DAY_FILE), server.folder.path("data/local/spool.redb")).unwrap();
+    move_to_mongodb(&server.folder, &mongod);
+    let foreign = mongod.url().replace("/objects", "/foreign");
+    let mut serve =
+        server.folder.command(&["serve", "--config=config.json", "--backend", &foreign]);
+    crate::harness::fails(&mut serve, "bound for another database");
+    server.restart();
+    server.await_replay();
+    assert_whole(&server);
+}
+
+/// Makes the day's file long, with entries that come after all objects and claims.
+fn pad(folder: &Folder) {
+    let database = Database::open(folder.path(DAY_FILE)).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let mut table = transaction.open_table(ENTRIES).unwrap();
+    for index in 0..40 {
+        table.insert(u128::MAX - index, &content(index as u64, CHUNK)[..]).unwrap();
+    }
+    drop(table);
+    transaction.commit().unwrap();
+}
+
+#[test]
+fn a_conversion_that_is_killed_again_and_again_loses_nothing() {
+    let mut server = stopped_on_the_fixture("embedded");
+    pad(&server.folder);
+    let names = || {
+        let parts =
+            ["data/local", "data/store"].map(|it| fs::read_dir(server.folder.path(it)).unwrap());
+        parts.into_iter().flatten().flatten().map(|entry| entry.path()).collect::<Vec<_>>()
+    };
+    let is_old = |path: &PathBuf| path.to_str().unwrap().ends_with("8.redb");
+    let mut kills = 0;
+    // Each run is killed a little later after its first change to the folder.
+    while names().iter().any(is_old) {
+        let (before, mut serve) =
+            (names(), server.folder.command(&["serve", "--config=config.json"]));
+        let mut child = serve.stderr(Stdio::null()).spawn().unwrap();
+        wait_until("the conversion", || names() != before);
+        std::thread::sleep(Duration::from_millis(kills * kills));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        kills += 1;
+    }
+    server.restart();
+    assert_whole(&server);
+    assert!(server.folder.contains(&content(0, CHUNK)));
+}
+
+#[test]
+fn a_damaged_file_of_format_1_is_kept_and_hides_no_other() {
+    let mut server = stopped_on_the_fixture("embedded");
+    let mut bytes = fs::read(server.folder.path(DAY_FILE)).unwrap();
+    bytes[4096..].fill(1);
+    fs::write(server.folder.path(DAY_FILE), &bytes).unwrap();
+    server.restart();
+    server.has(&ids()[0], b"kept");
+    let kept = fs::read(server.folder.path(DAY_FILE).with_extension("damaged")).unwrap();
+    assert!(kept[4096..] == bytes[4096..]);
 }

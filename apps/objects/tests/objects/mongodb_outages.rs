@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::{
-    BATCH, Backing, Clocked, DAY, HOUR, Load, Mongod, Server, content, in_parallel, wait_until,
+    BATCH, Backing, Clocked, DAY, HOUR, Load, Mongod, Server, content, copy_folder, in_parallel,
+    wait_until,
 };
 
 #[test]
@@ -78,11 +79,12 @@ fn the_spool_serves_locks_fills_and_is_replayed_after_restarts() {
     server.flags.pop();
 
     // A spool that comes back after its replay is what a kill at the worst moment leaves.
-    let spool = server.folder.path("data/local/spool.redb");
-    let unreplayed = std::fs::read(&spool).unwrap();
+    let spool = server.folder.path("data/local/spool");
+    let unreplayed = server.folder.path("unreplayed");
+    copy_folder(&spool, &unreplayed);
     mongod.resume();
     for _ in 0..2 {
-        std::fs::write(&spool, &unreplayed).unwrap();
+        copy_folder(&unreplayed, &spool);
         server.resume();
         wait_until("the spool's file to go", || !spool.exists());
         assert_eq!(server.metric("replayed_total"), 3);
@@ -224,7 +226,7 @@ fn a_damaged_object_stays_in_the_spool_and_prolongs_no_outage() {
     mongod.kill();
     let (damaged, sound) = (server.put("replays", marker), server.put("replays", b"sound"));
     server.stop();
-    let spool = server.folder.path("data/local/spool.redb");
+    let spool = server.folder.path("data/local/spool/log");
     let mut bytes = std::fs::read(&spool).unwrap();
     let places: Vec<_> = memchr::memmem::find_iter(&bytes, marker).collect();
     places.into_iter().for_each(|place| bytes[place] ^= 1);

@@ -73,11 +73,11 @@ fn by_default_it_takes_256_mib_and_serves_no_web_page() {
     {
         server.call(PUT, &[header], "x").is_refusal(403, "cross_origin", "web page");
     }
-    server.call(PUT, &[("host", "example.com:9400")], "x").is_refusal(
-        403,
-        "loopback_only",
-        "access_keys",
-    );
+    let proxied =
+        [("x-forwarded-for", "192.0.2.1"), ("forwarded", "for=192.0.2.1"), ("via", "1.1 edge")];
+    for header in proxied.into_iter().chain([("host", "example.com:9400")]) {
+        server.call(PUT, &[header], "x").is_refusal(403, "loopback_only", "access_keys");
+    }
     for host in ["localhost", "LOCALHOST:9400", "[::1]:9400"] {
         server.call(PUT, &[("host", host)], "x").expect(201);
     }
@@ -109,6 +109,8 @@ fn an_access_key_opens_its_groups_only_and_follows_the_file() {
         &get_log,
         &format!("{get_log}/description"),
         "POST /v1/groups/logs/objects",
+        "GET /v1/groups/logs/objects",
+        "GET /v1/backup/partitions/control?first=0&last=1&limit=1&values=true",
         "GET /metrics",
     ] {
         call(SECRET, line).is_refusal(403, "forbidden", "groups");
@@ -118,6 +120,7 @@ fn an_access_key_opens_its_groups_only_and_follows_the_file() {
         PUT,
         &format!("PUT /v1/objects/{replay}/lock"),
         &format!("DELETE /v1/objects/{replay}/lock"),
+        &format!("DELETE /v1/objects/{replay}"),
     ] {
         call("reader-reader-reader", line).is_refusal(403, "forbidden", "read-only");
     }

@@ -126,6 +126,26 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn delete(&self, id: &str) -> Reply {
+        self.call(&format!("DELETE /v1/objects/{id}"), &[], "")
+    }
+
+    /// The ids of one page.
+    #[track_caller]
+    pub fn list(&self, group: &str, query: &str) -> Vec<String> {
+        let page = self
+            .call(&format!("GET /v1/groups/{group}/objects{query}"), &[], "")
+            .expect(200)
+            .json();
+        page["objects"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["id"].as_str().unwrap().into())
+            .collect()
+    }
+
+    #[track_caller]
     pub fn batch(&self, ids: Value) -> Reply {
         self.call("POST /v1/objects/batch", &[], &json!({ "ids": ids }).to_string())
     }

@@ -21,7 +21,7 @@ const START_SECONDS: u64 = 1_907_755_200;
 struct Hands(Mutex<(u64, Instant)>);
 
 impl Clock for Hands {
-    fn wall_seconds(&self) -> u64 {
+    fn now_seconds(&self) -> u64 {
         self.0.lock().0
     }
 
@@ -47,11 +47,15 @@ impl Deref for Clocked {
 
 impl Clocked {
     pub fn start(backend: &str) -> Clocked {
-        let hands = Arc::new(Hands(Mutex::new((START_SECONDS, Instant::now()))));
-        let folder = Folder::new(backend, serde_json::json!({}));
-        let mut server = Clocked { folder, api: Api::new(""), hands, running: None };
+        let mut server = Clocked::prepare(backend);
         server.restart();
         server
+    }
+
+    pub fn prepare(backend: &str) -> Clocked {
+        let hands = Arc::new(Hands(Mutex::new((START_SECONDS, Instant::now()))));
+        let folder = Folder::new(backend, serde_json::json!({}));
+        Clocked { folder, api: Api::new(""), hands, running: None }
     }
 
     pub fn restart(&mut self) {

@@ -1,4 +1,4 @@
-//! Clients that keep putting objects, and remember what they were told.
+//! Clients that keep putting and deleting objects, and remember what they were told.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,8 +12,13 @@ use super::{Api, BATCH, content, wait_until};
 const CLIENTS: u64 = 4;
 const PUTS_PER_CLIENT_MAX: u64 = 2000;
 
-/// A put's seed and, if it was answered, its id.
-type Attempt = (u64, Option<String>);
+struct Attempt {
+    seed: u64,
+    /// If the put was answered.
+    id: Option<String>,
+    /// If a delete was answered.
+    is_deleted: bool,
+}
 
 pub struct Load {
     puts: Arc<Mutex<Vec<Attempt>>>,
@@ -29,6 +34,16 @@ fn wants_lock(seed: u64) -> bool {
     seed % 5 == 2
 }
 
+fn wants_delete(seed: u64) -> bool {
+    seed % 5 == 3
+}
+
+/// Whether it was done. Unlike a put, it can fail in an outage.
+fn delete(api: &Api, id: &str) -> bool {
+    let reply = api.try_call(&format!("DELETE /v1/objects/{id}"), &[], "");
+    reply.is_ok_and(|reply| reply.status != 503 && reply.expect(204).body.is_empty())
+}
+
 fn put(api: &Api, seed: u64) -> Option<String> {
     let line = format!("POST /v1/groups/replays/objects?lock={}", wants_lock(seed));
     let reply = api.try_call(&line, &[("idempotency-key", &seed.to_string())], &content_of(seed));
@@ -36,7 +51,7 @@ fn put(api: &Api, seed: u64) -> Option<String> {
 }
 
 impl Load {
-    /// A client ends when its connection breaks. Any answer but 201 fails the test.
+    /// A client ends when its connection breaks. Any answer to a put but 201 fails the test.
     pub fn start(api: &Api, round: u64) -> Load {
         let mut load = Load { puts: Arc::default(), is_over: Arc::default(), clients: Vec::new() };
         for client in 0..CLIENTS {
@@ -45,7 +60,9 @@ impl Load {
             load.clients.push(thread::spawn(move || {
                 for seed in first..first + PUTS_PER_CLIENT_MAX {
                     let id = put(&api, seed);
-                    puts.lock().push((seed, id.clone()));
+                    let is_deleted =
+                        wants_delete(seed) && id.as_ref().is_some_and(|id| delete(&api, id));
+                    puts.lock().push(Attempt { seed, id: id.clone(), is_deleted });
                     if id.is_none() || is_over.load(Ordering::SeqCst) {
                         return;
                     }
@@ -65,16 +82,23 @@ impl Load {
         self.clients.drain(..).for_each(|client| client.join().unwrap());
     }
 
-    /// Checks the answered puts and retries the others. Returns how many records there should be.
+    /// Checks the answered calls and retries the others. Returns how many records there should be.
     pub fn check(&mut self, api: &Api) -> usize {
         self.end();
         let (mut puts, mut ids) = (self.puts.lock(), BTreeSet::new());
-        for (seed, id) in puts.iter_mut() {
+        let mut records = 0;
+        for Attempt { seed, id, is_deleted } in puts.iter_mut() {
             let id = id.get_or_insert_with(|| put(api, *seed).unwrap());
+            assert!(ids.insert(id.clone()), "{id} was handed out twice");
+            if wants_delete(*seed) {
+                *is_deleted = *is_deleted || api.get(id).status == 404 || delete(api, id);
+                api.lacks(id);
+                continue;
+            }
             api.has(id, &content_of(*seed));
             assert_eq!(api.describe(id)["locked"], wants_lock(*seed));
-            assert!(ids.insert(id.clone()), "{id} was handed out twice");
+            records += 1 + usize::from(wants_lock(*seed));
         }
-        puts.len() + puts.iter().filter(|(seed, _)| wants_lock(*seed)).count()
+        records
     }
 }

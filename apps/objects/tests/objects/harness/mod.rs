@@ -4,8 +4,12 @@ mod api;
 mod clocked;
 mod load;
 mod mongod;
+mod relay;
 mod server;
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +17,7 @@ pub use api::Api;
 pub use clocked::{Clocked, DAY, HOUR};
 pub use load::Load;
 pub use mongod::Mongod;
+pub use relay::Relay;
 use serde_json::{Value, json};
 pub use server::{Backing, Folder, Server};
 
@@ -35,6 +40,31 @@ pub fn content(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = block.repeat(length.div_ceil(block.len()));
     bytes.truncate(length);
     bytes
+}
+
+/// Two contents of one size that each end in their own CRC-32, which makes their CRC-32s equal.
+pub fn twins() -> [Vec<u8>; 2] {
+    [b"one twin", b"another!"].map(|it| [&it[..], &crc32fast::hash(it).to_le_bytes()].concat())
+}
+
+/// Replaces whatever is at `to`.
+pub fn copy_folder(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+}
+
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+#[track_caller]
+pub fn fails(command: &mut Command, mention: &str) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains(mention), "{said}");
 }
 
 #[track_caller]

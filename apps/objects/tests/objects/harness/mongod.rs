@@ -4,7 +4,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use mongodb::bson::{Bson, Document, doc};
+use mongodb::bson::spec::BinarySubtype;
+use mongodb::bson::{Binary, Bson, Document, doc};
 use mongodb::{Client, Database};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
@@ -15,36 +16,63 @@ use super::wait_until;
 pub struct Mongod {
     port: u16,
     is_replica_set: bool,
+    /// The other members of its replica set, which it founds.
+    peers: Vec<Mongod>,
     folder: TempDir,
     child: Mutex<Option<Child>>,
 }
 
 impl Mongod {
     pub fn start() -> Mongod {
-        Mongod::launch(false)
+        Mongod::new(false, Vec::new()).started()
     }
 
     /// With one member, which is enough for majority reads and retried writes to take their real path.
     pub fn start_replica_set() -> Mongod {
-        Mongod::launch(true)
+        Mongod::new(true, Vec::new()).started()
     }
 
-    fn launch(is_replica_set: bool) -> Mongod {
+    /// It stands for the first primary, except that its URL names all three.
+    pub fn start_three_members() -> Mongod {
+        let set =
+            Mongod::new(true, vec![Mongod::new(true, Vec::new()), Mongod::new(true, Vec::new())]);
+        set.peers.iter().for_each(Mongod::launch);
+        let set = set.started();
+        // A majority write needs a second member, and an election needs both.
+        for peer in &set.peers {
+            wait_until("a secondary", || {
+                peer.hello().is_some_and(|it| it.get_bool("secondary").unwrap())
+            });
+        }
+        set
+    }
+
+    fn started(self) -> Mongod {
+        self.resume();
+        self
+    }
+
+    fn new(is_replica_set: bool, peers: Vec<Mongod>) -> Mongod {
         // Below the ports that the kernel hands out, so no other test gets it during an outage.
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000))
             .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
         let folder = tempfile::tempdir().unwrap();
-        let mongod =
-            Mongod { port: port.unwrap(), is_replica_set, folder, child: Mutex::default() };
-        mongod.resume();
-        mongod
+        Mongod { port: port.unwrap(), is_replica_set, peers, folder, child: Mutex::default() }
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    fn members(&self) -> impl Iterator<Item = String> {
+        [self].into_iter().chain(&self.peers).map(Mongod::address)
     }
 
     pub fn url(&self) -> String {
-        format!("mongodb://127.0.0.1:{}/objects", self.port)
+        format!("mongodb://{}/objects", self.members().collect::<Vec<_>>().join(","))
     }
 
-    pub fn resume(&self) {
+    fn launch(&self) {
         let mut command = Command::new(env::var_os("MONGOD").unwrap_or("mongod".into()));
         command
             .args(["--bind_ip", "127.0.0.1", "--port", &self.port.to_string(), "--nounixsocket"])
@@ -57,24 +85,42 @@ impl Mongod {
         let mut child = self.child.lock();
         let child =
             child.insert(command.spawn().expect("mongod is neither in $MONGOD nor on the PATH"));
-        wait_until("mongod to take writes", || {
-            if TcpStream::connect(("127.0.0.1", self.port)).is_err()
-                && child.try_wait().unwrap().is_none()
-            {
-                return false;
-            }
+        wait_until("mongod to listen", || {
             let log = || fs::read_to_string(self.folder.path().join("log"));
             assert!(child.try_wait().unwrap().is_none(), "mongod exited: {:?}", log());
-            self.with_database("admin", async |admin| {
-                let Ok(hello) = admin.run_command(doc! { "hello": 1 }).await else { return false };
-                if hello.contains_key("isreplicaset") {
-                    let members = [doc! { "_id": 0, "host": format!("127.0.0.1:{}", self.port) }];
-                    let set = doc! { "_id": "test", "members": members.as_slice() };
-                    let _ = admin.run_command(doc! { "replSetInitiate": set }).await;
-                }
-                hello.get_bool("isWritablePrimary").unwrap()
-            })
+            TcpStream::connect(self.address()).is_ok()
         });
+    }
+
+    pub fn resume(&self) {
+        self.launch();
+        wait_until("mongod to take writes", || {
+            let Some(hello) = self.hello() else { return false };
+            if hello.contains_key("isreplicaset") {
+                let members =
+                    self.members().zip(0..).map(|(host, id)| doc! { "_id": id, "host": host });
+                let set = doc! { "_id": "test", "members": members.collect::<Vec<_>>() };
+                let _ = self.try_to_run(doc! { "replSetInitiate": set });
+            }
+            // A new set would wait ten seconds before its first election.
+            if hello.get_bool("secondary").is_ok_and(|it| it) && !self.peers.is_empty() {
+                let _ = self.try_to_run(doc! { "replSetStepUp": 1 });
+            }
+            hello.get_bool("isWritablePrimary").unwrap()
+        });
+    }
+
+    fn hello(&self) -> Option<Document> {
+        self.try_to_run(doc! { "hello": 1 }).ok()
+    }
+
+    fn try_to_run(&self, command: Document) -> mongodb::error::Result<Document> {
+        self.with_database("admin", async |admin| admin.run_command(command).await)
+    }
+
+    #[track_caller]
+    pub fn run(&self, command: Document) {
+        self.try_to_run(command).unwrap();
     }
 
     pub fn kill(&self) {
@@ -88,7 +134,7 @@ impl Mongod {
     pub fn stall_journal(&self) {
         let stall =
             doc! { "configureFailPoint": "pauseJournalFlusherBeforeFlush", "mode": "alwaysOn" };
-        self.with_database("admin", async |admin| admin.run_command(stall).await.unwrap());
+        self.run(stall);
     }
 
     pub fn await_no_clients(&self) {
@@ -108,7 +154,10 @@ impl Mongod {
     }
 
     fn with_database<T>(&self, name: &str, work: impl AsyncFnOnce(Database) -> T) -> T {
-        let url = format!("{}?directConnection=true&serverSelectionTimeoutMS=5000", self.url());
+        let url = match name {
+            "admin" => format!("mongodb://{}/?directConnection=true", self.address()),
+            _ => format!("{}?w=majority", self.url()),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime
             .block_on(async { work(Client::with_uri_str(url).await.unwrap().database(name)).await })
@@ -131,9 +180,24 @@ impl Mongod {
         })
     }
 
-    pub fn keys(&self, collection: &str) -> Vec<u128> {
-        let key = |it: &Document| it.get_binary_generic("_id").unwrap()[..].try_into().unwrap();
-        self.documents(collection).iter().map(key).map(u128::from_be_bytes).collect()
+    pub fn entries(&self, collection: &str) -> Vec<(u128, Vec<u8>)> {
+        let entry = |document: &Document| {
+            let [key, value] = ["_id", "v"].map(|name| document.get_binary_generic(name).unwrap());
+            (u128::from_be_bytes(key[..].try_into().unwrap()), value.clone())
+        };
+        self.documents(collection).iter().map(entry).collect()
+    }
+
+    pub fn insert(&self, collection: &str, entries: Vec<(u128, Vec<u8>)>) {
+        let binary = |bytes| Binary { subtype: BinarySubtype::Generic, bytes };
+        let document = |(key, value): (u128, _)| doc! { "_id": binary(key.to_be_bytes().into()), "v": binary(value) };
+        self.with_database("objects", async |database| {
+            database
+                .collection(collection)
+                .insert_many(entries.into_iter().map(document))
+                .await
+                .unwrap();
+        });
     }
 
     pub fn edit_values(&self, collection: &str, edit: &mut dyn FnMut(&mut Vec<u8>)) {

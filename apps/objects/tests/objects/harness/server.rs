@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 use std::ops::Deref;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
@@ -41,35 +41,27 @@ impl Backing {
         let mut names = match self {
             Backing::Embedded => fs::read_dir(folder.path("data/store"))
                 .unwrap()
-                .filter_map(|file| {
-                    Some(file.unwrap().file_name().to_str()?.strip_suffix(".redb")?.into())
-                })
+                .map(|file| file.unwrap().file_name().into_string().unwrap())
                 .collect(),
             Backing::Mongo(mongod) => mongod.collections(),
         };
-        names.retain(|name: &String| name != "control");
+        names.retain(|name: &String| name.contains("-group-"));
         names.sort();
         names
     }
 
     /// How many records and how many chunks there are. An embedded store's server has to be stopped.
     pub fn census(&self, folder: &Folder) -> (usize, usize) {
-        let keys_of = |partition: String| match self {
-            Backing::Embedded => {
-                let database =
-                    redb::Database::open(folder.path(&format!("data/store/{partition}.redb")));
-                let database = database.unwrap();
-                let table = database
-                    .begin_read()
-                    .unwrap()
-                    .open_table(TableDefinition::<u128, &[u8]>::new("entries"));
-                table.unwrap().iter().unwrap().map(|entry| entry.unwrap().0.value()).collect()
-            }
-            Backing::Mongo(mongod) => mongod.keys(&partition),
+        let entries_of = |partition: String| match self {
+            Backing::Embedded => entries_in(&folder.path(&format!("data/store/{partition}"))),
+            Backing::Mongo(mongod) => mongod.entries(&partition),
         };
-        let of_objects =
-            self.partitions(folder).into_iter().flat_map(keys_of).filter(|key| key >> 120 == 1);
-        let (records, chunks): (Vec<u128>, Vec<u128>) = of_objects.partition(|key| key << 72 == 0);
+        let is_wanted = |(key, value): &(u128, Vec<u8>)| {
+            key >> 120 == 1 && !value.starts_with(br#"{"is_deleted""#)
+        };
+        let of_objects = self.partitions(folder).into_iter().flat_map(entries_of).filter(is_wanted);
+        let (records, chunks): (Vec<u128>, Vec<u128>) =
+            of_objects.map(|(key, _)| key).partition(|key| key << 72 == 0);
         (records.len(), chunks.len())
     }
 
@@ -84,7 +76,7 @@ impl Backing {
         for partition in self.partitions(folder).iter().filter(|name| name.starts_with("day-")) {
             match self {
                 Backing::Embedded => {
-                    let path = folder.path(&format!("data/store/{partition}.redb"));
+                    let path = folder.path(&format!("data/store/{partition}/log"));
                     let mut bytes = fs::read(&path).unwrap();
                     flip(&mut bytes);
                     fs::write(path, bytes).unwrap();
@@ -94,6 +86,31 @@ impl Backing {
         }
         assert!(count > 0, "the marker is not stored");
     }
+}
+
+fn entries_in(partition: &Path) -> Vec<(u128, Vec<u8>)> {
+    const HEADER_BYTES: u64 = 44;
+    let index = redb::Database::open(partition.join("index")).unwrap();
+    let places = TableDefinition::<u128, (u64, u32)>::new("places");
+    let places = index.begin_read().unwrap().open_table(places).unwrap();
+    let log = File::open(partition.join("log")).unwrap();
+    let entries = places.iter().unwrap().map(Result::unwrap).map(|(key, place)| {
+        let (offset, length) = place.value();
+        let mut value = vec![0; length as usize];
+        log.read_exact_at(&mut value, offset + HEADER_BYTES).unwrap();
+        (key.value(), value)
+    });
+    entries.collect()
+}
+
+/// `path` and all that is in it.
+fn tree(path: PathBuf) -> Vec<PathBuf> {
+    let children = fs::read_dir(&path).into_iter().flatten().flatten();
+    children.flat_map(|child| tree(child.path())).chain([path]).collect()
+}
+
+fn disk_bytes(paths: impl Iterator<Item = PathBuf>) -> u64 {
+    paths.filter_map(|path| Some(path.metadata().ok()?.blocks() * 512)).sum()
 }
 
 /// A working directory with a config file.
@@ -124,8 +141,27 @@ impl Folder {
 
     /// The disk space that the embedded store takes.
     pub fn store_bytes(&self) -> u64 {
-        let files = fs::read_dir(self.path("data/store")).unwrap();
-        files.filter_map(|file| Some(file.ok()?.metadata().ok()?.blocks() * 512)).sum()
+        disk_bytes(tree(self.path("data/store")).into_iter())
+    }
+
+    /// The part of that which the day partitions' logs take.
+    pub fn log_bytes(&self) -> u64 {
+        let is_days_log =
+            |path: &PathBuf| path.ends_with("log") && path.to_str().unwrap().contains("/day-");
+        disk_bytes(tree(self.path("data/store")).into_iter().filter(is_days_log))
+    }
+
+    /// Whether any file in the data folder has these bytes.
+    pub fn contains(&self, bytes: &[u8]) -> bool {
+        let mut files = tree(self.path("data")).into_iter().filter_map(|path| fs::read(path).ok());
+        files.any(|file| memchr::memmem::find(&file, bytes).is_some())
+    }
+
+    #[track_caller]
+    pub fn assert_private(&self, name: &str) {
+        for path in tree(self.path(name)) {
+            assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{path:?} is open to others");
+        }
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -200,7 +236,7 @@ impl Server {
 
     #[track_caller]
     pub fn stop(&mut self) {
-        kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         let status = eventually("the server to exit", || self.child.as_mut()?.try_wait().unwrap());
         self.child = None;
         assert!(status.success() && !self.log().contains("panicked"), "{status}");
@@ -210,6 +246,10 @@ impl Server {
     pub fn kill_and_restart(&mut self) {
         self.kill();
         self.resume();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
     }
 
     pub fn limit_files_to(&self, bytes: Option<u64>) {

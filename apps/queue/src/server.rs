@@ -75,9 +75,10 @@ impl Server {
                 amqp::serve(connection, &api.broker, &api.logins, &api.config)
             };
             let (names, address) = match protocol {
-                Protocol::Amqp => {
-                    (["amqp", "amqp/ssl"], listeners.listen_as("AMQP", endpoint, serve_amqp))
-                }
+                Protocol::Amqp => (
+                    ["amqp", "amqp/ssl"],
+                    listeners.listen_as("AMQP", endpoint.coroutines(amqp::COROUTINES), serve_amqp),
+                ),
                 Protocol::Http => (["http", "https"], listeners.http(endpoint, &router)),
                 Protocol::Framed => (["framed", "framed/ssl"], listeners.framed(endpoint, &router)),
             };

@@ -31,6 +31,9 @@ use refusal::Ending;
 /// How long a client has to answer our close, before the socket is closed under it.
 pub(crate) const CLOSE_GRACE: Duration = Duration::from_secs(2);
 
+/// A connection's own, its reader and its writer.
+pub(crate) const COROUTINES: usize = 3;
+
 /// Serves one client until it is gone. Parks.
 pub(crate) fn serve(
     connection: &mut Connection,

@@ -108,7 +108,8 @@ impl Api {
         let document = routes.document.finish();
         let api = self.clone();
         let router = routes.router.get(OPENAPI_PATH, move |_| Json(document.clone()));
-        management::add_routes(crate::console::add_routes(router), self)
+        crate::console::add_routes(router)
+            .merge(management::router(self))
             .wrap(guard::refuse_other_origins)
             .wrap(management::reword_refusals)
             .wrap(move |request, next| guard::log_in(&api.logins, request, next))

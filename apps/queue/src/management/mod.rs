@@ -80,7 +80,7 @@ fn first<T>(found: impl IntoIterator<Item = T>, kind: &str, name: &str) -> Resul
     found.into_iter().next().ok_or_else(|| Error::not_found(format!("there is no {kind} {name:?}")))
 }
 
-pub(crate) fn add_routes(mut router: Router, api: &Arc<Api>) -> Router {
+pub(crate) fn router(api: &Arc<Api>) -> Router {
     let groups = [
         server::ROUTES,
         accounts::ROUTES,
@@ -89,12 +89,18 @@ pub(crate) fn add_routes(mut router: Router, api: &Arc<Api>) -> Router {
         clients::ROUTES,
         messages::ROUTES,
         inspection::ROUTES,
-        definitions::ROUTES,
     ];
-    let routes = groups.into_iter().flatten().flat_map(|route| {
-        [format!("/api{}", route.1), format!("/api{}/", route.1)].map(|path| (path, route))
-    });
-    for (path, (method, _, tag, handler)) in routes.chain([("/metrics".into(), &metrics::ROUTE)]) {
+    let file_bytes_max = definitions::FILE_BYTES_MAX.max(api.config.limits.max_body_bytes);
+    let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);
+    let under_api = router_of(api, groups.into_iter().flatten()).merge(definitions);
+    router_of(api, [&metrics::ROUTE]).nest("/api", under_api)
+}
+
+/// Each path also answers with a slash after it.
+fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) -> Router {
+    let mut router = Router::new();
+    let paths = |route: &'a Route| ["", "/"].map(|end| (format!("{}{end}", route.1), route));
+    for (path, (method, _, tag, handler)) in routes.into_iter().flat_map(paths) {
         let (api, tag, handler) = (api.clone(), *tag, *handler);
         router = router.route(method.clone(), &path, move |request| {
             let caller = Caller::of(&api, request);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Grant, PasswordHash, User};
-use crate::broker::definitions::{DEFINITION_BYTES, Definition};
+use crate::broker::definitions::Definition;
 use crate::broker::policies::{Policy, PolicyDefinition};
 use crate::broker::{Broker, Error, Fault, Halt, Kind, Origin, Refusal, Vhost};
 use crate::store::Id;
@@ -65,7 +65,7 @@ impl Broker {
         password: Option<&PasswordHash>,
         tags: Option<&[String]>,
     ) -> Result<bool, Halt> {
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         let old = self.users.get(name);
         let password = password.or(old.as_ref().map(|old| &old.password));
         let password = password.cloned().unwrap_or_default();
@@ -125,7 +125,7 @@ impl Broker {
 
     pub(crate) fn protect_vhost(&mut self, name: &str, is_protected: bool) -> Result<(), Halt> {
         let vhost = self.vhost_named(name)?;
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         self.vhosts[vhost].details.protected_from_deletion = is_protected;
         self.set_vhost(name, self.vhosts[vhost].details.clone());
         Ok(())
@@ -133,7 +133,7 @@ impl Broker {
 
     /// As in RabbitMQ, whoever creates one gets every permission in it.
     pub(crate) fn put_vhost(&mut self, name: &str, details: &VhostDetails) -> Result<bool, Halt> {
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         let (is_new, user) = (self.vhost_named(name).is_err(), self.calls.user.name.clone());
         let vhost = self.set_vhost(name, details.clone());
         if is_new && self.user_ids.contains_key(&user) {
@@ -208,7 +208,7 @@ impl Broker {
         if !self.user_ids.contains_key(&permission.user) {
             return Err(Refusal::NoSuch("user", permission.user.clone()).into());
         }
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         let is_new = !self.vhosts[vhost].grants.contains_key(&permission.user);
         self.set_permission(vhost, permission.clone());
         self.review_links(vhost, &permission.user);
@@ -256,7 +256,7 @@ impl Broker {
         let vhost = self.governed_vhost(vhost)?;
         let policy = Policy::new(definition.clone())
             .map_err(|problem| Refusal::Invalid(format!("the policy cannot be used: {problem}")))?;
-        self.require_room(DEFINITION_BYTES)?;
+        self.require_room_for_definitions(1)?;
         let is_new = !self.vhosts[vhost].policies.contains_key(&definition.name);
         if let Some(notice) = definition.notice() {
             log::info!("policy {:?}: {notice}", definition.name);

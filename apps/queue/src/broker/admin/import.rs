@@ -9,7 +9,6 @@ use super::accounts::LAST_ADMINISTRATOR;
 use super::{BindingInfo, InVhost, Permission, VhostDetails};
 use crate::access::{Grant, Right, User};
 use crate::broker::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
-use crate::broker::definitions::DEFINITION_BYTES;
 use crate::broker::policies::{Policy, PolicyDefinition};
 use crate::broker::routing::Destination;
 use crate::broker::rules::DEAD_LETTER_EXCHANGE;
@@ -146,8 +145,9 @@ impl Broker {
         let Definitions {
             users, vhosts, permissions, policies, exchanges, queues, bindings, ..
         } = wanted;
-        self.require_room(
-            DEFINITION_BYTES * (1 + exchanges.len() + queues.len() + bindings.len()),
+        let accounts = users.len() + vhosts.len() + permissions.len() + policies.len();
+        self.require_room_for_definitions(
+            accounts + exchanges.len() + queues.len() + bindings.len(),
         )?;
         users.into_iter().for_each(|user| self.set_user(user));
         vhosts.into_iter().for_each(|InVhost { vhost, thing }| _ = self.set_vhost(&vhost, thing));

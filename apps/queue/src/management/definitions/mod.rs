@@ -12,6 +12,8 @@ use crate::access::Tag::Administrator;
 use crate::broker::admin::{ImportMode, InVhost};
 use reader::Reader;
 
+pub(super) const FILE_BYTES_MAX: u64 = 64 << 20;
+
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/definitions", Administrator, export),
     (Method::GET, "/definitions/{vhost}", Administrator, export),
@@ -50,12 +52,15 @@ fn import(call: &mut Call<'_, '_>) -> Result<Response> {
         (false, true) => ImportMode::WhatIsSound,
         (false, false) => ImportMode::AllOrNothing,
     };
-    let reader = Reader::new(&call.request.bytes()?, call.optional("vhost"));
+    let (file, vhost) = (call.request.bytes()?, call.optional("vhost"));
+    let logins = &call.caller.api.logins;
     let hash = |password: &str| match mode {
         ImportMode::OnlyCheck => PasswordHash::fast(password),
-        _ => call.caller.api.logins.hash(password),
+        _ => logins.hash(password),
     };
-    let (wanted, findings) = reader.map_err(Error::bad_request)?.read(hash)?;
+    // A large file would hold up this thread's other clients.
+    let read = || Reader::new(&file, vhost).map(|reader| reader.read(hash));
+    let (wanted, findings) = plainsail::blocking(read)?.map_err(Error::bad_request)??;
     let findings =
         call.caller.ask(move |broker| broker.import(wanted.clone(), findings.clone(), mode))?;
 

@@ -66,6 +66,15 @@ def test_an_import_may_be_larger_than_a_segment_and_the_memory(server: Server) -
     assert server.names("queues?columns=name") == names
 
 
+def test_a_file_may_be_larger_than_other_requests(server: Server) -> None:
+    padding = {"_comment": "x" * (5 << 20)}
+    server.ok("POST definitions/%2F", {"queues": [{"name": "q"}]} | padding)
+    assert server.names("queues") == ["q"]
+    too_long = {"Content-Length": str(5 << 20)}
+    assert server.request("PUT", "/api/queues/%2F/q", **too_long)[0] == 413
+    assert server.request("POST", "/api/definitions", login="no:body", **too_long)[0] == 401
+
+
 def test_a_file_goes_into_one_vhost(server: Server) -> None:
     file = {"queues": [{"name": "q"}], "users": [{"name": "stray", "password": "x"}]}
     (server.folder / "one.json").write_text("\ufeff" + json.dumps(file))

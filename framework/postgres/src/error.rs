@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::io;
 
 use plainsail::WaitError;
+use plainsail::http::{self, IntoResponse, Response};
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
 /// The result of a call.
@@ -89,6 +90,13 @@ impl From<tokio_postgres::Error> for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Error {
         error.downcast().unwrap_or_else(Error::Io)
+    }
+}
+
+/// A 504 if the deadline passed, and otherwise a 500 whose cause is only logged.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        http::Error::from(self).into_response()
     }
 }
 

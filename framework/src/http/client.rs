@@ -1,38 +1,32 @@
 //! A small HTTP/1.1 client.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::body::{Decoder, Framing, Input};
+use super::body::{Decoder, Framing};
 use super::client_head::{self, invalid};
+use super::client_pools::{Connection, Pools};
 use super::send::{self, BodyWriter};
-use super::types::{self, Uri};
+use super::types;
 use super::{IntoResponse, Method, Response, header};
-use crate::net::{InputBuffer, Stream, TcpStream};
+use crate::pool::Lease;
 use crate::time;
 
-const IDLE_CONNECTIONS_MAX: usize = 64;
-const IDLE_TIME_MAX: Duration = Duration::from_secs(30);
 /// For `bytes`, `text` and `json`. Reading the body as a stream has no limit.
 const COLLECTED_BYTES_MAX: u64 = 64 << 20;
 
-/// By origin, each with the time when it became idle.
-type IdleLinks = BTreeMap<String, Vec<(Link, Instant)>>;
-
 /// An HTTP client that keeps connections for reuse. Clones share them. It follows no redirects.
+///
+/// Each request carries the caller's deadline as `timeout-ms`, and its [trace](crate::trace).
 #[derive(Clone)]
 pub struct Client {
-    idle: Arc<Mutex<IdleLinks>>,
+    pools: Arc<Pools>,
     timeout: Duration,
-    #[cfg(feature = "tls")]
-    tls: Arc<std::sync::OnceLock<crate::tls::Connector>>,
 }
 
 /// A request's body. Text and bytes convert to it.
@@ -49,40 +43,9 @@ impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for ClientBody<'a> {
     }
 }
 
-struct Link {
-    stream: Stream,
-    input: InputBuffer,
-    timeout: Duration,
-}
-
-impl Input for Link {
-    fn buffer(&mut self) -> &mut InputBuffer {
-        &mut self.input
-    }
-
-    fn fill(&mut self) -> io::Result<usize> {
-        time::timeout(self.timeout, || self.input.fill(&self.stream))
-    }
-}
-
-impl Write for Link {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        time::timeout(self.timeout, || self.stream.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Default for Client {
     fn default() -> Self {
-        Client {
-            idle: Arc::default(),
-            timeout: Duration::from_secs(30),
-            #[cfg(feature = "tls")]
-            tls: Arc::default(),
-        }
+        Client { pools: Arc::default(), timeout: Duration::from_secs(30) }
     }
 }
 
@@ -101,7 +64,7 @@ impl Client {
     /// Whom to trust for `https`. Never parks.
     #[cfg(feature = "tls")]
     pub fn tls(self, connector: crate::tls::Connector) -> Client {
-        Client { tls: Arc::new(connector.into()), idle: Arc::default(), ..self }
+        Client { pools: Arc::new(Pools::trusting(connector)), ..self }
     }
 
     /// Parks until the response's head is here. Any status is `Ok`.
@@ -128,83 +91,47 @@ impl Client {
     ) -> io::Result<types::Response<ResponseBody>> {
         let (mut parts, body) = request.into_parts();
         let (mut body, origin) = (body.into(), client_head::prepare(&mut parts)?);
-        let mut reused = self.take_idle(&origin);
+        let pool = self.pools.of(origin, &parts.uri)?;
+        let mut may_repeat = matches!(parts.method, Method::GET | Method::HEAD)
+            && matches!(body, ClientBody::Bytes(_));
         loop {
-            let may_repeat = reused.is_some()
-                && matches!(parts.method, Method::GET | Method::HEAD)
-                && matches!(body, ClientBody::Bytes(_));
-            let mut link = match reused.take() {
-                Some(link) => Link { timeout: self.timeout, ..link },
-                None => time::timeout(self.timeout, || self.connect(&parts.uri))?,
-            };
-            let sent = send_request(&mut link, &parts, &mut body);
+            let mut connection = time::timeout(self.timeout, || pool.get())?;
+            may_repeat &= connection.is_reused();
+            connection.begin_request(self.timeout);
+            client_head::add_context(&mut parts.headers);
+            let sent = send_request(&mut connection, &parts, &mut body);
             // A server may refuse a body and close before it has all been sent.
             let is_cut_off = |error: &io::Error| {
                 matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
             };
             let received = match sent {
                 Err(error) if !is_cut_off(&error) => return Err(error),
-                _ => client_head::read(&mut link, &parts.method),
+                _ => client_head::read(&mut *connection, &parts.method),
             };
             match received {
                 Ok((response, framing, is_reusable)) => {
-                    let home = (is_reusable && sent.is_ok()).then(|| (self.clone(), origin));
+                    let (decoder, is_reusable) =
+                        (Decoder::new(framing), is_reusable && sent.is_ok());
                     let mut body =
-                        ResponseBody { link: Some(link), decoder: Decoder::new(framing), home };
+                        ResponseBody { connection: Some(connection), decoder, is_reusable };
                     body.release_if_done();
                     return Ok(response.map(|()| body));
                 }
                 Err(error)
                     if may_repeat
-                        && (is_cut_off(&error) || error.kind() == io::ErrorKind::UnexpectedEof) => {
+                        && (is_cut_off(&error) || error.kind() == io::ErrorKind::UnexpectedEof) =>
+                {
+                    may_repeat = false;
+                    pool.close_idle();
                 }
                 Err(error) => return Err(error),
             }
         }
     }
-
-    fn take_idle(&self, origin: &str) -> Option<Link> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.get_mut(origin)?.pop())
-            .find(|(link, since)| time::now() - *since < IDLE_TIME_MAX && link.stream.is_quiet())
-            .map(|(link, _)| link)
-    }
-
-    fn keep_idle(&self, origin: String, link: Link) {
-        let (now, mut idle) = (time::now(), self.idle.lock());
-        idle.retain(|_, links| {
-            links.retain(|(_, since)| now - *since < IDLE_TIME_MAX);
-            !links.is_empty()
-        });
-        if idle.values().map(Vec::len).sum::<usize>() < IDLE_CONNECTIONS_MAX {
-            idle.entry(origin).or_default().push((link, now));
-        }
-    }
-
-    fn connect(&self, url: &Uri) -> io::Result<Link> {
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let dial = |port| TcpStream::connect((host, url.port_u16().unwrap_or(port)));
-        let stream = match url.scheme_str() {
-            Some("http") => dial(80)?.into(),
-            #[cfg(feature = "tls")]
-            Some("https") => {
-                if self.tls.get().is_none() {
-                    let _ = self.tls.set(crate::tls::Connector::system()?);
-                }
-                self.tls.get().expect("it has just been set").connect(host, dial(443)?)?
-            }
-            other => {
-                return Err(invalid(format!(
-                    "the scheme {other:?} is unknown, or needs the tls feature"
-                )));
-            }
-        };
-        Ok(Link { stream, input: InputBuffer::default(), timeout: self.timeout })
-    }
 }
 
 fn send_request(
-    link: &mut Link,
+    connection: &mut Connection,
     parts: &types::request::Parts,
     body: &mut ClientBody<'_>,
 ) -> io::Result<()> {
@@ -218,7 +145,7 @@ fn send_request(
         send::length_line(&mut output, length);
     }
     output.extend_from_slice(b"\r\n");
-    let mut writer = BodyWriter::new(link, &mut output, length, length.is_none());
+    let mut writer = BodyWriter::new(connection, &mut output, length, length.is_none());
     match body {
         ClientBody::Bytes(bytes) => writer.write_all(bytes)?,
         ClientBody::Stream(reader, _) => send::copy_as_it_comes(reader, &mut writer, length)?,
@@ -228,9 +155,9 @@ fn send_request(
 
 /// A response's body, which parks as it is read. Read to its end, it frees the connection for reuse.
 pub struct ResponseBody {
-    link: Option<Link>,
+    connection: Option<Lease<Connection>>,
     decoder: Decoder,
-    home: Option<(Client, String)>,
+    is_reusable: bool,
 }
 
 impl ResponseBody {
@@ -258,18 +185,18 @@ impl ResponseBody {
 
     fn release_if_done(&mut self) {
         if self.decoder.is_done()
-            && let Some((link, (client, origin))) = self.link.take().zip(self.home.take())
-            && link.input.available().is_empty()
+            && let Some(mut connection) = self.connection.take()
+            && self.is_reusable
         {
-            client.keep_idle(origin, link);
+            connection.end_request();
         }
     }
 }
 
 impl Read for ResponseBody {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(link) = &mut self.link else { return Ok(0) };
-        let count = self.decoder.read(link, buffer)?;
+        let Some(connection) = &mut self.connection else { return Ok(0) };
+        let count = self.decoder.read(&mut **connection, buffer)?;
         self.release_if_done();
         Ok(count)
     }

@@ -11,7 +11,9 @@ use super::authority::host_name;
 use super::body::{Framing, Input};
 use super::envelope::Envelope;
 use super::types::{self, request::Parts};
-use super::{HeaderName, HeaderValue, Method, StatusCode, header, send};
+use super::{HeaderName, HeaderValue, Method, StatusCode, TIMEOUT_HEADER, header, send};
+use crate::time;
+use crate::trace::{ID_HEADER, PARENT_HEADER, Trace};
 
 const HEAD_BYTES_MAX: usize = 64 << 10;
 const HEADERS_USUAL: usize = 64;
@@ -43,6 +45,34 @@ pub(super) fn prepare(request: &mut Parts) -> io::Result<String> {
         request.headers.entry(header::AUTHORIZATION).or_insert(credentials);
     }
     Ok(format!("{scheme}://{host}"))
+}
+
+/// The headers that carry the caller's trace and deadline, for a request whose own headers `given`
+/// looks up. Its own trace stands, and so does its own timeout if that is the shorter.
+pub(crate) fn context_headers<'a>(
+    given: impl Fn(&str) -> Option<&'a [u8]>,
+) -> Vec<(&'static str, String)> {
+    let mut headers = Vec::new();
+    for (name, value) in Trace::current().iter().flat_map(Trace::headers) {
+        // A `tracestate` belongs to its `traceparent`.
+        if given(name).is_none() && (name == ID_HEADER || given(PARENT_HEADER).is_none()) {
+            headers.push((name, value.into_owned()));
+        }
+    }
+    if let Some(deadline) = time::deadline() {
+        let left = deadline.saturating_duration_since(time::now()).as_millis();
+        let own = given(TIMEOUT_HEADER).map(|text| String::from_utf8_lossy(text).trim().parse());
+        if own.is_none_or(|own| own.is_ok_and(|own: u128| left < own)) {
+            headers.push((TIMEOUT_HEADER, left.to_string()));
+        }
+    }
+    headers
+}
+
+pub(super) fn add_context(headers: &mut header::HeaderMap) {
+    for (name, value) in context_headers(|name| headers.get(name).map(HeaderValue::as_bytes)) {
+        headers.insert(name, value.try_into().expect("a trace and a number are valid text"));
+    }
 }
 
 /// Writes the request line and the headers. The caller adds the framing and the empty line.

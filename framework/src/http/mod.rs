@@ -25,6 +25,7 @@ mod body;
 mod call;
 mod client;
 mod client_head;
+mod client_pools;
 mod dispatch;
 mod envelope;
 mod error;
@@ -57,6 +58,7 @@ pub use router::Router;
 pub use version::Version;
 
 pub(crate) use body::Patience;
+pub(crate) use client_head::context_headers;
 pub(crate) use head::Head;
 pub(crate) use incoming::{Incoming, Whole};
 pub(crate) use json::parse_json;

@@ -78,6 +78,11 @@ impl<T: Resource> Pool<T> {
         self.0.0.name()
     }
 
+    /// Closes the idle connections, as when one of them shows that the server has gone. Never parks.
+    pub fn close_idle(&self) {
+        self.0.0.close_idle();
+    }
+
     /// Its figures now. Never parks.
     pub fn stats(&self) -> Stats {
         self.0.0.stats()

@@ -139,7 +139,7 @@ impl<T: Resource> Shared<T> {
         self.wake_keeper.notify();
     }
 
-    fn close_idle(&self) {
+    pub fn close_idle(&self) {
         let idle = self.state.lock().idle.take_all();
         self.retire(idle);
     }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, Target};
 use super::frame::Reply;
-use crate::http::{Error, StatusCode, TIMEOUT_HEADER};
+use crate::http::{Error, StatusCode, context_headers};
 use crate::metrics::Registry;
 use crate::pool::{Backoff, Options, Pool, is_outage};
 use crate::{WaitError, time};
@@ -151,6 +151,7 @@ impl Client {
     }
 
     /// Parks until the reply is here or the caller's deadline, which the server is told, has passed.
+    /// The call carries the caller's [trace](crate::trace).
     ///
     /// It reconnects and tries again for as long as the call is known not to have run: it was never
     /// sent whole, or the server shed it.
@@ -219,11 +220,11 @@ impl Client {
     ) -> Result<Out, CallError> {
         let mut connection = self.pool.get().map_err(CallError::NotSent)?;
 
-        let left = time::deadline().map(|deadline| deadline.saturating_duration_since(time::now()));
-        let millis = left.map(|left| left.as_millis().to_string());
+        let given = &self.settings.headers;
+        let context = context_headers(|name| given.get(name).map(String::as_bytes));
         let mut head: BTreeMap<_, _> =
-            self.settings.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        head.extend(millis.as_deref().map(|millis| (TIMEOUT_HEADER, millis)));
+            given.iter().map(|(name, value)| (&**name, &**value)).collect();
+        head.extend(context.iter().map(|(name, value)| (*name, &**value)));
         let read = |status: StatusCode, reply: &Reply<'_>| {
             *was_shed = reply.shed;
             let body = reply.body.get();

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, ErrorKind};
 
-use plainsail::http::{Client, ClientBody, Response, types};
+use plainsail::http::{Client, ClientBody, Response, Router, types};
 use plainsail::net::TcpListener;
 use plainsail::server::Server;
 use plainsail::sim::{self, Host, NetworkFaults};
@@ -150,6 +150,72 @@ fn bodies_cross_a_network_that_splits_them_and_a_partition_times_out() {
         let started = time::now();
         assert_eq!(client.get("http://far/").unwrap_err().kind(), ErrorKind::TimedOut);
         assert_eq!(seconds_since(started), 30);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_trace_and_the_deadline_pass_through_a_server_and_both_clients() {
+    const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    const OWN_PARENT: &str = "00-11111111111111111111111111111111-2222222222222222-00";
+
+    simulated(|| {
+        let seen = |request: &plainsail::http::Request<'_>, (): ()| {
+            let header = |name| request.header(name).unwrap_or("none").to_owned();
+            let left = time::deadline().map(|end| (end - time::now()).as_secs_f64().round());
+            format!(
+                "{} {left:?}",
+                ["x-request-id", "traceparent", "tracestate"].map(header).join(" ")
+            )
+        };
+        let far = Site::start(Router::new().controller("/seen", seen))?;
+        let (url, http, rpc) =
+            (far.url("/seen"), Client::new(), plainsail::rpc::Client::new(far.framed)?);
+        let relay = move |(): ()| -> plainsail::http::Result<Vec<String>> {
+            time::sleep(2 * SECOND)?;
+            let own = |millis| {
+                let request = types::Request::post(&url).header("traceparent", OWN_PARENT);
+                http.send(request.header("timeout-ms", millis).body("null").unwrap())?
+                    .body_mut()
+                    .json()
+            };
+            let plain = http.post_json(&url, &())?.body_mut().json()?;
+            Ok(vec![plain, rpc.call("/seen", &())?, own(3000)?, own(60_000)?])
+        };
+        let near = Site::start(Router::new().controller("/relay", relay))?;
+        let request = types::Request::post(near.url("/relay"))
+            .header("x-request-id", "r1")
+            .header("traceparent", PARENT)
+            .header("tracestate", "a=b");
+        let request = request.body("null")?;
+        let mut response = time::timeout(9 * SECOND, || Client::new().send(request))?;
+        let passed = format!("r1 {PARENT} a=b Some(7.0)");
+        let own = |seconds| format!("r1 {OWN_PARENT} none Some({seconds}.0)");
+        assert_eq!(
+            response.body_mut().json::<Vec<String>>()?,
+            [passed.clone(), passed, own(3), own(7)]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn idle_connections_are_bounded_and_close_without_another_request() {
+    simulated(|| {
+        let (site, client) = (Site::start(routes())?, Client::new());
+        let nap = || client.post_json(&site.url("/sleep"), &1)?.body_mut().bytes();
+        plainsail::scope(|scope| (0..80).try_for_each(|_| scope.spawn(nap).map(drop)))?;
+        time::sleep(SECOND)?;
+        assert_eq!((site.stats().accepted, site.stats().connections), (80, 64));
+        time::sleep(30 * SECOND)?;
+        assert_eq!(site.stats().connections, 0);
+
+        let sites = (0..70).map(|_| Site::start(routes())).collect::<crate::Result<Vec<_>>>()?;
+        sites
+            .iter()
+            .try_for_each(|site| client.get(&site.url("/"))?.body_mut().bytes().map(drop))?;
+        time::sleep(SECOND)?;
+        assert_eq!(sites.iter().map(|site| site.stats().connections).sum::<usize>(), 64);
         Ok(())
     });
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use plainsail::WaitError;
+use plainsail::http::{self, IntoResponse, Response};
 
 use crate::wire::{ShortString, WireError};
 
@@ -119,6 +120,13 @@ impl From<io::Error> for Error {
         error.downcast().unwrap_or_else(|error| {
             WaitError::of(&error).map_or_else(|| Error::Io(Arc::new(error)), Error::Wait)
         })
+    }
+}
+
+/// A 504 if the deadline passed, and otherwise a 500 whose cause is only logged.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        http::Error::from(self).into_response()
     }
 }
 

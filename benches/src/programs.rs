@@ -19,6 +19,16 @@ pub fn peer(name: &str) -> Result<PathBuf> {
     Ok(target()?.join("peers/release").join(name))
 }
 
+/// Where a built program of `contenders/` is.
+pub fn contender(name: &str) -> Result<PathBuf> {
+    Ok(target()?.join("release").join(name))
+}
+
+/// Builds one program of `contenders/`.
+pub fn build_contender(name: &str) -> Result<()> {
+    build(cargo("contenders", &target()?).args(["--bin", name]))
+}
+
 /// Builds one example.
 pub fn build_example(name: &str) -> Result<()> {
     build(cargo("../examples", &target()?).args(["--example", name]))
@@ -32,8 +42,13 @@ pub fn build_peers(names: &[&str]) -> Result<()> {
 
 /// Builds the peer that is written in Go, as `name`.
 pub fn build_go_peer(name: &str) -> Result<()> {
+    build_go_peer_in(".", name)
+}
+
+/// Builds the one in a folder of `peers/go`, as `name`.
+pub fn build_go_peer_in(folder: &str, name: &str) -> Result<()> {
     let mut go = Command::new("go");
-    go.current_dir(Path::new(BENCHES).join("peers/go"));
+    go.current_dir(Path::new(BENCHES).join("peers/go").join(folder));
     build(go.args(["build", "-buildvcs=false", "-o"]).arg(peer(name)?))
 }
 

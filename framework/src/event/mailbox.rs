@@ -57,7 +57,7 @@ impl<M> Inbox<M> {
 
     /// The messages that are here now. Later ones wait, so senders cannot keep the owner busy.
     pub fn drain(&self) -> impl Iterator<Item = M> {
-        self.receiver.try_iter().take(self.receiver.len())
+        self.receiver.try_iter().take(if self.is_empty() { 0 } else { self.receiver.len() })
     }
 
     pub fn is_empty(&self) -> bool {

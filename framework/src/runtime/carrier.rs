@@ -29,6 +29,8 @@ const STACK_BYTES_MIN: usize = 64 << 10;
 const STACK_BYTES_MAX: usize = 1 << 30;
 /// Idle stacks that a thread keeps warm. Others give their pages back.
 const WARM_CARRIERS_MAX: usize = 256;
+/// A process with many stacks maps several at a time, which makes each cheaper.
+const BATCH_STACKS_MAX: usize = 32;
 
 pub(super) type Job = Box<dyn FnOnce()>;
 
@@ -39,8 +41,9 @@ static STACK_BYTES: OnceLock<usize> = OnceLock::new();
 static LIMIT: OnceLock<Option<(usize, &str)>> = OnceLock::new();
 /// Counted only if there is a limit.
 static STACKS_CLAIMED: AtomicUsize = AtomicUsize::new(0);
-/// Stacks that two threads map at the same moment stay separate mappings for good.
-static MAPPING: Mutex<()> = Mutex::new(());
+/// Held while stacks are mapped: those that two threads map at the same moment stay separate
+/// mappings for good.
+static STACKS_MAPPED: Mutex<usize> = Mutex::new(0);
 static SPARES: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
 
 /// Sets up may for the process, the first time. Later runtimes share its stack size.
@@ -60,7 +63,7 @@ pub(super) fn prepare_process(wanted_bytes: Option<usize>) -> io::Result<()> {
         // The first spawn starts may's own threads and fills its pool, neither of which we use.
         may::config().set_workers(1).set_pool_capacity(1).set_worker_pin(false);
         let limit = stack::limit(stack_bytes);
-        overflow::install_around(Carrier::map)?.give_up();
+        overflow::install_around(Carrier::spare_or_new)?.give_up();
         LIMIT.get_or_init(|| limit);
     }
     Ok(())
@@ -104,29 +107,33 @@ fn stack_limit() -> Option<(usize, &'static str)> {
 
 /// One thread's idle carriers.
 #[derive(Default)]
-pub(super) struct Shelf(Vec<Carrier>);
+pub(super) struct Shelf {
+    warm: Vec<Carrier>,
+    room: usize,
+}
 
 impl Shelf {
+    pub fn for_one_of(threads: usize) -> Shelf {
+        // Idle stacks hold no claim, so all shelves together may add only a little to the limit.
+        Shelf { warm: Vec::new(), room: WARM_CARRIERS_MAX.min(stacks_max() / 64 / threads) }
+    }
+
     /// An idle carrier: a warm one, or else a spare one, or else a new one.
-    pub fn take(&mut self, claim: StackClaim) -> io::Result<Carrier> {
-        if let Some(warm) = self.0.pop() {
-            return Ok(warm);
-        }
-        let spare = SPARES.lock().pop();
-        let carrier = spare.map_or_else(Carrier::map, |Spare(carrier)| Ok(carrier))?;
-        carrier.0.claim.set(Some(claim));
-        Ok(carrier)
+    #[inline]
+    pub fn take(&mut self) -> io::Result<Carrier> {
+        self.warm.pop().map_or_else(Carrier::spare_or_new, Ok)
     }
 
     /// The caller keeps no copy of `carrier`.
+    #[inline]
     pub fn put(&mut self, carrier: Carrier) {
-        if self.0.len() < WARM_CARRIERS_MAX { self.0.push(carrier) } else { carrier.give_up() }
+        if self.warm.len() < self.room { self.warm.push(carrier) } else { carrier.give_up() }
     }
 }
 
 impl Drop for Shelf {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(Carrier::give_up);
+        self.warm.drain(..).for_each(Carrier::give_up);
     }
 }
 
@@ -143,7 +150,6 @@ struct State {
     last_wait: Cell<Option<Wait>>,
     job: Cell<Option<Job>>,
     busy: Cell<bool>,
-    claim: Cell<Option<StackClaim>>,
 }
 
 /// An idle carrier that belongs to no thread.
@@ -159,11 +165,30 @@ thread_local! {
 }
 
 impl Carrier {
+    fn spare_or_new() -> io::Result<Carrier> {
+        let spare = || SPARES.lock().pop().map(|Spare(carrier)| carrier);
+        if let Some(carrier) = spare() {
+            return Ok(carrier);
+        }
+        let mut mapped = STACKS_MAPPED.lock();
+        // Another thread may have mapped a batch meanwhile.
+        if let Some(carrier) = spare() {
+            return Ok(carrier);
+        }
+        let wanted = (*mapped / 64).clamp(1, BATCH_STACKS_MAX);
+        let mut batch = vec![Carrier::map()?];
+        batch.extend((1..wanted).map_while(|_| Carrier::map().ok()));
+        *mapped += batch.len();
+        // SAFETY: they have run no job, so their frames are all at the top.
+        unsafe { Stack::free_sentinels(batch.iter().map(|carrier| carrier.0.stack)) };
+        SPARES.lock().extend(batch.drain(1..).map(Spare));
+        Ok(batch[0])
+    }
+
     fn map() -> io::Result<Carrier> {
         let bytes = *STACK_BYTES.get().expect("the process is prepared");
         let words = stack::mapped_bytes(bytes) / size_of::<usize>();
         let builder = may::coroutine::Builder::new().stack_size(words);
-        let _alone = MAPPING.lock();
         // SAFETY: may's two conditions are that the coroutine uses no thread-local across a move,
         // and stays within its stack. It moves only as a `Spare`, and `overflow` aborts if it
         // leaves the stack.
@@ -171,7 +196,7 @@ impl Carrier {
         // `generator` panics when the kernel refuses a mapping.
         let _ = panic::catch_unwind(AssertUnwindSafe(spawn));
         let refusal = || io::Error::new(io::ErrorKind::OutOfMemory, "cannot map another stack");
-        NEWEST.take().ok_or_else(refusal)
+        NEWEST.take().inspect(|new| new.0.stack.swap_guard_page_for_region()).ok_or_else(refusal)
     }
 
     /// Gives an idle carrier the job that the next `resume` starts.
@@ -217,7 +242,6 @@ impl Carrier {
         assert!(!self.0.busy.get(), "a job must not change thread");
         // SAFETY: without a job it is parked in `suspend`, which set `left_at`.
         unsafe { self.0.stack.trim(self.0.left_at.get()) };
-        self.0.claim.take();
         SPARES.lock().push(Spare(self));
     }
 }
@@ -227,12 +251,11 @@ fn carry(stack_bytes: usize) {
     let state = State {
         blocker: FastBlocker::default(),
         // SAFETY: `map` runs this as a may coroutine with such a stack, and it never ends.
-        stack: unsafe { Stack::take_over(stack_bytes) },
+        stack: unsafe { Stack::of_caller(stack_bytes) },
         left_at: Cell::new(0),
         last_wait: Cell::new(None),
         job: Cell::new(None),
         busy: Cell::new(false),
-        claim: Cell::new(None),
     };
     // SAFETY: this function neither returns nor unwinds from here on, so `state` lasts for ever.
     let carrier = Carrier(unsafe { &*std::ptr::from_ref(&state) });

@@ -72,10 +72,12 @@ pub(super) fn contain_panic(job: impl FnOnce()) {
 pub(super) struct Promise<T>(Option<Arc<Mutex<Slot<T>>>>);
 
 impl<T> Promise<T> {
+    #[inline(always)]
     pub fn keep(mut self, inheritance: Inheritance, work: impl FnOnce() -> T) {
         self.settle(inheritance.apply_to(|| Promise::outcome_of(work)));
     }
 
+    #[inline(always)]
     fn outcome_of(work: impl FnOnce() -> T) -> Result<T, JoinError> {
         let work = || {
             unwind_if_crashed();
@@ -108,8 +110,11 @@ impl<T> Promise<T> {
 }
 
 impl<T> Drop for Promise<T> {
+    #[inline]
     fn drop(&mut self) {
-        self.settle(Err(JoinError::NeverStarted));
+        if self.0.is_some() {
+            self.settle(Err(JoinError::NeverStarted));
+        }
     }
 }
 
@@ -129,17 +134,22 @@ impl<T> JoinHandle<T> {
     /// Parks until the coroutine ends, and returns its result.
     #[track_caller]
     pub fn join(self) -> Result<T, JoinError> {
-        self.wait()?;
-        self.slot.lock().outcome.take().expect("the wait saw an outcome")
+        self.wait_to(|slot| slot.outcome.take())?
     }
 
     /// Parks until the coroutine ends. Unlike [`join`](Self::join), it can be tried again after a
     /// timeout.
     #[track_caller]
     pub fn wait(&self) -> Result<(), WaitError> {
+        self.wait_to(|slot| slot.outcome.as_ref().map(drop))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn wait_to<R>(&self, look: impl FnMut(&mut Slot<T>) -> Option<R>) -> Result<R, WaitError> {
         note_wait("another coroutine to end");
         begin_wait()?;
-        wait_for(&self.slot, |slot| &mut slot.waiters, |slot| slot.outcome.as_ref().map(drop))
+        wait_for(&self.slot, |slot| &mut slot.waiters, look)
     }
 
     /// Makes the coroutine's present wait, and all its later ones, fail with

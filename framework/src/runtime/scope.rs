@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -117,7 +117,8 @@ impl<'scope> Scope<'scope, '_> {
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         self.check_can_join()?;
         let shared = &self.runtime.as_ref().ok_or_else(no_runtime)?.0;
-        let (launch, job, handle) = options.prepare(shared, Kinship::Scoped, body)?;
+        let (launch, job, handle) =
+            options.prepare(shared, Location::caller(), Kinship::Scoped, body)?;
         let job: Box<dyn FnOnce() + Send + 'scope> = Box::new(|| job.run());
         // SAFETY: only the lifetime changes. The job has returned or been dropped before its
         // membership is, and `scope` does not return, even by a panic, while a membership lasts.
@@ -155,7 +156,7 @@ impl<'scope> Scope<'scope, '_> {
     ) -> io::Result<ScopedJoinHandle<'scope, T>> {
         self.check_can_join()?;
         let (launch, job, handle) =
-            options.prepare(&Handle::current()?.0, Kinship::Scoped, body)?;
+            options.prepare(&Handle::current()?.0, Location::caller(), Kinship::Scoped, body)?;
         let job: Box<dyn FnOnce() + 'scope> = Box::new(|| job.run());
         // SAFETY: as in `spawn_with`.
         let job: Box<dyn FnOnce()> = unsafe { mem::transmute(job) };

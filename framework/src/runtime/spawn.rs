@@ -80,7 +80,8 @@ impl Builder {
         self,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        self.spawn_on(&Handle::current()?, body)
+        let at = Location::caller();
+        Worker::with(|worker| self.send(&worker.shared, at, body)).ok_or_else(no_runtime)?
     }
 
     /// Like [`spawn`], on the given runtime and from any thread.
@@ -90,8 +91,18 @@ impl Builder {
         runtime: &Handle,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        let (launch, job, handle) = self.prepare(&runtime.0, Kinship::Free, body)?;
-        launch.send(&runtime.0, Box::new(|| job.run()), None);
+        self.send(&runtime.0, Location::caller(), body)
+    }
+
+    #[inline]
+    fn send<T: Send + 'static>(
+        self,
+        shared: &Shared,
+        at: &'static Location<'static>,
+        body: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<JoinHandle<T>> {
+        let (launch, job, handle) = self.prepare(shared, at, Kinship::Free, body)?;
+        launch.send(shared, Box::new(|| job.run()), None);
         Ok(handle)
     }
 
@@ -101,22 +112,24 @@ impl Builder {
         self,
         body: impl FnOnce() -> T + 'static,
     ) -> io::Result<JoinHandle<T>> {
-        let (launch, job, handle) = self.prepare(&Handle::current()?.0, Kinship::Free, body)?;
+        let (launch, job, handle) =
+            self.prepare(&Handle::current()?.0, Location::caller(), Kinship::Free, body)?;
         launch.keep_here(Box::new(|| job.run()), None);
         Ok(handle)
     }
 
-    #[track_caller]
+    #[inline(always)]
     pub(super) fn prepare<T, F: FnOnce() -> T>(
         self,
         shared: &Shared,
+        at: &'static Location<'static>,
         kinship: Kinship,
         body: F,
     ) -> io::Result<(Launch, Task<T, F>, JoinHandle<T>)> {
         let claim = StackClaim::new()?;
         let inherited = || Worker::with_running(|_, running| running.control.group);
         let group = self.group.or_else(inherited).unwrap_or(0);
-        let control = Control::new(self.name, Location::caller(), group);
+        let control = Control::new(self.name, at, group);
         let limits = match self.without_deadline {
             true => Limits::NONE,
             false => Limits::for_child(kinship == Kinship::Scoped),

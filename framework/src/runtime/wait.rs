@@ -144,7 +144,8 @@ pub(crate) fn deadline() -> Option<Instant> {
     LIMITS.get().deadline
 }
 
-/// An evenly spread sequence, the same in every run, for choosing among things that are all ready.
+/// An evenly spread sequence of 32 bits, the same in every run, for choosing among things that are all ready.
+#[inline]
 pub(crate) fn next_rotation() -> usize {
     let state = ROTATION.get().wrapping_add(0x9E37_79B9_7F4A_7C15);
     ROTATION.set(state);

@@ -10,77 +10,98 @@ use super::{WaitError, Waker, park_in_line, unwind_if_crashed};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 
+/// In ticket order. Most lists only ever have one waiter, who needs no allocation.
 #[derive(Default)]
 pub(crate) struct WaitList {
-    /// In ticket order.
-    waiters: VecDeque<(Ticket, Waker)>,
+    first: Option<(Ticket, Waker)>,
+    /// Empty unless there is a first.
+    rest: VecDeque<(Ticket, Waker)>,
     issued: u64,
 }
 
 impl WaitList {
     pub const fn new() -> Self {
-        WaitList { waiters: VecDeque::new(), issued: 0 }
+        WaitList { first: None, rest: VecDeque::new(), issued: 0 }
     }
 
     /// Adds the caller at the back.
+    #[inline]
     pub fn join(&mut self) -> Ticket {
+        self.push(Waker::current())
+    }
+
+    #[inline]
+    fn push(&mut self, waker: Waker) -> Ticket {
         self.issued += 1;
-        self.waiters.push_back((Ticket(self.issued), Waker::current()));
-        Ticket(self.issued)
+        let ticket = Ticket(self.issued);
+        match self.first {
+            None => self.first = Some((ticket, waker)),
+            Some(_) => self.rest.push_back((ticket, waker)),
+        }
+        ticket
+    }
+
+    fn wakers(&self) -> impl Iterator<Item = &Waker> {
+        self.first.iter().chain(&self.rest).map(|(_, waker)| waker)
     }
 
     /// For a list that only ever wakes all, whose waiters therefore need not leave.
     pub fn join_once(&mut self) {
-        if !self.waiters.iter().any(|waiter| waiter.1.is_current()) {
+        if !self.wakers().any(Waker::is_current) {
             self.join();
         }
     }
 
     /// For a list that only ever wakes all. A future takes the place of the last one that waited here,
     /// whose waker is returned, to be dropped outside the lock.
-    pub fn join_as_task(&mut self, waker: &task::Waker) -> Option<Waker> {
-        let last = self.waiters.iter_mut().find_map(|waiter| match &mut waiter.1 {
-            Waker::Task(last) => Some(last),
-            _ => None,
-        });
-        match last {
-            Some(last) if last.will_wake(waker) => None,
-            Some(last) => Some(Waker::Task(std::mem::replace(last, waker.clone()))),
-            None => {
-                self.issued += 1;
-                self.waiters.push_back((Ticket(self.issued), Waker::Task(waker.clone())));
-                None
+    pub fn join_as_task(&mut self, waker: &task::Waker) -> Option<task::Waker> {
+        for (_, waiter) in self.first.iter_mut().chain(&mut self.rest) {
+            if let Waker::Task(last) = waiter {
+                return (!last.will_wake(waker)).then(|| std::mem::replace(last, waker.clone()));
             }
         }
+        self.push(Waker::Task(waker.clone()));
+        None
     }
 
     /// Whether a coroutine or a thread waits. A future may have been dropped without a word.
     pub fn has_parked(&self) -> bool {
-        self.waiters.iter().any(|waiter| !matches!(waiter.1, Waker::Task(_)))
+        self.wakers().any(|waker| !matches!(waker, Waker::Task(_)))
     }
 
-    fn index_of(&self, ticket: Ticket) -> Option<usize> {
-        self.waiters.binary_search_by_key(&ticket, |waiter| waiter.0).ok()
+    fn index_in_rest(&self, ticket: Ticket) -> Option<usize> {
+        self.rest.binary_search_by_key(&ticket, |waiter| waiter.0).ok()
     }
 
+    #[inline]
     pub fn holds(&self, ticket: Ticket) -> bool {
-        self.index_of(ticket).is_some()
+        self.first().is_some_and(|first| first.0 == ticket || self.index_in_rest(ticket).is_some())
     }
 
     /// Returns false if the waiter had already been picked to wake.
+    #[inline]
     pub fn leave(&mut self, ticket: Ticket) -> bool {
-        self.index_of(ticket).and_then(|index| self.waiters.remove(index)).is_some()
+        match self.first {
+            None => false,
+            Some((first, _)) if first == ticket => self.pick().is_some(),
+            Some(_) => self.index_in_rest(ticket).and_then(|at| self.rest.remove(at)).is_some(),
+        }
     }
 
+    #[inline]
     pub fn first(&self) -> Option<&(Ticket, Waker)> {
-        self.waiters.front()
+        self.first.as_ref()
     }
 
     /// Takes the first waiter off the list. Wake it after unlocking, or it wakes into the lock.
+    #[inline]
     pub fn pick(&mut self) -> Option<Waker> {
-        self.waiters.pop_front().map(|waiter| waiter.1)
+        let (_, waker) = self.first.take()?;
+        self.first = self.rest.pop_front();
+        Some(waker)
     }
 
+    #[inline]
     pub fn wake_all(&mut self) {
         while let Some(waker) = self.pick() {
             waker.wake();

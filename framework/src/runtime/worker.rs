@@ -8,7 +8,7 @@ use std::time::Instant;
 use std::{io, mem, task};
 
 use super::alarm::Alarms;
-use super::carrier::{Carrier, Job, Shelf};
+use super::carrier::{Carrier, Job, Shelf, StackClaim};
 use super::context::Parked;
 use super::control::Control;
 use super::dump::{CoroutineInfo, CoroutineState};
@@ -44,7 +44,8 @@ impl From<Completion> for Message {
 }
 
 struct Coroutine {
-    control: Arc<Control>,
+    /// In `Worker::running` while it runs.
+    control: Option<Arc<Control>>,
     carrier: Carrier,
     queued: bool,
     /// It is queued by its own choice, with more to compute.
@@ -57,6 +58,7 @@ struct Coroutine {
     traits: Traits,
     /// Dropped only after the job has returned, which is what lets a scope end.
     membership: Option<Membership>,
+    _claim: StackClaim,
 }
 
 impl Coroutine {
@@ -114,6 +116,7 @@ impl Worker {
     /// Without a reactor to watch its sockets, the worker is simulated.
     pub fn new(shared: Arc<Shared>, index: usize, watcher: Option<Watcher>) -> Worker {
         Worker {
+            shelf: RefCell::new(Shelf::for_one_of(shared.mailboxes.len())),
             shared,
             index,
             events: watcher.map_or_else(|| Events::Simulated(Simulation::default()), Events::Real),
@@ -123,7 +126,6 @@ impl Worker {
             running: RefCell::default(),
             yielders: Cell::new(0),
             kept: RefCell::default(),
-            shelf: RefCell::default(),
             sites: RefCell::default(),
             woken_tasks: RefCell::default(),
             alarms: Arc::default(),
@@ -199,6 +201,7 @@ impl Worker {
     // Starting coroutines
 
     /// Describes the caller to `place`, if it is a coroutine of `shared`.
+    #[inline]
     pub fn as_parent_in(shared: &Shared, place: impl FnOnce(Option<Parent<'_>>)) {
         let mut place = Some(place);
         Worker::with_running(|worker, &Running { key, .. }| {
@@ -232,6 +235,7 @@ impl Worker {
     }
 
     /// Adopts one of them, unless it has gone to another thread.
+    #[inline]
     pub fn adopt_newborn(&self) -> Option<Key> {
         let kept = self.kept.borrow_mut().pop_front();
         match kept {
@@ -242,15 +246,17 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub fn adopt_sent(&self, newborn: Newborn<SendJob>) -> Option<Key> {
         let Newborn { job, control, claim, membership, traits } = newborn;
         self.adopt(Newborn { job, control, claim, membership, traits })
     }
 
     /// Gives a new coroutine a stack and a slot. The caller has to run or schedule it.
+    #[inline]
     fn adopt(&self, newborn: Newborn<Job>) -> Option<Key> {
         let Newborn { job, control, claim, membership, traits } = newborn;
-        let taken = self.shelf.borrow_mut().take(claim);
+        let taken = self.shelf.borrow_mut().take();
         let carrier = match taken {
             Ok(carrier) => carrier,
             Err(error) => {
@@ -268,7 +274,7 @@ impl Worker {
         }
         carrier.load(job);
         let key = self.coroutines.borrow_mut().insert(Coroutine {
-            control: control.clone(),
+            control: Some(control.clone()),
             carrier,
             queued: false,
             has_yielded: false,
@@ -277,6 +283,7 @@ impl Worker {
             context: Parked::default(),
             traits,
             membership,
+            _claim: claim,
         });
         control.settle(self.mailbox().clone(), key);
         self.shared.pulses[self.index].set_occupant(key.slot, Some(control));
@@ -333,7 +340,8 @@ impl Worker {
         if mem::take(&mut coroutine.has_yielded) {
             self.yielders.set(self.yielders.get() - 1);
         }
-        let (control, carrier) = (coroutine.control.clone(), coroutine.carrier);
+        let (control, carrier) =
+            (coroutine.control.take().expect("it is parked"), coroutine.carrier);
         let context = mem::take(&mut coroutine.context);
         let started = coroutine.traits.meter.as_ref().and_then(Meter::start);
         drop(coroutines);
@@ -348,12 +356,12 @@ impl Worker {
         let ended =
             self.running.borrow().as_ref().is_some_and(|it| it.carrier.resume(it.control.name()));
         pulse.leave();
-        self.running.take();
+        let control = self.running.take().map(|running| running.control);
         wait::leave_coroutine();
         let context = Parked::take_from_thread();
 
         if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
-            coroutine.context = context;
+            (coroutine.control, coroutine.context) = (control, context);
             if let (Some(started), Some(meter)) = (started, &mut coroutine.traits.meter) {
                 meter.stop(started);
             }
@@ -472,30 +480,34 @@ impl Worker {
 
     // Reports
 
+    /// Each coroutine that has started, and what it is doing.
+    fn states(&self) -> Vec<(Arc<Control>, CoroutineState)> {
+        let running = self.running.borrow();
+        let describe = |coroutine: &Coroutine| match &coroutine.control {
+            Some(control) => Some((control.clone(), coroutine.state())),
+            None => Some((running.as_ref()?.control.clone(), CoroutineState::Running)),
+        };
+        self.coroutines.borrow().values().filter_map(describe).collect()
+    }
+
     pub fn controls(&self) -> Vec<Arc<Control>> {
-        self.coroutines.borrow().values().map(|coroutine| coroutine.control.clone()).collect()
+        let running = self.running.borrow().as_ref().map(|running| running.control.clone());
+        let control_of = |coroutine: &Coroutine| coroutine.control.clone().or(running.clone());
+        self.coroutines.borrow().values().filter_map(control_of).collect()
     }
 
     pub fn list(&self) -> Vec<CoroutineInfo> {
-        let running = self.running.borrow().as_ref().map(|running| Arc::as_ptr(&running.control));
-        let describe = |coroutine: &Coroutine| {
-            let is_running = running == Some(Arc::as_ptr(&coroutine.control));
-            let state = if is_running { CoroutineState::Running } else { coroutine.state() };
-            CoroutineInfo::new(self.index, &coroutine.control, state)
-        };
         let mut newborns = self.shared.placer.controls_waiting_at(self.index);
         newborns.extend(self.kept.borrow().iter().map(|newborn| newborn.control.clone()));
-        let ready = |control| CoroutineInfo::new(self.index, control, CoroutineState::Ready);
-        let newborns = newborns.iter().map(|control| ready(control));
-        self.coroutines.borrow().values().map(describe).chain(newborns).collect()
+        let newborns = newborns.into_iter().map(|control| (control, CoroutineState::Ready));
+        let all = self.states().into_iter().chain(newborns);
+        all.map(|(control, state)| CoroutineInfo::new(self.index, &control, state)).collect()
     }
 
     /// Each coroutine's group, and its name and state in words.
     pub fn describe_all(&self) -> Vec<(usize, String)> {
-        let describe = |coroutine: &Coroutine| {
-            let state = coroutine.state();
-            (coroutine.control.group, format!("{} {state}", coroutine.control.describe()))
-        };
-        self.coroutines.borrow().values().map(describe).collect()
+        let all = self.states().into_iter();
+        all.map(|(control, state)| (control.group, format!("{} {state}", control.describe())))
+            .collect()
     }
 }

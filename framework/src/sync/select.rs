@@ -86,19 +86,23 @@ pub trait Arm {
     }
 }
 
+#[inline]
 #[track_caller]
 pub fn choose(arms: &mut [&mut dyn Arm]) -> Result<(), WaitError> {
     note_wait("an arm of a select");
     begin_wait()?;
     // Timers go last, so that a short one never hides a value that is there.
-    let turn = next_rotation();
-    arms.sort_by_key(|arm| arm.due());
-    let channels = arms.iter().take_while(|arm| arm.due().is_none()).count();
-    arms[..channels].rotate_left(turn % channels.max(1));
+    let timers = arms.iter().filter(|arm| arm.due().is_some()).count();
+    if timers > 0 {
+        arms.sort_by_key(|arm| arm.due());
+    }
+    let channels = arms.len() - timers;
+    let first = (next_rotation() * channels) >> 32;
     let due = arms.get(channels).and_then(|arm| arm.due());
 
     let outcome = loop {
-        if arms.iter_mut().any(|arm| arm.try_commit()) {
+        let mut order = (first..channels).chain(0..first).chain(channels..arms.len());
+        if order.any(|index| arms[index].try_commit()) {
             break Ok(());
         }
         if !arms.iter_mut().any(|arm| arm.enlist())

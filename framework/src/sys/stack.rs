@@ -14,6 +14,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 use std::{io, ptr};
@@ -47,12 +48,12 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
-    /// Finds the calling coroutine's stack, and makes it cheap to keep.
+    /// Finds the calling coroutine's stack.
     ///
     /// # Safety
     /// The caller is the outermost function of a may coroutine that never ends, with a stack of
     /// [`mapped_bytes`] for `usable_bytes`.
-    pub unsafe fn take_over(usable_bytes: usize) -> Stack {
+    pub unsafe fn of_caller(usable_bytes: usize) -> Stack {
         let mark = generator::get_local_data();
         let above = (pointer().next_multiple_of(align_of::<usize>())..).step_by(size_of::<usize>());
         // SAFETY: the search goes up the caller's stack and ends at the mark, which is on it.
@@ -64,24 +65,37 @@ impl Stack {
         let sentinel = unsafe { ptr::with_exposed_provenance::<usize>(floor).read_volatile() };
         assert_eq!(sentinel, SENTINEL, "generator has changed the layout of its stacks");
 
-        // Either way the sentinel's page is freed. It would double what a parked coroutine keeps.
-        // SAFETY: the two pages are the stack's guard and its lowest page, which no frame is near.
-        // The guard becomes writable only after the kernel has agreed to fault on every access.
+        Stack { floor, top, mark_at, mark }
+    }
+
+    /// Lets the stack merge with the last one. It has to come before the next is mapped, as mappings
+    /// that were first touched apart stay apart.
+    pub fn swap_guard_page_for_region(&self) {
+        let guard = self.addresses().start..self.floor;
+        // SAFETY: the guard holds no data. It becomes writable only after the kernel has agreed to
+        // fault on every access to it.
         unsafe {
-            let guard = floor - page_size();
-            if *HAS_GUARD_REGIONS && advise(guard, 2 * page_size(), MADV_GUARD_INSTALL) {
-                let guard = ptr::with_exposed_provenance_mut(guard);
-                libc::mprotect(guard, page_size(), libc::PROT_READ | libc::PROT_WRITE);
-            } else {
-                advise(floor, page_size(), libc::MADV_DONTNEED);
+            if *HAS_GUARD_REGIONS && advise(&guard, MADV_GUARD_INSTALL) {
+                let start = ptr::with_exposed_provenance_mut(guard.start);
+                libc::mprotect(start, guard.len(), libc::PROT_READ | libc::PROT_WRITE);
             }
         }
-        Stack { floor, top, mark_at, mark }
+    }
+
+    /// Frees the sentinels' pages, which would double what a parked coroutine keeps. Freeing a page
+    /// interrupts every other running thread, and this does so once for all.
+    ///
+    /// # Safety
+    /// No frame is in the lowest page of any of them.
+    pub unsafe fn free_sentinels(stacks: impl Iterator<Item = Stack>) {
+        let pages = Vec::from_iter(stacks.map(|stack| stack.floor..stack.floor + page_size()));
+        // SAFETY: nothing reads a sentinel again.
+        unsafe { advise_all(&pages, libc::MADV_DONTNEED) };
     }
 
     /// With its guard.
     #[inline]
-    pub fn addresses(&self) -> std::ops::Range<usize> {
+    pub fn addresses(&self) -> Range<usize> {
         self.floor - page_size()..self.top
     }
 
@@ -103,7 +117,7 @@ impl Stack {
     pub unsafe fn trim(&self, left_at: usize) {
         let kept_from = (left_at - SWITCH_FRAMES_BYTES) / page_size() * page_size();
         // SAFETY: these are whole pages of the stack, below its deepest live frame.
-        unsafe { advise(self.floor, kept_from.saturating_sub(self.floor), libc::MADV_DONTNEED) };
+        unsafe { advise(&(self.floor..kept_from), libc::MADV_DONTNEED) };
     }
 
     /// Asks the processor to start loading what resuming the stack touches first: the frames where
@@ -149,7 +163,8 @@ fn guard_regions_work() -> bool {
         if page == libc::MAP_FAILED {
             return false;
         }
-        let faults = advise(page.expose_provenance(), page_size(), MADV_GUARD_INSTALL)
+        let range = page.expose_provenance()..page.addr() + page_size();
+        let faults = advise(&range, MADV_GUARD_INSTALL)
             && libc::write(writer.as_raw_fd(), page, 1) < 0
             && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
         libc::munmap(page, page_size());
@@ -174,9 +189,42 @@ pub(crate) fn limit(usable_bytes: usize) -> Option<(usize, &'static str)> {
 
 /// # Safety
 /// The range is whole pages whose contents nothing needs.
-unsafe fn advise(start: usize, bytes: usize, advice: libc::c_int) -> bool {
+unsafe fn advise(pages: &Range<usize>, advice: libc::c_int) -> bool {
     // SAFETY: as the caller promises.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), bytes, advice) == 0 }
+    unsafe {
+        libc::madvise(ptr::with_exposed_provenance_mut(pages.start), pages.len(), advice) == 0
+    }
+}
+
+/// In one call where the kernel has it (Linux 6.15).
+///
+/// # Safety
+/// As for [`advise`].
+unsafe fn advise_all(ranges: &[Range<usize>], advice: libc::c_int) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        const PIDFD_SELF: libc::c_int = -10_000;
+        let parts = Vec::from_iter(ranges.iter().map(|pages| libc::iovec {
+            iov_base: ptr::with_exposed_provenance_mut(pages.start),
+            iov_len: pages.len(),
+        }));
+        // SAFETY: `parts` outlives the call, and the caller answers for the pages.
+        let advised = unsafe {
+            libc::syscall(
+                libc::SYS_process_madvise,
+                PIDFD_SELF,
+                parts.as_ptr(),
+                parts.len(),
+                advice,
+                0,
+            )
+        };
+        if usize::try_from(advised) == Ok(ranges.iter().map(Range::len).sum()) {
+            return true;
+        }
+    }
+    // SAFETY: as the caller promises.
+    ranges.iter().all(|pages| unsafe { advise(pages, advice) })
 }
 
 /// An address within the caller's frame.

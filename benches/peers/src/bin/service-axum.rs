@@ -10,7 +10,7 @@ use axum::body::{Body, Bytes, to_bytes};
 use axum::http::Uri;
 use axum::routing::{get, post};
 use hyper::server::conn::http1;
-use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
@@ -18,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -25,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [upstream, certificate, key] = Vec::from_iter(env::args().skip(1))
         .try_into()
         .map_err(|_| "usage: service-axum UPSTREAM CERTIFICATE KEY")?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(
+    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider())).with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(
         vec![CertificateDer::from_pem_file(certificate)?],
         PrivateKeyDer::from_pem_file(key)?,
     )?;
@@ -43,19 +44,23 @@ fn router(upstream: Uri) -> Router {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     let client = Client::builder(TokioExecutor::new()).build::<_, Body>(connector);
-    let both = async move || {
-        let fetch = async || {
-            let response = client.get(upstream.clone()).await.expect("the upstream answers");
-            to_bytes(Body::new(response.into_body()), usize::MAX).await.expect("it has a body")
-        };
-        let (first, second) = tokio::join!(fetch(), fetch());
-        [first, second].concat()
+    let both = move || {
+        let [first, second] = [(); 2].map(|()| read_body(client.get(upstream.clone())));
+        async {
+            let (first, second) = tokio::join!(first, second);
+            [first, second].concat()
+        }
     };
     Router::new()
         .route("/plaintext", get(async || "Hello, World!"))
-        .route("/both", get(move || both.clone()()))
+        .route("/both", get(both))
         .route("/echo", post(async |body: Bytes| body))
         .with_state(())
+}
+
+async fn read_body(response: ResponseFuture) -> Bytes {
+    let body = response.await.expect("the upstream answers").into_body();
+    to_bytes(Body::new(body), usize::MAX).await.expect("it has a body")
 }
 
 async fn accept_all(

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// A value that code can read without being passed it, such as a request's user. It follows its
 /// coroutine across waits, and children and blocking jobs inherit it. No call here parks.
@@ -19,7 +21,7 @@ use std::sync::Arc;
 /// ```
 pub struct Local<T> {
     /// A local is known by its address. A cell has a size, and keeps the compiler from merging two.
-    _identity: std::sync::atomic::AtomicBool,
+    _identity: AtomicBool,
     value: PhantomData<fn(T) -> T>,
 }
 
@@ -27,7 +29,7 @@ impl<T: Send + Sync + 'static> Local<T> {
     /// For a `static`.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
-        Local { _identity: std::sync::atomic::AtomicBool::new(false), value: PhantomData }
+        Local { _identity: AtomicBool::new(false), value: PhantomData }
     }
 
     /// Runs `body` with this local set to `value`.
@@ -75,19 +77,20 @@ struct Binding<T: ?Sized> {
 pub(super) struct Values(Option<Arc<Binding<dyn Any + Send + Sync>>>);
 
 thread_local! {
-    static VALUES: Cell<Values> = const { Cell::new(Values(None)) };
+    /// It is empty when a thread ends. Without a destructor it is quicker to reach.
+    static VALUES: Cell<ManuallyDrop<Values>> = const { Cell::new(ManuallyDrop::new(Values(None))) };
 }
 
 impl Values {
-    /// A thread that is ending has none.
     #[inline]
     pub fn take() -> Values {
-        VALUES.try_with(Cell::take).unwrap_or_default()
+        Values(None).install()
     }
 
+    /// Returns those that it replaces.
     #[inline]
-    pub fn install(self) {
-        let _ = VALUES.try_with(|values| values.set(self));
+    pub fn install(self) -> Values {
+        ManuallyDrop::into_inner(VALUES.replace(ManuallyDrop::new(self)))
     }
 
     #[inline]
@@ -106,18 +109,16 @@ impl Values {
             }
         }
 
-        let _restore = Restore(Values::take());
-        self.install();
+        let _restore = Restore(self.install());
         body()
     }
 }
 
-impl Drop for Values {
+impl<T: ?Sized> Drop for Binding<T> {
     /// In a loop, as a line of children that each set a local can be longer than a stack is deep.
-    #[inline]
     fn drop(&mut self) {
-        while let Some(mut binding) = self.0.take() {
-            self.0 = Arc::get_mut(&mut binding).and_then(|last_owner| last_owner.outer.0.take());
+        while let Some(mut outer) = self.outer.0.take() {
+            self.outer.0 = Arc::get_mut(&mut outer).and_then(|unshared| unshared.outer.0.take());
         }
     }
 }

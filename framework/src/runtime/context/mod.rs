@@ -14,7 +14,7 @@ pub use local::Local;
 #[derive(Default)]
 pub(super) struct Inheritance {
     locals: local::Values,
-    span: Option<tracing::Span>,
+    span: Option<Box<tracing::Span>>,
     #[cfg(feature = "opentelemetry")]
     telemetry: Option<opentelemetry::Context>,
 }
@@ -24,7 +24,7 @@ impl Inheritance {
     pub fn of_caller() -> Inheritance {
         Inheritance {
             locals: local::Values::current(),
-            span: Some(tracing::Span::current()).filter(|span| !span.is_none()),
+            span: spans::innermost(),
             #[cfg(feature = "opentelemetry")]
             telemetry: telemetry::innermost(),
         }
@@ -34,7 +34,7 @@ impl Inheritance {
     pub fn apply_to<R>(self, body: impl FnOnce() -> R) -> R {
         #[cfg(feature = "opentelemetry")]
         let _attached = self.telemetry.map(opentelemetry::Context::attach);
-        let _entered = self.span.map(tracing::Span::entered);
+        let _entered = self.span.as_deref().map(tracing::Span::enter);
         self.locals.apply_to(body)
     }
 }

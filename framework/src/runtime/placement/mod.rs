@@ -85,6 +85,7 @@ impl Placer {
     }
 
     /// Leaves `newborn` with a thread. Without a parent in this runtime, threads take turns.
+    #[inline]
     pub fn place(shared: &Shared, mut newborn: Newborn<SendJob>, parent: Option<Parent<'_>>) {
         let (placer, here) = (&shared.placer, parent.as_ref().map(|parent| parent.thread));
         let (thread, patience) = match parent {
@@ -98,6 +99,7 @@ impl Placer {
         Placer::leave_with(shared, thread, here, patience, newborn);
     }
 
+    #[inline]
     fn choose(
         &self,
         parent: Parent<'_>,
@@ -147,6 +149,7 @@ impl Placer {
         threads.clone().find(|at| is_all_busy || is_free(at)).unwrap_or(here)
     }
 
+    #[inline(always)]
     fn leave_with(
         shared: &Shared,
         thread: usize,
@@ -172,6 +175,7 @@ impl Placer {
     }
 
     /// The next of `thread`'s own, unless it was better passed on or another thread has taken it.
+    #[inline]
     pub fn take_own(
         shared: &Shared,
         thread: usize,

@@ -64,6 +64,7 @@ impl Nursery {
     }
 
     /// Tells whether it was empty.
+    #[inline(always)]
     pub fn push(&self, patience: Patience, newborn: Newborn<SendJob>) -> bool {
         let mut state = self.state.lock();
         let (number, len) = (state.arrivals, self.len());
@@ -74,6 +75,7 @@ impl Nursery {
     }
 
     /// The one that came first.
+    #[inline(always)]
     pub fn pop(&self) -> Option<Newborn<SendJob>> {
         let mut state = self.state.lock();
         self.take_from(state.by_patience.iter_mut().min_by_key(|line| line.first())?)
@@ -84,6 +86,7 @@ impl Nursery {
         self.take_from(state.by_patience.iter_mut().find(|line| line.first() < line.overdue_below)?)
     }
 
+    #[inline(always)]
     fn take_from(&self, line: &mut Line) -> Option<Newborn<SendJob>> {
         let (_, newborn) = line.waiting.pop_front()?;
         self.len.store(self.len() - 1, Ordering::Relaxed);

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::event::Key;
 
 /// A coroutine that computes for less than this in all gains too little from another thread.
-const LIGHT: Duration = Duration::from_micros(100);
+const LIGHT_NANOS: u32 = 100_000;
 /// Timing stops here. It also bounds what one run that the kernel interrupted can do to a record.
-const HEAVY: Duration = Duration::from_micros(300);
+const HEAVY_NANOS: u32 = 300_000;
 /// Reading the clock would show in the cost of light coroutines, so few of them are timed.
 const LIGHT_BIRTHS_PER_METER: usize = 16;
 
@@ -25,8 +25,7 @@ struct Record {
 
 impl Record {
     /// Two threads may report at once and lose one report, which is harmless.
-    fn report(&self, used: Duration) {
-        let nanos = used.min(HEAVY).as_nanos() as u32;
+    fn report(&self, nanos: u32) {
         let mean = match self.nanos.load(Ordering::Relaxed) {
             0 => nanos,
             mean => (mean * 3 + nanos) / 4,
@@ -35,7 +34,7 @@ impl Record {
     }
 
     fn is_light(&self) -> bool {
-        (1..LIGHT.as_nanos() as u32).contains(&self.nanos.load(Ordering::Relaxed))
+        (1..LIGHT_NANOS).contains(&self.nanos.load(Ordering::Relaxed))
     }
 }
 
@@ -79,7 +78,7 @@ impl Sites {
         Birth {
             elder_siblings: (!is_light).then_some(site.births_in_a_row - 1),
             is_known_to_end: site.record.has_ended.load(Ordering::Relaxed),
-            meter: is_timed.then(|| Meter { record: site.record.clone(), used: Duration::ZERO }),
+            meter: is_timed.then(|| Meter { record: site.record.clone(), used_nanos: 0 }),
         }
     }
 }
@@ -87,26 +86,27 @@ impl Sites {
 /// Times one coroutine for its site's record.
 pub(in crate::runtime) struct Meter {
     record: Arc<Record>,
-    used: Duration,
+    used_nanos: u32,
 }
 
 impl Meter {
     /// Call it before a run, and pass what it gives to [`stop`](Self::stop).
     #[inline]
     pub fn start(&self) -> Option<Instant> {
-        (self.used < HEAVY).then(Instant::now)
+        (self.used_nanos < HEAVY_NANOS).then(Instant::now)
     }
 
     pub fn stop(&mut self, started: Instant) {
-        self.used += started.elapsed();
-        if self.used >= HEAVY {
-            self.record.report(self.used);
+        let used = u128::from(self.used_nanos) + started.elapsed().as_nanos();
+        self.used_nanos = used.min(HEAVY_NANOS.into()) as u32;
+        if self.used_nanos == HEAVY_NANOS {
+            self.record.report(HEAVY_NANOS);
         }
     }
 
     pub(super) fn finish(self) {
-        if self.used < HEAVY {
-            self.record.report(self.used);
+        if self.used_nanos < HEAVY_NANOS {
+            self.record.report(self.used_nanos);
         }
         self.record.has_ended.store(true, Ordering::Relaxed);
     }
@@ -114,8 +114,11 @@ impl Meter {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
+    const HEAVY: Duration = Duration::from_millis(1);
     const PARENT: Key = Key { slot: 1, generation: 1 };
 
     fn end(birth: Birth, used: Duration) {

@@ -27,7 +27,7 @@ struct Home {
     /// Stands for the inbox, and promises no more order than a channel does.
     posted: AtomicUsize,
     coroutine: WakeState,
-    /// Written just before the first run, as a coroutine's slot is. loom fails a read that races.
+    /// Written after the first run, as a coroutine's slot is. loom fails a read that races.
     address: UnsafeCell<bool>,
 }
 
@@ -37,7 +37,7 @@ impl Home {
             owner: thread::current(),
             sleep: SleepState::awake(),
             posted: AtomicUsize::new(0),
-            coroutine: WakeState::before_first_run(),
+            coroutine: WakeState::unsettled(),
             address: UnsafeCell::new(false),
         })
     }
@@ -61,15 +61,22 @@ impl Home {
 
     /// Runs the coroutine, and again for each message, until `is_done`.
     fn run_until(&self, is_done: impl Fn() -> bool) {
+        if is_done() {
+            return;
+        }
         // SAFETY: as above.
         self.address.with_mut(|address| unsafe { *address = true });
+        let mut is_queued = self.coroutine.settle();
         for taken in 0.. {
-            self.coroutine.about_to_run();
-            if is_done() {
-                return;
+            if is_queued {
+                self.coroutine.about_to_run();
+                if is_done() {
+                    return;
+                }
             }
             let is_empty = || self.posted.load(Ordering::Acquire) == taken;
             while self.sleep.sleep_if(Sleep::Park, is_empty, thread::park) {}
+            is_queued = true;
         }
     }
 }

@@ -12,15 +12,16 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, Ref, RefCell};
 use std::io;
 use std::panic::{self, AssertUnwindSafe, Location};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use may::sync::FastBlocker;
 use parking_lot::Mutex;
 
+use super::control::Control;
 use crate::sys::stack::{self, Stack};
 use crate::sys::{overflow, page_size};
 
@@ -127,6 +128,7 @@ impl Shelf {
     /// The caller keeps no copy of `carrier`.
     #[inline]
     pub fn put(&mut self, carrier: Carrier) {
+        carrier.0.control.take();
         if self.warm.len() < self.room { self.warm.push(carrier) } else { carrier.give_up() }
     }
 }
@@ -148,6 +150,8 @@ struct State {
     /// About where the stack ended when it was last left.
     left_at: Cell<usize>,
     last_wait: Cell<Option<Wait>>,
+    /// Of the coroutine whose job it has.
+    control: RefCell<Option<Arc<Control>>>,
     job: Cell<Option<Job>>,
     busy: Cell<bool>,
 }
@@ -200,10 +204,17 @@ impl Carrier {
     }
 
     /// Gives an idle carrier the job that the next `resume` starts.
-    pub fn load(self, job: Job) {
+    #[inline]
+    pub fn load(self, job: Job, control: Arc<Control>) {
         assert!(!self.0.busy.replace(true), "the carrier has a job");
+        self.0.control.replace(Some(control));
         self.0.job.set(Some(job));
         self.0.last_wait.set(None);
+    }
+
+    #[inline]
+    pub fn control(self) -> Ref<'static, Arc<Control>> {
+        Ref::map(self.0.control.borrow(), |control| control.as_ref().expect("it was loaded"))
     }
 
     #[inline]
@@ -211,11 +222,13 @@ impl Carrier {
         &self.0.last_wait
     }
 
-    /// Runs the job until it suspends or ends, and tells whether it ended. Only the business
-    /// thread's loop calls this, so the carrier is parked.
-    #[inline]
-    pub fn resume(self, name: &str) -> bool {
-        overflow::watch(self.0.stack.addresses(), name, || self.0.blocker.unpark());
+    /// Runs the job until it suspends or ends, and tells whether it ended. The carrier has to
+    /// be parked.
+    #[inline(always)]
+    pub fn resume(self) -> bool {
+        overflow::watch(self.0.stack.addresses(), self.control().name(), || {
+            self.0.blocker.unpark()
+        });
         !self.0.busy.get()
     }
 
@@ -254,6 +267,7 @@ fn carry(stack_bytes: usize) {
         stack: unsafe { Stack::of_caller(stack_bytes) },
         left_at: Cell::new(0),
         last_wait: Cell::new(None),
+        control: RefCell::new(None),
         job: Cell::new(None),
         busy: Cell::new(false),
     };

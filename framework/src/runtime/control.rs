@@ -14,7 +14,7 @@ use crate::event::{Completion, Key, Mailbox};
 pub(crate) struct Control {
     name: Option<Cow<'static, str>>,
     spawned_at: &'static Location<'static>,
-    /// Its thread and its slot there, from just before its first run.
+    /// Its thread and its slot there, from when it first parks.
     home: OnceLock<(Arc<Mailbox<Message>>, Key)>,
     state: WakeState,
     /// Its simulated host, or 0.
@@ -32,7 +32,7 @@ impl Control {
             name,
             spawned_at,
             home: OnceLock::new(),
-            state: WakeState::before_first_run(),
+            state: WakeState::unsettled(),
             group,
             crashed: AtomicBool::new(false),
         })
@@ -54,8 +54,10 @@ impl Control {
         }
     }
 
-    pub(super) fn settle(&self, mailbox: Arc<Mailbox<Message>>, key: Key) {
-        assert!(self.home.set((mailbox, key)).is_ok(), "a coroutine starts once");
+    /// Tells whether it was woken before it had a home.
+    pub(super) fn settle(&self, mailbox: Arc<Mailbox<Message>>, key: Key) -> bool {
+        assert!(self.home.set((mailbox, key)).is_ok(), "a coroutine settles once");
+        self.state.settle()
     }
 
     #[inline]
@@ -71,7 +73,7 @@ impl Control {
     fn wake(&self) {
         let woken_here = Worker::with(|worker| self.key_on(worker).map(|key| worker.schedule(key)));
         if woken_here.flatten().is_none() && self.state.wake_from_afar() {
-            let (mailbox, key) = self.home.get().expect("it has run");
+            let (mailbox, key) = self.home.get().expect("it is settled");
             mailbox.post(Completion::Woken(*key));
         }
     }
@@ -110,7 +112,7 @@ impl Waker {
     pub fn is_current(&self) -> bool {
         match self {
             Waker::Coroutine(control) => {
-                Worker::with_running(|_, running| Arc::ptr_eq(control, &running.control))
+                Worker::with_running(|_, running| Arc::ptr_eq(control, &running.control()))
                     == Some(true)
             }
             Waker::Thread(thread) => thread.id() == thread::current().id(),
@@ -127,7 +129,7 @@ impl Waker {
 
     #[inline]
     pub fn current() -> Waker {
-        match Worker::with_running(|_, running| running.control.clone()) {
+        match Worker::with_running(|_, running| running.control().clone()) {
             Some(control) => Waker::Coroutine(control),
             None => Waker::Thread(thread::current()),
         }
@@ -148,7 +150,7 @@ pub(crate) struct Canceller(Option<Arc<Control>>);
 
 impl Canceller {
     pub fn current() -> Canceller {
-        Canceller(Worker::with_running(|_, running| running.control.clone()))
+        Canceller(Worker::with_running(|_, running| running.control().clone()))
     }
 
     pub fn cancel(&self) {

@@ -5,11 +5,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::context::Inheritance;
 use super::control::Control;
 use super::stepper::Crashed;
+use super::wait::start_children;
 use super::worker::Worker;
 use super::{WaitError, WaitList, begin_wait, note_wait, unwind_if_crashed, wait_for};
 
@@ -88,7 +89,7 @@ impl<T> Promise<T> {
                 return JoinError::Crashed;
             }
             let report = Worker::with_running(|worker, running| {
-                let who = running.control.describe();
+                let who = running.control().describe();
                 let report = format!("{who} panicked: {:?}", panic_text(payload.as_ref()));
                 worker.simulation().inspect(|simulation| simulation.note_panic(report.clone()));
                 report
@@ -98,14 +99,14 @@ impl<T> Promise<T> {
         })
     }
 
+    #[inline]
     fn settle(&mut self, outcome: Result<T, JoinError>) {
         let Some(slot) = self.0.take() else { return };
-        let mut waiters = {
-            let mut slot = slot.lock();
-            slot.outcome = Some(outcome);
-            std::mem::take(&mut slot.waiters)
-        };
-        waiters.wake_all();
+        let mut slot = slot.lock();
+        slot.outcome = Some(outcome);
+        while let Some(waiter) = slot.waiters.pick() {
+            MutexGuard::unlocked(&mut slot, || waiter.wake());
+        }
     }
 }
 
@@ -149,6 +150,7 @@ impl<T> JoinHandle<T> {
     fn wait_to<R>(&self, look: impl FnMut(&mut Slot<T>) -> Option<R>) -> Result<R, WaitError> {
         note_wait("another coroutine to end");
         begin_wait()?;
+        start_children();
         wait_for(&self.slot, |slot| &mut slot.waiters, look)
     }
 

@@ -13,7 +13,7 @@ use slab::Slab;
 
 use super::control::Control;
 use super::spawn::{Kinship, Launch, no_runtime};
-use super::wait::{is_unwinding_coroutine, park_for_borrowers, while_lent};
+use super::wait::{is_unwinding_coroutine, park_for_borrowers, start_children, while_lent};
 use super::{
     Builder, Handle, JoinError, JoinHandle, WaitError, Waker, is_cancelled, note_wait,
     unwind_if_crashed,
@@ -48,6 +48,7 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
         if outcome.is_err() {
             scope.cancel();
         }
+        start_children();
         scope.join_children();
     });
     unwind_if_crashed();

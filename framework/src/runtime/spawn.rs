@@ -127,7 +127,7 @@ impl Builder {
         body: F,
     ) -> io::Result<(Launch, Task<T, F>, JoinHandle<T>)> {
         let claim = StackClaim::new()?;
-        let inherited = || Worker::with_running(|_, running| running.control.group);
+        let inherited = || Worker::with_running(|_, running| running.control().group);
         let group = self.group.or_else(inherited).unwrap_or(0);
         let control = Control::new(self.name, at, group);
         let limits = match self.without_deadline {

@@ -113,7 +113,7 @@ impl Stepper<'_> {
 
 /// The calling coroutine's group, and whether the coroutine has crashed.
 pub(crate) fn current_group() -> Option<(usize, bool)> {
-    Worker::with_running(|_, running| (running.control.group, running.control.is_crashed()))
+    Worker::with_running(|_, running| (running.control().group, running.control().is_crashed()))
 }
 
 /// Unwinds every coroutine of `group`, and parks until they are gone. A scope's parent catches the

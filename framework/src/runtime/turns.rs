@@ -4,8 +4,6 @@ use super::wait::BUDGET;
 use super::worker::{Message, Worker};
 use crate::event::{Completion, Inbox, Key, Reactor, Readiness, Spinner};
 
-/// While coroutines keep waking each other, sockets are still looked at this often.
-const RESUMES_PER_CHECK: usize = 32;
 /// In a crowd, the next batch is asked for with this many runs left, so that it comes in time.
 const RUNS_AHEAD: usize = 8;
 
@@ -16,7 +14,6 @@ pub(super) struct Turns<'a> {
     spinner: Spinner,
     batch: Vec<Readiness>,
     fired_timers: Vec<Key>,
-    resumes_since_check: usize,
     /// The last sleep was ended by a message, so the next one may be too, and soon.
     expects_message: bool,
 }
@@ -30,7 +27,6 @@ impl<'a> Turns<'a> {
             spinner: Spinner::new(),
             batch: Vec::new(),
             fired_timers: Vec::new(),
-            resumes_since_check: 0,
             expects_message: false,
         }
     }
@@ -43,7 +39,7 @@ impl<'a> Turns<'a> {
             self.worker.wake_tasks();
             if self.worker.runnable() == 0 && self.worker.newborns() == 0 {
                 self.wait_for_work();
-            } else if self.resumes_since_check >= RESUMES_PER_CHECK || self.worker.has_yielders() {
+            } else if self.worker.is_check_due() || self.worker.has_yielders() {
                 self.check_sockets();
             }
         }
@@ -102,7 +98,6 @@ impl<'a> Turns<'a> {
 
     fn run(&mut self, coroutine: Option<Key>) {
         if let Some(key) = coroutine {
-            self.resumes_since_check += 1;
             self.worker.resume(key, BUDGET);
         }
     }
@@ -118,7 +113,7 @@ impl<'a> Turns<'a> {
         let (worker, inbox) = (self.worker, self.inbox);
         let has_message = || !inbox.is_empty();
         if has_message() || (self.expects_message && self.spinner.spin_until(has_message)) {
-            if self.resumes_since_check >= RESUMES_PER_CHECK {
+            if self.worker.is_check_due() {
                 self.check_sockets();
             }
             return;
@@ -134,7 +129,7 @@ impl<'a> Turns<'a> {
     }
 
     fn announce_batch(&mut self) {
-        self.resumes_since_check = 0;
+        self.worker.note_check();
         self.worker.announce(&self.batch);
         self.batch.clear();
     }

@@ -109,6 +109,20 @@ pub(super) fn leave_coroutine() {
     IS_CRASHED.set(false);
 }
 
+/// Runs `others`, which runs other coroutines, and leaves the caller's limits and budget as they were.
+#[inline(always)]
+pub(super) fn set_aside(others: impl FnOnce()) {
+    let budget = BUDGET_LEFT.get();
+    while_lent(|| Limits::NONE.apply_to(others));
+    BUDGET_LEFT.set(budget);
+}
+
+/// Call it before waiting for a child.
+#[inline(always)]
+pub(super) fn start_children() {
+    Worker::with_running(Worker::start_newborns_in_passing);
+}
+
 pub(super) fn set_virtual_time(time: Instant) {
     VIRTUAL_TIME.set(Some(time));
 }
@@ -186,7 +200,7 @@ pub fn shield<R>(body: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn is_cancelled() -> bool {
     !LIMITS.get().shielded
-        && Worker::with_running(|_, running| running.control.is_cancelled()) == Some(true)
+        && Worker::with_running(|_, running| running.control().is_cancelled()) == Some(true)
 }
 
 #[inline]

@@ -1,10 +1,12 @@
 //! Noticing a coroutine that holds its business thread, from outside that thread.
 
+use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 
 use super::control::Control;
@@ -18,17 +20,28 @@ const NOBODY: u32 = u32::MAX;
 pub(super) struct Pulse {
     /// A `Key` of the running coroutine's slot, or `NOBODY`, and a count of resumptions.
     beat: AtomicU64,
+    /// Where the last coroutine to start was spawned. It is on the roster only once it has parked.
+    newest: AtomicCell<Option<&'static Location<'static>>>,
     /// The thread's coroutines, by slot.
     roster: Mutex<Vec<Option<Arc<Control>>>>,
 }
 
 impl Pulse {
     pub fn new() -> Self {
-        Pulse { beat: Key::NONE.to_bits().into(), roster: Mutex::default() }
+        Pulse {
+            beat: Key::NONE.to_bits().into(),
+            newest: AtomicCell::new(None),
+            roster: Mutex::default(),
+        }
     }
 
     fn beat(&self) -> Key {
         Key::from_bits(self.beat.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn introduce(&self, spawned_at: &'static Location<'static>) {
+        self.newest.store(Some(spawned_at));
     }
 
     #[inline]
@@ -57,14 +70,17 @@ impl Pulse {
 
     /// Each coroutine, and whether it is the one that runs.
     pub fn occupants(&self) -> Vec<(Arc<Control>, bool)> {
+        let beat = self.beat();
+        let running = self.still_running(beat).map(|control| (control, true));
         let roster = self.roster.lock();
-        let running = self.beat().slot as usize;
-        let slots = roster.iter().enumerate();
-        slots.filter_map(|(slot, control)| Some((control.clone()?, slot == running))).collect()
+        let others = roster.iter().enumerate().filter(|&(slot, _)| slot != beat.slot as usize);
+        running.into_iter().chain(others.filter_map(|(_, it)| Some((it.clone()?, false)))).collect()
     }
 
     fn still_running(&self, beat: Key) -> Option<Arc<Control>> {
-        self.roster.lock().get(beat.slot as usize)?.clone().filter(|_| self.beat() == beat)
+        let listed = self.roster.lock().get(beat.slot as usize).cloned().flatten();
+        let newest = || self.newest.load().map(|spawned_at| Control::new(None, spawned_at, 0));
+        listed.or_else(newest).filter(|_| beat.slot != NOBODY && self.beat() == beat)
     }
 }
 

@@ -1,11 +1,11 @@
 //! What a business thread owns: its coroutines, their run queue and the sockets that it watches.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{io, mem, task};
+use std::{io, mem, task, thread};
 
 use super::alarm::Alarms;
 use super::carrier::{Carrier, Job, Shelf, StackClaim};
@@ -21,6 +21,9 @@ use super::stepper::Simulation;
 use super::table::Table;
 use super::wait;
 use crate::event::{Completion, Key, Mailbox, Readiness, Watcher};
+
+/// While coroutines keep waking each other, sockets are still looked at this often.
+const RUNS_PER_CHECK: usize = 32;
 
 pub(super) enum Message {
     Completion(Completion),
@@ -44,9 +47,9 @@ impl From<Completion> for Message {
 }
 
 struct Coroutine {
-    /// In `Worker::running` while it runs.
-    control: Option<Arc<Control>>,
     carrier: Carrier,
+    /// Other threads can wake it and list it. One that ends in its first run never needs that.
+    is_settled: bool,
     queued: bool,
     /// It is queued by its own choice, with more to compute.
     has_yielded: bool,
@@ -69,10 +72,17 @@ impl Coroutine {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Running {
     pub key: Key,
-    pub control: Arc<Control>,
     pub carrier: Carrier,
+}
+
+impl Running {
+    #[inline]
+    pub fn control(self) -> Ref<'static, Arc<Control>> {
+        self.carrier.control()
+    }
 }
 
 enum Events {
@@ -80,7 +90,7 @@ enum Events {
     Simulated(Simulation),
 }
 
-/// No `RefCell` here but `running` stays borrowed while user code runs, and none by a suspended coroutine.
+/// No `RefCell` here stays borrowed while a coroutine runs.
 pub(super) struct Worker {
     pub shared: Arc<Shared>,
     pub index: usize,
@@ -88,11 +98,11 @@ pub(super) struct Worker {
     coroutines: RefCell<Table<Coroutine>>,
     sources: RefCell<Table<Arc<SourceState>>>,
     run_queue: RefCell<VecDeque<Key>>,
-    running: RefCell<Option<Running>>,
+    running: Cell<Option<Running>>,
+    runs_since_check: Cell<usize>,
     /// How many in the run queue have yielded.
     yielders: Cell<usize>,
-    /// From `spawn_local`. They get their stacks from the loop, as may must not be entered from
-    /// within a coroutine.
+    /// From `spawn_local`.
     kept: RefCell<VecDeque<Newborn<Job>>>,
     shelf: RefCell<Shelf>,
     sites: RefCell<Sites>,
@@ -123,7 +133,8 @@ impl Worker {
             coroutines: RefCell::new(Table::new()),
             sources: RefCell::new(Table::new()),
             run_queue: RefCell::default(),
-            running: RefCell::default(),
+            running: Cell::new(None),
+            runs_since_check: Cell::new(0),
             yielders: Cell::new(0),
             kept: RefCell::default(),
             sites: RefCell::default(),
@@ -156,10 +167,8 @@ impl Worker {
 
     /// `None` outside a coroutine. `action` must not suspend.
     #[inline]
-    pub fn with_running<R>(action: impl FnOnce(&Worker, &Running) -> R) -> Option<R> {
-        Worker::with(|worker| {
-            worker.running.borrow().as_ref().map(|running| action(worker, running))
-        })?
+    pub fn with_running<R>(action: impl FnOnce(&Worker, Running) -> R) -> Option<R> {
+        Worker::with(|worker| worker.running.get().map(|running| action(worker, running)))?
     }
 
     pub fn mailbox(&self) -> &Arc<Mailbox<Message>> {
@@ -204,7 +213,7 @@ impl Worker {
     #[inline]
     pub fn as_parent_in(shared: &Shared, place: impl FnOnce(Option<Parent<'_>>)) {
         let mut place = Some(place);
-        Worker::with_running(|worker, &Running { key, .. }| {
+        Worker::with_running(|worker, Running { key, .. }| {
             if let Some(place) = place.take_if(|_| std::ptr::eq(&*worker.shared, shared)) {
                 let take_note = |parent: &mut Coroutine| mem::take(&mut parent.has_accepted);
                 let has_accepted =
@@ -272,10 +281,11 @@ impl Worker {
         if self.simulation().is_some_and(|simulation| simulation.is_crashing(control.group)) {
             control.crash();
         }
-        carrier.load(job);
+        let is_named = control.origin().0.is_some();
+        carrier.load(job, control);
         let key = self.coroutines.borrow_mut().insert(Coroutine {
-            control: Some(control.clone()),
             carrier,
+            is_settled: false,
             queued: false,
             has_yielded: false,
             has_accepted: false,
@@ -285,9 +295,43 @@ impl Worker {
             membership,
             _claim: claim,
         });
-        control.settle(self.mailbox().clone(), key);
-        self.shared.pulses[self.index].set_occupant(key.slot, Some(control));
+        // The watchdog has to be able to tell its name. A simulation may run others before it.
+        if is_named || self.simulation().is_some() {
+            self.settle(key);
+        }
         Some(key)
+    }
+
+    fn settle(&self, key: Key) {
+        let mut coroutines = self.coroutines.borrow_mut();
+        let Some(coroutine) = coroutines.get_mut(key).filter(|it| !it.is_settled) else { return };
+        coroutine.is_settled = true;
+        let control = coroutine.carrier.control();
+        drop(coroutines);
+        self.shared.pulses[self.index].set_occupant(key.slot, Some(control.clone()));
+        if control.settle(self.mailbox().clone(), key) {
+            self.schedule(key);
+        }
+    }
+
+    /// For a coroutine that is about to wait for its children. If the loop would only start them and
+    /// come back, it starts them from where it is, which saves its own two switches.
+    #[inline(always)]
+    pub fn start_newborns_in_passing(&self, parent: Running) {
+        let is_next = || self.newborns() > 0 && self.runnable() == 0 && !self.is_check_due();
+        if is_next() && self.simulation().is_none() && !thread::panicking() {
+            self.settle(parent.key);
+            self.running.set(None);
+            let context = Parked::take_from_thread();
+            wait::set_aside(|| {
+                while is_next() {
+                    self.adopt_newborn().inspect(|&child| self.resume(child, wait::BUDGET));
+                }
+            });
+            context.restore();
+            self.running.set(Some(parent));
+            self.shared.pulses[self.index].enter(parent.key.slot);
+        }
     }
 
     // Running them
@@ -308,6 +352,16 @@ impl Worker {
             self.yielders.set(self.yielders.get() + 1);
         }
         self.schedule(key);
+    }
+
+    /// Whether the inbox and the sockets have been left alone for long enough.
+    #[inline]
+    pub fn is_check_due(&self) -> bool {
+        self.runs_since_check.get() >= RUNS_PER_CHECK
+    }
+
+    pub fn note_check(&self) {
+        self.runs_since_check.set(0);
     }
 
     #[inline]
@@ -340,40 +394,46 @@ impl Worker {
         if mem::take(&mut coroutine.has_yielded) {
             self.yielders.set(self.yielders.get() - 1);
         }
-        let (control, carrier) =
-            (coroutine.control.take().expect("it is parked"), coroutine.carrier);
+        let Coroutine { carrier, is_settled, .. } = *coroutine;
         let context = mem::take(&mut coroutine.context);
         let started = coroutine.traits.meter.as_ref().and_then(Meter::start);
         drop(coroutines);
 
+        self.runs_since_check.set(self.runs_since_check.get() + 1);
         context.restore();
-        control.about_to_run();
-        wait::enter_coroutine(budget, control.is_crashed());
-        self.running.replace(Some(Running { key, control, carrier }));
         let pulse = &self.shared.pulses[self.index];
+        match is_settled {
+            true => carrier.control().about_to_run(),
+            false => pulse.introduce(carrier.control().origin().1),
+        }
+        wait::enter_coroutine(budget, carrier.control().is_crashed());
+        self.running.set(Some(Running { key, carrier }));
         pulse.enter(key.slot);
         self.shared.watchdog.rouse();
-        let ended =
-            self.running.borrow().as_ref().is_some_and(|it| it.carrier.resume(it.control.name()));
+        let has_ended = carrier.resume();
         pulse.leave();
-        let control = self.running.take().map(|running| running.control);
+        self.running.set(None);
         wait::leave_coroutine();
         let context = Parked::take_from_thread();
 
         if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
-            (coroutine.control, coroutine.context) = (control, context);
+            coroutine.context = context;
             if let (Some(started), Some(meter)) = (started, &mut coroutine.traits.meter) {
                 meter.stop(started);
             }
         }
-        if ended {
+        if has_ended {
             self.bury(key);
+        } else if !is_settled {
+            self.settle(key);
         }
     }
 
     fn bury(&self, key: Key) {
         let ended = self.coroutines.borrow_mut().remove(key).expect("it has just run");
-        self.shared.pulses[self.index].set_occupant(key.slot, None);
+        if ended.is_settled {
+            self.shared.pulses[self.index].set_occupant(key.slot, None);
+        }
         if let Some(simulation) = self.simulation() {
             simulation.move_timer(key, ended.timer, None);
         }
@@ -482,18 +542,17 @@ impl Worker {
 
     /// Each coroutine that has started, and what it is doing.
     fn states(&self) -> Vec<(Arc<Control>, CoroutineState)> {
-        let running = self.running.borrow();
-        let describe = |coroutine: &Coroutine| match &coroutine.control {
-            Some(control) => Some((control.clone(), coroutine.state())),
-            None => Some((running.as_ref()?.control.clone(), CoroutineState::Running)),
+        let running = self.running.get().map(|running| Arc::as_ptr(&running.control()));
+        let describe = |coroutine: &Coroutine| {
+            let control = coroutine.carrier.control().clone();
+            let is_running = running == Some(Arc::as_ptr(&control));
+            (control, if is_running { CoroutineState::Running } else { coroutine.state() })
         };
-        self.coroutines.borrow().values().filter_map(describe).collect()
+        self.coroutines.borrow().values().map(describe).collect()
     }
 
     pub fn controls(&self) -> Vec<Arc<Control>> {
-        let running = self.running.borrow().as_ref().map(|running| running.control.clone());
-        let control_of = |coroutine: &Coroutine| coroutine.control.clone().or(running.clone());
-        self.coroutines.borrow().values().filter_map(control_of).collect()
+        self.coroutines.borrow().values().map(|it| it.carrier.control().clone()).collect()
     }
 
     pub fn list(&self) -> Vec<CoroutineInfo> {

@@ -29,15 +29,16 @@ thread_local! {
 /// Runs `resume`, blaming `name` for a fault within `stack`.
 #[inline(always)]
 pub(crate) fn watch(stack: Range<usize>, name: &str, resume: impl FnOnce()) {
-    struct Unwatch;
-    impl Drop for Unwatch {
+    struct Restore(Option<Watched>);
+    impl Drop for Restore {
+        #[inline(always)]
         fn drop(&mut self) {
-            WATCHED.set(None);
+            WATCHED.set(self.0);
         }
     }
 
-    WATCHED.set(Some(Watched { lowest_address: stack.start, highest_address: stack.end, name }));
-    let _unwatch = Unwatch;
+    let watched = Watched { lowest_address: stack.start, highest_address: stack.end, name };
+    let _restore = Restore(WATCHED.replace(Some(watched)));
     resume();
 }
 

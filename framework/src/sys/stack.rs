@@ -147,7 +147,7 @@ unsafe fn holds_mark(address: usize, mark: *mut u8) -> bool {
             return false;
         }
         word.write_volatile(ptr::null_mut());
-        let is_mark = generator::get_local_data().is_null();
+        let is_mark = generator::get_local_data() != mark;
         word.write_volatile(mark);
         is_mark
     }

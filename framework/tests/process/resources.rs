@@ -8,6 +8,7 @@ use plainsail::net::{TcpListener, TcpStream};
 use plainsail::process::{Signal, Signals};
 use plainsail::{Runtime, WaitError, blocking, spawn, time};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use signal_hook::low_level::raise;
 
 use crate::{field, in_children, isolated, passed};
@@ -117,6 +118,41 @@ fn accept_backs_off_without_descriptors_and_recovers() {
         assert!(switches - before.0 < 300 && ticks - before.1 < 20, "the listener spins");
         (&client).read_exact(&mut [0])?;
         ping(&TcpStream::connect(address)?)
+    });
+}
+
+#[test]
+fn a_logger_that_panics_cannot_unwind_past_a_queued_blocking_job() {
+    struct Touchy;
+    impl log::Log for Touchy {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            assert!(!record.args().to_string().contains("blocking pool"), "on purpose");
+        }
+        fn flush(&self) {}
+    }
+
+    isolated(|| {
+        log::set_logger(&Touchy).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        plainsail::run(|| {
+            // The pool's one thread is kept busy, and it can start no other.
+            time::sleep(PAUSE)?;
+            let refused = [libc::SYS_clone, libc::SYS_clone3].map(|call| (call, Vec::new()));
+            let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(libc::EAGAIN as u32));
+            let arch = std::env::consts::ARCH.try_into().unwrap();
+            let filter = SeccompFilter::new(refused.into(), allow, refuse, arch).unwrap();
+            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+            plainsail::spawn_blocking(|| thread::sleep(PAUSE * 3))?;
+
+            let mut has_run = false;
+            let call = std::panic::AssertUnwindSafe(|| blocking(|| has_run = true));
+            assert!(std::panic::catch_unwind(call).is_err(), "the logger was not called");
+            assert!(has_run, "the job outlived what it borrows");
+            Ok(())
+        })
     });
 }
 

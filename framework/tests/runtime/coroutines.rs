@@ -234,3 +234,19 @@ fn two_coroutines_that_keep_waking_each_other_starve_no_socket() {
         Ok(())
     });
 }
+
+#[test]
+fn a_loop_of_children_that_end_at_once_starves_no_timer_or_socket() {
+    on_both(|| {
+        let (mut near, mut far) = socket_pair()?;
+        spawn_local(|| while spawn(|| ()).is_ok_and(|child| child.join().is_ok()) {})?;
+        spawn_local(|| {
+            while !plainsail::is_cancelled() {
+                drop(scope(|scope| scope.spawn(|| ()).map(drop)));
+            }
+        })?;
+        spawn_local(move || time::sleep(MOMENT).map(|()| near.write_all(b"abc")))?;
+        assert_eq!(far.read(&mut [0; 8])?, 3);
+        Ok(())
+    });
+}

@@ -73,6 +73,23 @@ fn a_dump_names_the_coroutine_that_holds_a_stuck_thread() {
 }
 
 #[test]
+fn a_dump_tells_where_a_nameless_child_was_spawned_that_is_stuck_in_its_first_run() {
+    with_each_builder(|builder| {
+        let runtime = builder.threads(1).build()?;
+        let ((_release, released), (started, has_started)) =
+            (mpsc::channel::<()>(), mpsc::channel());
+        let hog = move || started.send(()).map(|()| released.recv());
+        let (line, parent) = (line!(), move || plainsail::spawn(hog).map(|child| child.join()));
+        Builder::new().name("parent").spawn_on(runtime.handle(), parent)?;
+        has_started.recv().unwrap();
+        let dump = runtime.handle().dump()?.to_string();
+        let expected = format!("thread 0 (stuck): the coroutine spawned at {}:{line}:", file!());
+        assert!(dump.starts_with(&expected) && dump.ends_with("\"parent\" is held up\n"), "{dump}");
+        Ok(())
+    });
+}
+
+#[test]
 fn metrics_are_written_in_the_prometheus_format() {
     let registry = Registry::new();
     registry.counter("a_total", "One\ntwo", &[("y", "\"\\\n"), ("x", "")]).add(2);

@@ -31,7 +31,8 @@
 //! - Hold a `std::sync` lock across a call that parks. A neighbour that wants the lock blocks the
 //!   thread, so the holder never runs again. Use [`sync::Mutex`].
 //! - Hold a borrow of a thread-local across a call that parks. Neighbours share the thread's
-//!   locals: a `RefCell` panics, and `scoped-tls` hands out a dangling reference.
+//!   locals: a `RefCell` panics, and `scoped-tls` hands out a dangling reference. The closure of
+//!   OpenTelemetry's `get_active_span` is such a borrow. Use a [`Local`].
 //! - Outgrow its [stack](RuntimeBuilder::stack_bytes). That aborts the process, as on a thread.
 
 pub mod config;

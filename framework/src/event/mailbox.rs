@@ -16,7 +16,7 @@ pub(crate) struct Mailbox<M> {
     /// Set before the first park.
     owner: OnceLock<Thread>,
     /// Set before the first poll.
-    poll_waker: OnceLock<Arc<mio::Waker>>,
+    poll_waker: OnceLock<mio::Waker>,
 }
 
 impl<M> Mailbox<M> {
@@ -64,7 +64,7 @@ impl<M> Inbox<M> {
         self.receiver.is_empty()
     }
 
-    pub(super) fn set_poll_waker(&self, waker: Arc<mio::Waker>) {
+    pub(super) fn set_poll_waker(&self, waker: mio::Waker) {
         self.mailbox.poll_waker.get_or_init(|| waker);
     }
 

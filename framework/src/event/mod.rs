@@ -18,7 +18,7 @@ use std::{io, thread};
 pub(crate) use mailbox::{Inbox, Mailbox};
 pub(crate) use pool::Pool;
 pub use reactor::Placement;
-pub(crate) use reactor::{Reactor, Readiness, Watcher};
+pub(crate) use reactor::{BATCH_EVENTS_MAX, Reactor, Readiness, Watcher};
 pub(crate) use spinner::Spinner;
 pub(crate) use timer::Timers;
 

@@ -20,7 +20,7 @@ use super::pacer::Pacer;
 use super::{Completion, Inbox, Key, Mailbox, start_vital_thread};
 use crate::sys::readiness::{INTEREST, reads_stop_early};
 
-const BATCH_EVENTS_MAX: usize = 1024;
+pub(crate) const BATCH_EVENTS_MAX: usize = 1024;
 /// A batch of this size pays for the wake-ups of the reactor's thread.
 const CROWD_EVENTS: usize = 64;
 const WAKER: Token = Token(Key::NONE.to_bits() as usize);
@@ -121,9 +121,10 @@ impl Poller {
 /// A business thread's end of its reactor.
 pub(crate) struct Reactor {
     watcher: Watcher,
-    /// Never waited for: it is the reactor thread's while that has a request, and otherwise ours.
+    /// Never waited for: it is the reactor thread's while it is lent, and otherwise ours.
     poller: Arc<Mutex<Poller>>,
     thread: Option<ReactorThread>,
+    is_lent: bool,
 }
 
 impl Reactor {
@@ -138,8 +139,8 @@ impl Reactor {
     {
         let poll = Poll::new()?;
         let watcher = Watcher(Arc::new(poll.registry().try_clone()?));
-        let waker = Arc::new(mio::Waker::new(poll.registry(), WAKER)?);
-        inbox.set_poll_waker(waker.clone());
+        let waker = mio::Waker::new(poll.registry(), WAKER)?;
+        inbox.set_poll_waker(waker);
         let poller = Arc::new(Mutex::new(Poller {
             poll,
             events: Events::with_capacity(BATCH_EVENTS_MAX),
@@ -147,32 +148,38 @@ impl Reactor {
             pause: None,
             is_crowded: false,
         }));
-        let start = || ReactorThread::start(poller.clone(), waker, inbox.mailbox().clone(), index);
+        let start = || ReactorThread::start(poller.clone(), inbox.mailbox().clone(), index);
         let thread = (placement == Placement::Dedicated).then(start).transpose()?;
-        Ok(Reactor { watcher, poller, thread })
+        Ok(Reactor { watcher, poller, thread, is_lent: false })
     }
 
     pub fn watcher(&self) -> Watcher {
         self.watcher.clone()
     }
 
-    fn is_lent(&self) -> bool {
-        self.thread.as_ref().is_some_and(ReactorThread::has_request)
+    /// Whether a batch, which may be empty, is about to come through the inbox.
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    pub fn note_batch_from_thread(&mut self) {
+        self.is_lent = false;
     }
 
     /// If the last batch was large, has the reactor's thread send the next one through the inbox.
-    pub fn ask_ahead_in_a_crowd(&self) {
+    pub fn ask_ahead_in_a_crowd(&mut self) {
         if let Some(thread) = &self.thread
-            && !thread.has_request()
+            && !self.is_lent
             && self.poller.lock().is_crowded
         {
+            self.is_lent = true;
             thread.ask_for_batch();
         }
     }
 
     /// Fills `batch` without sleeping, unless the next one is coming through the inbox.
     pub fn check(&self, batch: &mut Vec<Readiness>) {
-        if !self.is_lent() {
+        if !self.is_lent {
             self.poller.lock().collect(Some(Duration::ZERO), batch);
         }
     }
@@ -180,7 +187,7 @@ impl Reactor {
     /// Sleeps until `batch` or the inbox may hold something. Returns false if a message came
     /// before it could look at the sockets.
     pub fn wait<M>(&self, inbox: &Inbox<M>, batch: &mut Vec<Readiness>) -> bool {
-        if self.is_lent() {
+        if self.is_lent {
             return inbox.park_if_empty(None);
         }
         let mut poller = self.poller.lock();
@@ -195,7 +202,6 @@ impl Reactor {
 /// arrive as one batch.
 struct ReactorThread {
     requests: Arc<Requests>,
-    waker: Arc<mio::Waker>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -208,7 +214,6 @@ struct Requests {
 impl ReactorThread {
     fn start<M>(
         poller: Arc<Mutex<Poller>>,
-        waker: Arc<mio::Waker>,
         mailbox: Arc<Mailbox<M>>,
         index: usize,
     ) -> io::Result<Self>
@@ -219,24 +224,16 @@ impl ReactorThread {
         let wanted = requests.clone();
         let thread = start_vital_thread(format!("reactor-{index}"), move || {
             while !wanted.stop.load(Ordering::Acquire) {
-                if !wanted.batch.load(Ordering::Acquire) {
-                    thread::park();
-                    continue;
-                }
-                let mut batch = Vec::new();
-                poller.lock().collect(None, &mut batch);
-                if !batch.is_empty() {
-                    // Cleared first, so that the business thread never parks for a batch it has had.
-                    wanted.batch.store(false, Ordering::Release);
+                if wanted.batch.swap(false, Ordering::Acquire) {
+                    let mut batch = Vec::new();
+                    poller.lock().collect(Some(Duration::ZERO), &mut batch);
                     mailbox.post(Completion::Ready(batch));
+                } else {
+                    thread::park();
                 }
             }
         })?;
-        Ok(ReactorThread { requests, waker, thread: Some(thread) })
-    }
-
-    fn has_request(&self) -> bool {
-        self.requests.batch.load(Ordering::Acquire)
+        Ok(ReactorThread { requests, thread: Some(thread) })
     }
 
     fn ask_for_batch(&self) {
@@ -248,7 +245,7 @@ impl ReactorThread {
 impl Drop for ReactorThread {
     fn drop(&mut self) {
         self.requests.stop.store(true, Ordering::Release);
-        if let (Some(handle), Ok(())) = (self.thread.take(), self.waker.wake()) {
+        if let Some(handle) = self.thread.take() {
             handle.thread().unpark();
             let _ = handle.join();
         }

@@ -8,7 +8,8 @@
 //! the thread as it would any other.
 //!
 //! A *carrier* is a may coroutine that runs one job after another and never ends, so a spawn
-//! usually finds a warm stack on its own thread.
+//! usually finds a warm stack on its own thread. It is resumed by the thread's loop, or by a job
+//! that is about to wait for its children, and returns to whichever that was.
 
 #![allow(unsafe_code)]
 

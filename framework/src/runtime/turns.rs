@@ -2,10 +2,13 @@
 
 use super::wait::BUDGET;
 use super::worker::{Message, Worker};
-use crate::event::{Completion, Inbox, Key, Reactor, Readiness, Spinner};
+use crate::event::{BATCH_EVENTS_MAX, Completion, Inbox, Key, Reactor, Readiness, Spinner};
 
 /// In a crowd, the next batch is asked for with this many runs left, so that it comes in time.
 const RUNS_AHEAD: usize = 8;
+
+/// How many of other threads' coroutines one turn starts.
+const HELP_PER_TURN: usize = 8;
 
 pub(super) struct Turns<'a> {
     worker: &'a Worker,
@@ -16,6 +19,8 @@ pub(super) struct Turns<'a> {
     fired_timers: Vec<Key>,
     /// The last sleep was ended by a message, so the next one may be too, and soon.
     expects_message: bool,
+    /// Other threads may still have coroutines that have waited too long to start.
+    is_helping: bool,
 }
 
 impl<'a> Turns<'a> {
@@ -28,6 +33,7 @@ impl<'a> Turns<'a> {
             batch: Vec::new(),
             fired_timers: Vec::new(),
             expects_message: false,
+            is_helping: false,
         }
     }
 
@@ -36,10 +42,11 @@ impl<'a> Turns<'a> {
             self.fire_timers();
             self.worker.wake_tasks();
             self.run_coroutines();
+            self.help_others();
             self.worker.wake_tasks();
-            if self.worker.runnable() == 0 && self.worker.newborns() == 0 {
+            if self.worker.runnable() == 0 && self.worker.newborns() == 0 && !self.is_helping {
                 self.wait_for_work();
-            } else if self.worker.is_check_due() || self.worker.has_yielders() {
+            } else if self.worker.is_check_due() || self.worker.has_yielders() || self.is_helping {
                 self.check_sockets();
             }
         }
@@ -47,29 +54,34 @@ impl<'a> Turns<'a> {
 
     /// Returns false when the thread is to exit.
     fn take_messages(&mut self) -> bool {
-        let mut is_called = false;
         for message in self.inbox.drain() {
             match message {
                 Message::Completion(Completion::TimerFired(key)) => self.fired_timers.push(key),
-                Message::Overdue => is_called = true,
+                Message::Completion(Completion::Ready(batch)) => {
+                    self.reactor.note_batch_from_thread();
+                    self.worker.announce(&batch);
+                }
+                Message::Overdue => self.is_helping = true,
                 Message::Exit => return false,
                 message => self.worker.take_message(message),
-            }
-        }
-        if is_called {
-            self.start_newborns();
-            let worker = self.worker;
-            for newborn in worker.shared.placer.take_overdue(worker.index) {
-                self.run(worker.adopt_sent(newborn));
             }
         }
         true
     }
 
+    fn help_others(&mut self) {
+        if self.is_helping {
+            let worker = self.worker;
+            let overdue = worker.shared.placer.take_overdue(worker.index).take(HELP_PER_TURN);
+            let started = overdue.map(|newborn| self.run(worker.adopt_sent(newborn))).count();
+            self.is_helping = started == HELP_PER_TURN;
+        }
+    }
+
     /// Input goes first. After a pause of the process, what came in time must beat the timeouts.
     fn fire_timers(&mut self) {
-        if !self.fired_timers.is_empty() {
-            self.check_sockets();
+        if !self.fired_timers.is_empty() && !self.reactor.is_lent() {
+            while self.check_sockets() == BATCH_EVENTS_MAX {}
             self.worker.wake_tasks();
             self.fired_timers.drain(..).for_each(|key| self.worker.timer_fired(key));
         }
@@ -102,11 +114,14 @@ impl<'a> Turns<'a> {
         }
     }
 
-    fn check_sockets(&mut self) {
+    /// Returns how many were ready.
+    fn check_sockets(&mut self) -> usize {
         if self.worker.has_sources() {
             self.reactor.check(&mut self.batch);
         }
+        let ready = self.batch.len();
         self.announce_batch();
+        ready
     }
 
     fn wait_for_work(&mut self) {

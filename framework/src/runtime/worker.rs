@@ -55,6 +55,7 @@ struct Coroutine {
     has_yielded: bool,
     /// It has accepted a connection since it last spawned.
     has_accepted: bool,
+    lasting_children: usize,
     /// The deadline that its one timer is set for.
     timer: Option<Instant>,
     context: Parked,
@@ -215,11 +216,15 @@ impl Worker {
         let mut place = Some(place);
         Worker::with_running(|worker, Running { key, .. }| {
             if let Some(place) = place.take_if(|_| std::ptr::eq(&*worker.shared, shared)) {
-                let take_note = |parent: &mut Coroutine| mem::take(&mut parent.has_accepted);
-                let has_accepted =
-                    worker.coroutines.borrow_mut().get_mut(key).is_some_and(take_note);
-                let sites = &mut worker.sites.borrow_mut();
-                place(Some(Parent { thread: worker.index, key, has_accepted, sites }));
+                let mut coroutines = worker.coroutines.borrow_mut();
+                let parent = coroutines.get_mut(key).expect("it is running");
+                place(Some(Parent {
+                    thread: worker.index,
+                    key,
+                    has_accepted: mem::take(&mut parent.has_accepted),
+                    lasting_children: &mut parent.lasting_children,
+                    sites: &mut worker.sites.borrow_mut(),
+                }));
             }
         });
         if let Some(place) = place {
@@ -289,6 +294,7 @@ impl Worker {
             queued: false,
             has_yielded: false,
             has_accepted: false,
+            lasting_children: 0,
             timer: None,
             context: Parked::default(),
             traits,
@@ -390,7 +396,7 @@ impl Worker {
     pub fn resume(&self, key: Key, budget: u32) {
         let mut coroutines = self.coroutines.borrow_mut();
         let Some(coroutine) = coroutines.get_mut(key) else { return };
-        coroutine.queued = false;
+        (coroutine.queued, coroutine.lasting_children) = (false, 0);
         if mem::take(&mut coroutine.has_yielded) {
             self.yielders.set(self.yielders.get() - 1);
         }

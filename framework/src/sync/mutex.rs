@@ -5,7 +5,10 @@ use std::ops::{Deref, DerefMut};
 
 use crate::runtime::{Permits, WaitError, note_wait};
 
-/// A lock whose waiters park, in order. A panic releases it without poisoning it.
+/// A lock whose waiters park, and are served in order. A panic releases it without poisoning it.
+///
+/// While another thread is waking the first waiter, a running caller may take its turn. That ends
+/// as soon as the waiter runs, so nobody starves.
 pub struct Mutex<T: ?Sized> {
     turn: Permits,
     /// Locked only by the holder of `turn`, so it never blocks.

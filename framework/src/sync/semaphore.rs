@@ -7,6 +7,9 @@ use crate::runtime::{Permits, WaitError, note_wait};
 
 /// Limits how much of something is in use at once. Waiters are served in order. Clones share the
 /// same permits.
+///
+/// While another thread is waking the first waiter, a running caller may use the free permits. That
+/// ends as soon as the waiter runs, so nobody starves.
 #[derive(Clone)]
 pub struct Semaphore(Arc<Permits>);
 

@@ -104,3 +104,14 @@ fn attached_contexts_follow_their_coroutine_and_its_children() {
     }
     concurrently!(request);
 }
+
+#[test]
+fn a_yield_and_a_spawn_within_one_of_opentelemetrys_closures_harm_nothing() {
+    on_both(|| {
+        let _attached = Context::new().with_value(7u32).attach();
+        let read = || Context::current().get::<u32>().copied();
+        let child = Context::map_current(|_| yield_now().map(|()| spawn(read)))??;
+        assert_eq!((child.join()?, read()), (Some(7), Some(7)));
+        Ok(())
+    });
+}

@@ -67,6 +67,43 @@ fn two_workers_that_begin_by_waiting_get_a_thread_each() {
 }
 
 #[test]
+fn the_stages_of_a_pipeline_do_not_all_share_a_thread() {
+    with_each_builder(|builder| {
+        usually(|| {
+            builder.clone().build()?.run(|| {
+                let stage = || time::sleep(MOMENT).map(|()| here());
+                let stages = [spawn(stage)?, spawn(stage)?, spawn(stage)?];
+                Ok(HashSet::<_>::from_iter(stages.map(|stage| stage.join().unwrap().unwrap()))
+                    .len()
+                    == 2)
+            })
+        })
+    });
+}
+
+#[test]
+fn a_thread_that_takes_work_from_a_held_one_still_serves_its_own() {
+    on_both(|| {
+        let (tick, ticks) = mpsc::channel();
+        spawn_afar(move || while time::sleep(MOMENT / 10).is_ok() && tick.send(()).is_ok() {})?;
+        let (report, reports) = mpsc::channel();
+        for _ in 0..400 {
+            let report = report.clone();
+            spawn(move || {
+                thread::sleep(MOMENT / 10);
+                report.send(())
+            })?;
+        }
+        // The other thread starts its own share in one go, and then takes the rest.
+        assert_eq!(reports.iter().take(300).count(), 300);
+        ticks.try_iter().for_each(drop);
+        assert_eq!(reports.iter().take(100).count(), 100);
+        assert!(ticks.try_iter().count() >= 2);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_thread_that_computes_passes_a_newcomer_on() {
     with_each_builder(|builder| {
         builder.build()?.run(|| {

@@ -8,6 +8,8 @@ mod spans;
 #[cfg(feature = "opentelemetry")]
 mod telemetry;
 
+use std::panic::{self, AssertUnwindSafe};
+
 pub use local::Local;
 
 /// What a child or a blocking job takes over from the coroutine that starts it.
@@ -26,7 +28,7 @@ impl Inheritance {
             locals: local::Values::current(),
             span: spans::innermost(),
             #[cfg(feature = "opentelemetry")]
-            telemetry: telemetry::innermost(),
+            telemetry: Some(opentelemetry::Context::current()),
         }
     }
 
@@ -54,9 +56,9 @@ impl Parked {
     pub fn take_from_thread() -> Parked {
         Parked {
             // First, as a subscriber's hooks may read locals or attach contexts.
-            spans: spans::Exited::exit_all(),
+            spans: or_nothing(spans::Exited::exit_all),
             #[cfg(feature = "opentelemetry")]
-            telemetry: telemetry::Detached::detach_all(),
+            telemetry: or_nothing(telemetry::Detached::detach_all),
             locals: local::Values::take(),
         }
     }
@@ -65,8 +67,17 @@ impl Parked {
     pub fn restore(mut self) {
         self.locals.install();
         let mut enter_span = || self.spans.as_mut().is_some_and(|spans| spans.enter_next());
-        #[cfg(feature = "opentelemetry")]
-        self.telemetry.attach_again(&mut enter_span);
-        while enter_span() {}
+        or_nothing(|| {
+            #[cfg(feature = "opentelemetry")]
+            self.telemetry.attach_again(&mut enter_span);
+            while enter_span() {}
+        });
     }
+}
+
+/// A subscriber may panic, and so does OpenTelemetry if the coroutine has parked within one of its
+/// closures. That costs some context, and must not cost the business thread.
+#[inline(always)]
+fn or_nothing<T: Default>(hook: impl FnOnce() -> T) -> T {
+    panic::catch_unwind(AssertUnwindSafe(hook)).unwrap_or_default()
 }

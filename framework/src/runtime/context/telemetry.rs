@@ -20,10 +20,6 @@ fn guard_at(position: u16) -> ContextGuard {
     unsafe { mem::transmute::<u16, ContextGuard>(position) }
 }
 
-pub(super) fn innermost() -> Option<Context> {
-    (depth() > 0).then(Context::current)
-}
-
 /// Innermost first, each with its position.
 #[derive(Default)]
 pub(super) struct Detached(Vec<(u16, Context)>);

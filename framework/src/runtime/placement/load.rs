@@ -18,12 +18,28 @@ const TIME_SHIFT: u32 = SHARE_BITS + 1;
 #[derive(Clone, Copy)]
 pub(super) struct Moment(u64);
 
-#[derive(Default)]
 pub(super) struct Load {
     connections: AtomicUsize,
+    /// When the last connection came, or 0 if one has ended since.
+    newest_came: AtomicU64,
     /// When the thread last woke or slept, which of the two, and its share of busy time until then.
     /// Readers carry that forward, as neither a sleeping nor a stuck thread can.
     activity: AtomicU64,
+}
+
+impl Moment {
+    /// The other thread may have written `earlier` after this one looked at the clock.
+    fn micros_since(self, earlier: u64) -> f32 {
+        let difference = self.0.wrapping_sub(earlier >> TIME_SHIFT << TIME_SHIFT) as i64;
+        (difference >> TIME_SHIFT).unsigned_abs() as f32
+    }
+}
+
+impl Default for Load {
+    fn default() -> Load {
+        let activity = AtomicU64::new(Load::now().0 | AWAKE);
+        Load { connections: AtomicUsize::new(0), newest_came: AtomicU64::new(0), activity }
+    }
 }
 
 impl Load {
@@ -34,10 +50,12 @@ impl Load {
 
     pub fn add_connection(&self) {
         self.connections.fetch_add(1, Ordering::Relaxed);
+        self.newest_came.store(Load::now().0 | 1, Ordering::Relaxed);
     }
 
     pub fn remove_connection(&self) {
         self.connections.fetch_sub(1, Ordering::Relaxed);
+        self.newest_came.store(0, Ordering::Relaxed);
     }
 
     /// Only the thread itself calls this.
@@ -58,9 +76,7 @@ impl Load {
         let activity = self.activity.load(Ordering::Relaxed);
         let then = (activity & SHARE_MAX) as f32 / SHARE_MAX as f32;
         let since = if activity & AWAKE == 0 { 0.0 } else { 1.0 };
-        // The thread may have written after the reader looked at the clock.
-        let elapsed = (now.0 | ((1 << TIME_SHIFT) - 1)).wrapping_sub(activity) as i64 >> TIME_SHIFT;
-        then + (since - then) * (elapsed.unsigned_abs() as f32 / MEMORY_MICROS).min(1.0)
+        then + (since - then) * (now.micros_since(activity) / MEMORY_MICROS).min(1.0)
     }
 
     /// In connections. Being busy decides among a few; among many, their number does, so that a
@@ -68,7 +84,10 @@ impl Load {
     pub fn weight(&self, now: Moment) -> usize {
         let connections = self.connections.load(Ordering::Relaxed);
         let extra = CONNECTIONS_PER_BUSY_THREAD + connections as f32 / 8.0;
-        connections + (extra * self.busy_share(now)) as usize
+        // A connection that has just come has had no time to show it, and is taken to be busy.
+        let came = self.newest_came.load(Ordering::Relaxed);
+        let is_fresh = came != 0 && now.micros_since(came) < MEMORY_MICROS;
+        connections + (extra * if is_fresh { 1.0 } else { self.busy_share(now) }) as usize
     }
 }
 
@@ -82,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_share_follows_short_spells_and_is_carried_through_long_ones() {
-        let load = Load::default();
+        let load = Load { activity: AtomicU64::new(0), ..Load::default() };
         for start in (0..500_000).step_by(40) {
             load.record(at(start), AWAKE);
             load.record(at(start + 10), 0);

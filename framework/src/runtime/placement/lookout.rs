@@ -13,6 +13,8 @@ use super::{Load, Message, Shared};
 /// The time between looks doubles while they find nothing overdue.
 const PAUSE_MIN: Duration = Duration::from_micros(50);
 const PAUSE_MAX: Duration = Duration::from_millis(1);
+/// After a longer sleep it begins again with the shortest.
+const MEMORY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -51,7 +53,11 @@ impl Lookout {
                 pause = if has_called { PAUSE_MIN } else { (pause * 2).min(PAUSE_MAX) };
                 thread::sleep(pause);
             } else if self.is_leaving.swap(true, Ordering::AcqRel) {
+                let left_at = Instant::now();
                 thread::park();
+                if left_at.elapsed() > MEMORY {
+                    pause = PAUSE_MIN;
+                }
             }
         }
     }

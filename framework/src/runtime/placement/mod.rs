@@ -7,6 +7,7 @@
 //! |---|---|
 //! | Its parent has just accepted a connection | The thread with the least [load](load) |
 //! | Its parent has others from the same [line of code](sites), which are not known to be light | The next thread in turn |
+//! | Its parent has just spawned two others that may last | The next thread, in pairs |
 //! | Its thread is computing when its turn to start comes | A thread with time to spare |
 //! | It has waited too long in its thread's [nursery](nursery) | Whichever thread the [lookout](lookout) calls |
 
@@ -34,6 +35,13 @@ pub(super) use sites::{Meter, Sites};
 /// A thread that is busy for less of its time than this has time to spare.
 const BUSY: f32 = 0.5;
 
+/// A number below `range`. Successive counts give each equally often, but in no short cycle that a
+/// pattern in the program could fall into step with. A count of 0 gives 0.
+fn scatter(count: usize, range: usize) -> usize {
+    const GOLDEN_RATIO: u32 = 0x9E37_79B9;
+    ((count as u32).wrapping_mul(GOLDEN_RATIO) as usize * range) >> 32
+}
+
 pub(super) type SendJob = Box<dyn FnOnce() + Send>;
 
 /// A coroutine that has not started.
@@ -59,6 +67,8 @@ pub(super) struct Parent<'a> {
     pub thread: usize,
     pub key: Key,
     pub has_accepted: bool,
+    /// Those of this run, each the first from a line whose coroutines are not known to end.
+    pub lasting_children: &'a mut usize,
     pub sites: &'a mut Sites,
 }
 
@@ -89,7 +99,7 @@ impl Placer {
     pub fn place(shared: &Shared, mut newborn: Newborn<SendJob>, parent: Option<Parent<'_>>) {
         let (placer, here) = (&shared.placer, parent.as_ref().map(|parent| parent.thread));
         let (thread, patience) = match parent {
-            _ if placer.seats.len() == 1 => (0, Patience::Brief),
+            _ if placer.seats.len() == 1 => (0, Patience::Short),
             Some(parent) => placer.choose(parent, newborn.control.origin().1, &mut newborn.traits),
             None => {
                 let turn = placer.spawns_from_outside.fetch_add(1, Ordering::Relaxed);
@@ -114,15 +124,24 @@ impl Placer {
         }
         let birth = parent.sites.note_birth(site, parent.key);
         traits.meter = birth.meter;
-        let patience = if birth.is_known_to_end { Patience::Brief } else { Patience::Some };
-        match birth.elder_siblings {
-            None => (parent.thread, patience),
-            Some(0) => {
-                traits.passes_left = (self.seats.len() - 1).try_into().unwrap_or(u16::MAX);
-                (parent.thread, patience)
-            }
-            Some(elders) => (self.in_turn(parent.thread, elders), patience),
+        let patience = if birth.is_known_to_end { Patience::Short } else { Patience::Medium };
+        if birth.is_light {
+            return (parent.thread, patience);
         }
+        if birth.elder_siblings > 0 {
+            return (
+                self.in_turn(parent.thread, birth.elder_siblings, birth.is_known_to_end),
+                patience,
+            );
+        }
+        traits.passes_left = (self.seats.len() - 1).try_into().unwrap_or(u16::MAX);
+        if birth.is_known_to_end {
+            return (parent.thread, patience);
+        }
+        // Two that are spawned together most likely talk to each other. More are a crew to spread.
+        let pairs = *parent.lasting_children / 2;
+        *parent.lasting_children += 1;
+        ((parent.thread + pairs) % self.seats.len(), patience)
     }
 
     /// Every thread, starting with `first`.
@@ -139,14 +158,16 @@ impl Placer {
 
     /// Each round gives every thread one sibling. It begins somewhere new, so that a pattern among
     /// the siblings, such as every other one being heavy, does not fall on one thread.
-    fn in_turn(&self, here: usize, elders: usize) -> usize {
+    fn in_turn(&self, here: usize, elders: usize, will_end: bool) -> usize {
         let (count, now) = (self.seats.len(), Load::now());
-        let shift = ((elders / count) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
-        let threads = self.threads_from(here + elders + shift as usize * count / (1 << 16));
-        // The parent's thread is not passed over: it may be busy with nothing but the parent.
-        let is_free = |&at: &usize| at == here || self.seats[at].load.busy_share(now) < BUSY;
-        let is_all_busy = self.seats.iter().all(|seat| seat.load.busy_share(now) >= BUSY);
-        threads.clone().find(|at| is_all_busy || is_free(at)).unwrap_or(here)
+        let next = (here + elders + scatter(elders / count, count)) % count;
+        // Being busy now says little about a long life, and the parent's thread may be busy with
+        // nothing but the parent.
+        let is_free = |at: usize| self.seats[at].load.busy_share(now) < BUSY;
+        if !will_end || !(0..count).any(is_free) {
+            return next;
+        }
+        self.threads_from(next).find(|&at| at == here || is_free(at)).unwrap_or(here)
     }
 
     #[inline(always)]
@@ -188,15 +209,14 @@ impl Placer {
             let mut others = placer.threads_from(thread).skip(1);
             if let Some(other) = others.find(|&at| placer.seats[at].load.busy_share(now) < BUSY) {
                 newborn.traits.passes_left -= 1;
-                Placer::leave_with(shared, other, Some(thread), Patience::Some, newborn);
+                Placer::leave_with(shared, other, Some(thread), Patience::Medium, newborn);
                 return None;
             }
         }
         Some(newborn)
     }
 
-    /// Those that have waited too long for other threads. Each is taken only as it is asked for, so
-    /// that the faster thread gets more.
+    /// Those that have waited too long for other threads. Each is taken only as it is asked for.
     pub fn take_overdue(&self, thread: usize) -> impl Iterator<Item = Newborn<SendJob>> {
         self.seats[thread].is_called.store(false, Ordering::Relaxed);
         self.threads_from(thread).skip(1).flat_map(move |other| {

@@ -13,8 +13,11 @@ use super::{Control, Newborn, SendJob};
 /// more it matters that a hiccup does not undo the choice of thread.
 #[derive(Clone, Copy)]
 pub(super) enum Patience {
-    Brief,
-    Some,
+    /// Its kind is known to end.
+    Short,
+    /// Its kind may last for ever.
+    Medium,
+    /// It serves a connection, or comes from outside the runtime.
     Long,
 }
 

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Instant;
 
+use super::scatter;
 use crate::event::Key;
 
 /// A coroutine that computes for less than this in all gains too little from another thread.
 const LIGHT_NANOS: u32 = 100_000;
 /// Timing stops here. It also bounds what one run that the kernel interrupted can do to a record.
-const HEAVY_NANOS: u32 = 300_000;
+const HEAVY_NANOS: u32 = 5_000_000;
 /// Reading the clock would show in the cost of light coroutines, so few of them are timed.
 const LIGHT_BIRTHS_PER_METER: usize = 16;
 
@@ -52,8 +53,9 @@ struct Site {
 pub(in crate::runtime) struct Sites(BTreeMap<usize, Site>);
 
 pub(super) struct Birth {
-    /// How many the same parent has spawned here just before. `None` if they are light.
-    pub elder_siblings: Option<usize>,
+    pub is_light: bool,
+    /// How many the same parent has spawned here just before.
+    pub elder_siblings: usize,
     pub is_known_to_end: bool,
     pub meter: Option<Meter>,
 }
@@ -72,11 +74,10 @@ impl Sites {
         }
         site.births += 1;
         site.births_in_a_row += 1;
-        // The choice is scattered, so that it cannot fall into step with a pattern among the births.
-        let scattered = site.births.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48;
-        let is_timed = !is_light || scattered < (1 << 16) / LIGHT_BIRTHS_PER_METER;
+        let is_timed = !is_light || scatter(site.births, LIGHT_BIRTHS_PER_METER) == 0;
         Birth {
-            elder_siblings: (!is_light).then_some(site.births_in_a_row - 1),
+            is_light,
+            elder_siblings: site.births_in_a_row - 1,
             is_known_to_end: site.record.has_ended.load(Ordering::Relaxed),
             meter: is_timed.then(|| Meter { record: site.record.clone(), used_nanos: 0 }),
         }
@@ -118,7 +119,7 @@ mod tests {
 
     use super::*;
 
-    const HEAVY: Duration = Duration::from_millis(1);
+    const HEAVY: Duration = Duration::from_millis(10);
     const PARENT: Key = Key { slot: 1, generation: 1 };
 
     fn end(birth: Birth, used: Duration) {
@@ -132,11 +133,11 @@ mod tests {
     fn only_living_children_of_one_parent_count_as_siblings() {
         let (mut sites, at) = (Sites::default(), Location::caller());
         let births = [PARENT, PARENT, PARENT, Key::NONE].map(|parent| sites.note_birth(at, parent));
-        assert_eq!(births.each_ref().map(|birth| birth.elder_siblings), [0, 1, 2, 0].map(Some));
+        assert_eq!(births.each_ref().map(|birth| birth.elder_siblings), [0, 1, 2, 0]);
         assert!(!births[3].is_known_to_end);
         births.into_iter().for_each(|birth| end(birth, HEAVY));
         let next = sites.note_birth(at, Key::NONE);
-        assert_eq!((next.elder_siblings, next.is_known_to_end), (Some(0), true));
+        assert_eq!((next.elder_siblings, next.is_known_to_end), (0, true));
     }
 
     #[test]
@@ -145,7 +146,7 @@ mod tests {
         sites.note_birth(at, PARENT).meter.expect("the first is timed").finish();
         let mut is_taken_for_light = || {
             let birth = sites.note_birth(at, PARENT);
-            let is_light = birth.elder_siblings.is_none();
+            let is_light = birth.is_light;
             end(birth, HEAVY);
             is_light
         };

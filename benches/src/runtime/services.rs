@@ -85,7 +85,7 @@ impl Contender {
             (exact_cpu_time(server.pid())? - cpu_before, String::from_utf8(report)?);
         let totals = report.lines().find_map(|line| line.strip_prefix("totals ")).unwrap_or("");
         let totals: Vec<u32> = totals.split(' ').flat_map(str::parse).collect();
-        let [requests @ 1.., 0, p99] = totals[..] else { bail!("wrk met failures:\n{report}") };
+        let [requests @ (1..), 0, p99] = totals[..] else { bail!("wrk met failures:\n{report}") };
         Ok(Run {
             cpu_micros: cpu.as_secs_f64() * 1e6 / f64::from(requests),
             wall_micros: f64::from(SECONDS) * 1e6 / f64::from(requests),

@@ -1,6 +1,6 @@
-//! The yardstick: an engine behind a bare socket, with a thread for each connection.
+//! The yardstick: redb or MongoDB behind a bare socket, with a thread for each connection.
 //!
-//! It has the store's chunk size, cache and durability, and nothing else: no HTTP, checksums, records,
+//! It has the store's chunk size and durability, and nothing else: no HTTP, checksums, records,
 //! ids or partitions. A request is a byte that says put or get, an id and a size.
 
 use std::io::{Read, Write};

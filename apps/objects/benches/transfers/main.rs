@@ -1,4 +1,4 @@
-//! Puts and gets through the real server, beside the same engine behind a bare socket, and the memory
+//! Puts and gets through the real server, beside a database behind a bare socket, and the memory
 //! that large uploads take. `docs/objects.md` has the method and the figures.
 
 mod bare;
@@ -9,6 +9,7 @@ mod wire;
 
 use std::io::Read;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use self::bare::Engine;
-use self::programs::{Mongod, scratch_folder, serve};
+use self::programs::{BINARY, Mongod, scratch_folder, serve};
 use self::wire::Connection;
 
 const PUT: &str = "POST /v1/groups/default/objects";
@@ -44,6 +45,9 @@ struct Options {
     /// The length of a turn
     #[arg(long, default_value_t = 200)]
     millis: u64,
+    /// Another build of the server, to measure in place of the bare engine
+    #[arg(long, value_name = "BINARY")]
+    rival: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -145,9 +149,17 @@ fn rates(options: &Options, mongod: Option<&Mongod>, size: usize, count: usize) 
     let (folder, content) = (scratch_folder(), noise(size));
     let url = |side| mongod.map(|mongod| mongod.url(&format!("{side}_{size}_{count}")));
     let backend = url("store").unwrap_or("embedded".into());
-    let (server, address) = serve(folder.path(), &["--backend", &backend]);
+    let (server, address) = serve(BINARY.as_ref(), folder.path(), &["--backend", &backend]);
+    let rivals_folder = scratch_folder();
+    let rival = options.rival.as_ref().map(|binary| {
+        serve(
+            binary,
+            rivals_folder.path(),
+            &["--backend", &url("rival").unwrap_or("embedded".into())],
+        )
+    });
     let engine =
-        url("bare").map_or_else(|| Engine::redb(folder.path()), |url| Engine::mongo(&url))?;
+        || url("bare").map_or_else(|| Engine::redb(folder.path()), |url| Engine::mongo(&url));
     let connect = |address: SocketAddr, is_bare| {
         let client = |_| {
             let (connection, received) = (Connection::open(address).unwrap(), vec![0; size]);
@@ -155,7 +167,11 @@ fn rates(options: &Options, mongod: Option<&Mongod>, size: usize, count: usize) 
         };
         (0..count).map(client).collect::<Vec<_>>()
     };
-    let mut sides = [connect(address, false), connect(engine.serve(count)?, true)];
+    let other_side = match &rival {
+        Some((_, address)) => connect(*address, false),
+        None => connect(engine()?.serve(count)?, true),
+    };
+    let mut sides = [connect(address, false), other_side];
 
     let mut cells = String::new();
     for operation in [Client::put as Operation<'_>, Client::get] {
@@ -178,7 +194,7 @@ fn rates(options: &Options, mongod: Option<&Mongod>, size: usize, count: usize) 
 fn memory(mongod: Option<&Mongod>) -> Result<String> {
     let (folder, piece) = (scratch_folder(), noise(1 << 20));
     let backend = mongod.map_or("embedded".into(), |mongod| mongod.url("memory"));
-    let (server, address) = serve(folder.path(), &["--backend", &backend]);
+    let (server, address) = serve(BINARY.as_ref(), folder.path(), &["--backend", &backend]);
     let upload = || {
         let mut connection = Connection::open(address)?;
         connection.send_head(PUT, &[], Some(UPLOAD_MIB << 20))?;

@@ -93,15 +93,10 @@ impl Drop for Process {
     }
 }
 
-/// The binary, in `folder`, with nothing from the caller's environment.
-pub fn command(folder: &Path) -> Command {
-    let mut command = Command::new(BINARY);
+/// Runs `binary` in `folder`, with nothing from the caller's environment.
+pub fn serve(binary: &Path, folder: &Path, flags: &[&str]) -> (Process, SocketAddr) {
+    let mut command = Command::new(binary);
     command.current_dir(folder).env_clear();
-    command
-}
-
-pub fn serve(folder: &Path, flags: &[&str]) -> (Process, SocketAddr) {
-    let mut command = command(folder);
     command.args(["serve", "--http", "127.0.0.1:0"]).args(flags);
     let mut process = Process::spawn(&mut command, folder.join("log"));
     let address = process.await_log("listening on ").split(' ').next().unwrap().parse().unwrap();

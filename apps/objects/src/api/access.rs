@@ -57,11 +57,10 @@ fn forbidden(code: &'static str, message: impl Into<String>) -> Error {
 }
 
 fn offered_key(request: &Request<'_>) -> Option<String> {
-    let (scheme, token) = request.header("authorization")?.split_once(' ')?;
-    match scheme.eq_ignore_ascii_case("bearer") {
-        true => Some(token.trim().into()),
-        false => request.basic_auth().map(|(_, password)| password),
-    }
+    request
+        .bearer_token()
+        .map(str::to_owned)
+        .or_else(|| request.basic_auth().map(|(_, password)| password))
 }
 
 /// This server has no pages, so any page is another origin's. An address that was typed in is fine.

@@ -6,10 +6,10 @@ use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use plainsail::http::{self, Request, Response, StatusCode, header};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::content::Download;
-use super::{Call, JSON_BYTES_MAX, Need};
+use super::{Call, JSON_BYTES_MAX, Need, error_json};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Fetch;
@@ -72,11 +72,7 @@ fn send_one(call: &mut Call, id: Id, output: &mut dyn Write) -> io::Result<()> {
         }
         Err(refusal) => {
             call.count(refusal.status());
-            write!(
-                output,
-                r#""error":{}"#,
-                json!({"code": refusal.code(), "message": refusal.message()})
-            )
+            write!(output, r#""error":{}"#, error_json(&refusal))
         }
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{Call, Need};
+use super::{Call, Need, error_json};
 use crate::clock::rfc3339;
 use crate::error::Result;
 use crate::id::Id;
@@ -79,9 +79,8 @@ pub(super) fn list(call: &mut Call, request: &mut Request<'_>) -> Result<Respons
                     serde_json::to_string(&Description::of(&record, &group.name, is_locked)?)?
                 }
                 Err(error) => {
-                    let refusal = error.into_refusal();
-                    let error = json!({"code": refusal.code(), "message": refusal.message()});
-                    json!({"id": id.to_string(), "error": error}).to_string()
+                    json!({"id": id.to_string(), "error": error_json(&error.into_refusal())})
+                        .to_string()
                 }
             };
             write!(output, "{}{json}", if index == 0 { "" } else { "," })?;

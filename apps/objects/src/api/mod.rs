@@ -17,7 +17,7 @@ use plainsail::http::{
 use plainsail::metrics::{LATENCY_BOUNDS, Registry};
 use plainsail::sync::{Permit, Semaphore};
 use plainsail::time;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::access::{Need, Rights};
 use crate::backend::served::PARTITIONS_PATH;
@@ -76,6 +76,7 @@ impl Api {
         let mut router = Router::new()
             .metrics(METRICS_PATH, &self.registry)
             .get(HEALTH_PATH, move |_| health(&store))
+            .access_log()
             .wrap(add_advice)
             .wrap(move |request, next| api.admit(request, next));
         for (method, path, operation, handler) in routes {
@@ -104,6 +105,14 @@ impl Api {
         request.extensions_mut().insert(call);
         Ok(next.run(request))
     }
+}
+
+/// For an object that fails within a reply of many.
+fn error_json(refusal: &http::Error) -> Value {
+    if refusal.code() == "internal" {
+        log::error!("{refusal}");
+    }
+    json!({"code": refusal.code(), "message": refusal.message()})
 }
 
 fn health(store: &Store) -> http::Result<Response> {

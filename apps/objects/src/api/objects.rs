@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Call, Need, digests};
+use super::{Call, Need, content, digests};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Fetch;
@@ -68,6 +68,9 @@ fn single_header<'a>(
 
 pub(super) fn delete(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
     let object = call.find(request.parse_param("id")?, Need::Write, Fetch::Record)?;
+    if let Some(refusal) = content::version(&object.record).check(request) {
+        return Ok(refusal);
+    }
     call.api.store.delete(&object.record)?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

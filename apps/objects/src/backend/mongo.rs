@@ -16,6 +16,7 @@ use mongodb::options::{
 };
 use mongodb::{Client, Collection, Database};
 use parking_lot::Mutex;
+use plainsail::future::{finish_on_tokio, tokio_handle};
 use plainsail::{WaitError, time};
 
 use super::{Backend, Batch, Entry, Key, Keys};
@@ -67,10 +68,7 @@ impl Mongo {
         if after_hosts.is_some_and(|(_, rest)| rest.contains('@')) {
             return Err(malformed());
         }
-        plainsail::block_on(tokio_handle()?.spawn(configure(url.to_owned())))?
-            .ok()
-            .and_then(Result::ok)
-            .ok_or_else(malformed)
+        finish_on_tokio(configure(url.to_owned()))?.map_err(|_| malformed())
     }
 
     pub fn name(&self) -> &str {
@@ -154,13 +152,6 @@ impl Lane {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-fn tokio_handle() -> std::io::Result<tokio::runtime::Handle> {
-    static RUNTIME: Mutex<Option<tokio::runtime::Runtime>> = Mutex::new(None);
-    let mut runtime = RUNTIME.lock();
-    let started = runtime.take().map_or_else(tokio::runtime::Runtime::new, Ok)?;
-    Ok(runtime.insert(started).handle().clone())
 }
 
 async fn configure(url: String) -> mongodb::error::Result<Mongo> {

@@ -148,6 +148,28 @@ fn a_digest_is_checked_and_sent_back(backing: &Backing) {
 }
 
 #[test]
+fn conditions_are_honoured_and_requests_are_logged() {
+    let server = Server::start("embedded", json!({}));
+    let id = server.put("replays", b"tagged");
+    let tag = server.get(&id).headers["etag"].to_str().unwrap().to_owned();
+    let call = |method: &str, name: &str, value: &str| {
+        server.call(&format!("{method} /v1/objects/{id}"), &[(name, value)], "")
+    };
+    for method in ["GET", "HEAD"] {
+        let unchanged = call(method, "if-none-match", &format!("\"x\", W/{tag}")).expect(304);
+        assert!(unchanged.body.is_empty() && unchanged.headers["etag"] == tag);
+        call(method, "if-match", "\"x\"").expect(412);
+        call(method, "if-match", &tag).expect(200);
+    }
+    assert_eq!(call("GET", "if-none-match", "\"x\"").expect(200).body, b"tagged");
+    call("DELETE", "if-match", "\"x\"").expect(412);
+    call("DELETE", "if-none-match", "*").expect(412);
+    server.has(&id, b"tagged");
+    call("DELETE", "if-match", &tag).expect(204);
+    server.await_log("status=204");
+}
+
+#[test]
 fn it_keeps_its_files_private_outlives_a_hangup_and_reports_its_health() {
     let key = json!([{"key": "a-key-of-enough-length", "groups": ["*"]}]);
     let mut server = Server::prepare("embedded", json!({}));

@@ -32,7 +32,8 @@ impl Verdicts {
     /// The verdict on a login that repeats an earlier one, and so is no new guess.
     pub fn recall_repeat(&self, password: &Fingerprint, source: IpAddr) -> Option<bool> {
         self.recall(password).filter(|&is_right| match is_right {
-            true => self.sources.contains(&source),
+            // Behind a proxy on this host, a guesser shares its address with every user.
+            true => source.is_loopback() || self.sources.contains(&source),
             false => self.wrong.contains(password),
         })
     }

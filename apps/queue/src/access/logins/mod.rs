@@ -58,7 +58,9 @@ impl Attempt<'_> {
     /// One IPv6 host usually has a whole /64.
     fn source(&self) -> IpAddr {
         match self.peer.map(|peer| peer.to_canonical()) {
-            Some(IpAddr::V6(peer)) => Ipv6Addr::from_bits(peer.to_bits() >> 64 << 64).into(),
+            Some(IpAddr::V6(peer)) if !peer.is_loopback() => {
+                Ipv6Addr::from_bits(peer.to_bits() >> 64 << 64).into()
+            }
             other => other.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
         }
     }

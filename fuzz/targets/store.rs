@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use plainsail_queue::store::tools::fuzzing;
+use plainsail_queue::store::repair::fuzzing;
 
 libfuzzer_sys::fuzz_target!(|input: (Vec<(u16, u8)>, &[u8])| {
     let (overwrites, bytes) = input;

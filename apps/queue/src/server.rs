@@ -9,10 +9,10 @@ use plainsail::sync::{self, Receiver};
 use plainsail::tls::Acceptor;
 
 use crate::access::Logins;
-use crate::amqp;
-use crate::api::{Api, Listener};
 use crate::broker::{Broker, BrokerHandle};
 use crate::config::Config;
+use crate::front::amqp;
+use crate::front::http::{self, Api, Listener};
 use crate::store::Store;
 
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ impl Server {
             .iter()
             .for_each(|runtime| api.registry.include_runtime(runtime));
 
-        let (router, mut bound) = (api.router(), Vec::new());
+        let (router, mut bound) = (http::router(&api), Vec::new());
         let (plain, acceptor) = (config.tls.as_ref().map(|tls| &tls.plain), acceptor.as_ref());
         let wanted = [
             (Protocol::Amqp, Some(&config.amqp), acceptor, "--amqp"),

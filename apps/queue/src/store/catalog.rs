@@ -1,5 +1,6 @@
 //! What the log adds up to: the definitions, and which messages of each lane are still there.
 //! Running and recovery both change it only by applying operations, so they cannot disagree.
+//! It does no I/O, so anything that has the log's batches can keep one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -9,11 +10,9 @@ use bytes::Bytes;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::address::Entry;
-use super::format::index::ENTRY_BYTES;
+use super::format::address::{Entry, Id, IdMap, LaneId, Position};
 use super::format::op::Op;
-use super::format::segment::PACKED_OVERHEAD_BYTES;
-use super::{Id, IdMap, LaneId, Position};
+use super::format::table::{ENTRY_BYTES, PACKED_OVERHEAD_BYTES};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
@@ -209,6 +208,23 @@ impl Catalog {
                 }),
             }
         }
+    }
+
+    /// Applies a batch's payload, which lies at `start`. Fails with the position of an operation that
+    /// cannot be decoded or does not fit the state; those before it stay applied.
+    pub fn apply_batch(&mut self, start: Position, payload: &[u8]) -> Result<(), Position> {
+        let mut rest = payload;
+        while !rest.is_empty() {
+            let here = start.plus(payload.len() - rest.len());
+            match Op::take(&mut rest).ok_or(here)? {
+                (Op::Append { lanes, stamp, size }, frame) => {
+                    let position = start.plus(payload.len() - rest.len() - frame.len());
+                    self.append(&lanes, position, size, stamp);
+                }
+                (other, _) => self.apply(&other).ok_or(here)?,
+            }
+        }
+        Ok(())
     }
 
     /// Applies anything but an `Append`, which needs its position. Returns `None` if the operation

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::Store;
+use super::format::address::{LaneId, Position, Stored};
 use super::format::op::Op;
-use super::{LaneId, Miss, Position, Store, Stored};
+use super::read::cache::Miss;
 
 const LOOKAHEAD: usize = 32;
 

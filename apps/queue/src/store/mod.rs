@@ -7,23 +7,27 @@
 //!
 //! A batch takes effect whole or not at all, and ends only in [`Store::flush`] and
 //! [`Store::end_batch_if_large`]. So whatever is done between two such calls is atomic.
+//!
+//! Imports go up this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `format` | Bytes and addresses. No I/O |
+//! | `catalog` | What the operations of the log add up to. No I/O |
+//! | `files` | The folder, its space, and each kind of file |
+//! | `read` | Recovery, and reading messages back through the cache |
+//! | `report`, `write` | The open batch, and the helpers that write, index and collect |
+//! | [`Store`], `cursor` | The owner's side |
+//! | [`repair`] | Check, salvage and backup |
 
-mod address;
-mod cache;
 mod catalog;
 mod cursor;
-mod error;
-mod fetch;
-mod folder;
+mod files;
 mod format;
-mod housekeeper;
-mod journal;
-mod recover;
-mod rewrite;
-mod room;
-mod space;
-pub mod tools;
-mod writer;
+mod read;
+pub mod repair;
+mod report;
+mod write;
 
 use std::io;
 use std::path::Path;
@@ -34,27 +38,27 @@ use bytes::Bytes;
 use plainsail::sync::{self, Receiver};
 use plainsail::{Builder, JoinHandle};
 
-pub use address::{Id, LaneId, Position, Stored};
-pub use cache::{Loaded, Miss};
 pub use cursor::Cursor;
-pub use error::StoreError;
-pub use journal::SyncPoint;
+pub use files::error::StoreError;
+pub use format::address::{Id, LaneId, Position, Stored};
+pub use read::cache::{Loaded, Miss};
+pub use report::Event;
+pub use write::journal::SyncPoint;
 
-use cache::Cache;
 use catalog::Catalog;
-use folder::Folder;
+use files::folder::Folder;
+use files::space::Space;
 use format::op::Op;
-use housekeeper::Housekeeper;
-use journal::Journal;
-use room::Room;
-use space::Space;
-use writer::Writer;
+use read::cache::Cache;
+use read::{fetch, recover};
+use report::Report;
+use write::housekeeper::Housekeeper;
+use write::journal::Journal;
+use write::room::Room;
+use write::writer::Writer;
 
 /// Helpers park when this many of their reports are unread.
 const EVENTS_MAX: usize = 64;
-
-/// Keys here are numbers that the server chose, so a fixed seed is safe and keeps runs repeatable.
-type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// Sizes that shape the store.
 #[derive(Clone, Copy, Debug)]
@@ -65,17 +69,6 @@ pub struct Settings {
     pub cache_bytes: usize,
     /// New messages wait while this much is accepted and not yet synced.
     pub unsynced_bytes_max: usize,
-}
-
-/// A report from a helper, for [`Store::handle`].
-pub struct Event(Report);
-
-enum Report {
-    Synced { start: Position, batch: Bytes },
-    Indexed { below_segment: u32 },
-    Space { free_bytes: u64 },
-    Fetched(fetch::Outcome),
-    Failed(StoreError),
 }
 
 /// What an [`Event`] means for the store's owner.
@@ -151,7 +144,8 @@ impl Store {
         let (fetches, wanted) = sync::channel(fetch::FETCHERS);
         for _ in 0..fetch::FETCHERS {
             let (folder, wanted, reports) = (folder.clone(), wanted.clone(), reports.clone());
-            start("log reader", Box::new(move || fetch::serve(&folder, &wanted, &reports)))?;
+            let report = move |page| Ok(reports.send(Event(Report::Fetched(page)))?);
+            start("log reader", Box::new(move || fetch::serve(&folder, &wanted, report)))?;
         }
 
         let definitions = recovered.catalog.definitions.values();

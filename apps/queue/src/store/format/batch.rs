@@ -10,9 +10,9 @@
 
 use std::ops::Range;
 
+use super::address::Position;
 use super::header::HEADER_BYTES;
 use super::{CHECKSUM_BYTES, join, read_words, split, write_words};
-use crate::store::Position;
 
 pub const BATCH_HEADER_BYTES: usize = 4 * 8 + CHECKSUM_BYTES;
 /// What is set aside of a tail whose length is unknown. The rest may be a reused file's old bytes.

@@ -4,9 +4,8 @@
 //! | "PLAINSQ\n" | kind u32, version u32 | segment u64 | 3 x u64, by kind | checksum |
 //! ```
 
+use super::address::Position;
 use super::{CHECKSUM_BYTES, join, read_words, split, write_words};
-use crate::store::folder::DataFile;
-use crate::store::{Position, StoreError};
 
 pub const HEADER_BYTES: usize = 6 * 8 + CHECKSUM_BYTES;
 const MAGIC: u64 = u64::from_le_bytes(*b"PLAINSQ\n");
@@ -36,23 +35,26 @@ impl Header {
         bytes
     }
 
-    /// Reads a header that has to be of one of `kinds`, and for `segment` if that is given.
-    pub fn read(file: &DataFile, kinds: &[Kind], segment: Option<u32>) -> Result<Self, StoreError> {
-        let mut bytes = [0; HEADER_BYTES];
-        file.read(&mut bytes, 0)?;
-        let Some([MAGIC, tag, found, fields @ ..]) = read_words::<6>(&bytes, Position::default())
+    /// A header that has to be of one of `kinds`, and for `segment` if that is given.
+    pub fn decode(bytes: &[u8], kinds: &[Kind], segment: Option<u32>) -> Result<Self, BadHeader> {
+        let Some([MAGIC, tag, found, fields @ ..]) = read_words::<6>(bytes, Position::default())
         else {
-            return Err(file.damaged(0, "the file's header fails its checksum"));
+            return Err(BadHeader::Damaged("the file's header fails its checksum"));
         };
         let (version, kind) = split(tag);
         if version > FORMAT_VERSION {
-            return Err(StoreError::TooNew { path: file.path.clone(), version });
+            return Err(BadHeader::TooNew { version });
         }
         match kinds.iter().find(|&&wanted| wanted as u32 == kind) {
             Some(&kind) if segment.is_none_or(|segment| u64::from(segment) == found) => {
                 Ok(Header { kind, segment: found as u32, fields })
             }
-            _ => Err(file.damaged(0, "the header is that of another file")),
+            _ => Err(BadHeader::Damaged("the header is that of another file")),
         }
     }
+}
+
+pub enum BadHeader {
+    Damaged(&'static str),
+    TooNew { version: u32 },
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::CHECKSUM_BYTES;
-use crate::store::{Id, LaneId};
+use super::address::{Id, LaneId};
 
 /// A variant's place in this list is its tag on disk, so new ones go at the end.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

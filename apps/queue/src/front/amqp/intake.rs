@@ -1,0 +1,210 @@
+//! An open connection's frames, turned into commands. It tracks only what framing needs: which
+//! channels are open, and their messages in the making.
+
+use plainsail_amqp::wire::{
+    self, Decoded, Frame, FrameKind, FrameReader, Method, basic, channel, connection,
+};
+
+use super::content::{Arena, Assembly};
+use super::handshake::Agreement;
+use super::refusal::{
+    CHANNEL_ERROR, COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, RESOURCE_ERROR, Refusal,
+    UNEXPECTED_FRAME,
+};
+use super::requests;
+use crate::broker::{Action, Command, Origin, Verdict};
+use crate::config::Config;
+use crate::front::limits::MessageLimits;
+
+const PUBLISH: Origin = Origin(basic::CLASS_ID, basic::Publish::METHOD_ID);
+const UPDATE_SECRET: Origin = Origin(connection::CLASS_ID, connection::UpdateSecret::METHOD_ID);
+/// Room for the unfinished messages of other channels, beside one of the largest size.
+const UNFINISHED_BYTES_SPARE: usize = 64 << 20;
+
+pub(super) enum Flow {
+    Open,
+    /// The client has sent `connection.close`.
+    ClientClosed,
+    /// The client has answered ours.
+    CloseAnswered,
+}
+
+pub(super) struct Intake<'a> {
+    limits: MessageLimits<'a>,
+    channel_max: u16,
+    /// By number; `Some` while open.
+    channels: Vec<Option<Assembly>>,
+    unfinished_bytes: usize,
+    arena: Arena,
+    commands: Vec<Command>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(agreement: &'a Agreement, config: &Config) -> Self {
+        Intake {
+            limits: MessageLimits::new(&agreement.user, config),
+            channel_max: agreement.channel_max,
+            channels: Vec::new(),
+            unfinished_bytes: 0,
+            arena: Arena::default(),
+            commands: Vec::new(),
+        }
+    }
+
+    /// Works through the whole frames that `frames` holds.
+    pub fn take_buffered(&mut self, frames: &mut FrameReader) -> Result<Flow, Refusal> {
+        while let Some(frame) = frames.next_frame()? {
+            match (frame.kind, frame.channel) {
+                (FrameKind::Heartbeat, 0) => {}
+                // A password does not run out, so there is nothing to renew. RabbitMQ agrees to any.
+                (FrameKind::Method, 0) if matches!(origin_of(frame.payload), UPDATE_SECRET) => {
+                    self.commands.push(requests::echo(UPDATE_SECRET))
+                }
+                (FrameKind::Method, 0) => return connection_method(frame.payload),
+                (FrameKind::Heartbeat, _) | (_, 0) => {
+                    let reason =
+                        format!("a {:?} frame cannot be on channel {}", frame.kind, frame.channel);
+                    return Err(UNEXPECTED_FRAME.because(reason));
+                }
+                _ => self.channel_frame(frame)?,
+            }
+        }
+        Ok(Flow::Open)
+    }
+
+    pub fn take_commands(&mut self) -> Option<Vec<Command>> {
+        let count = self.commands.len();
+        (count > 0).then(|| {
+            self.arena.end_batch();
+            std::mem::replace(&mut self.commands, Vec::with_capacity(count))
+        })
+    }
+
+    #[inline]
+    fn channel_frame(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        let Some(Some(assembly)) = self.channels.get_mut(usize::from(frame.channel)) else {
+            return self.closed_channel_frame(frame);
+        };
+        self.unfinished_bytes -= assembly.buffered_bytes();
+        let (origin, action) = match frame.kind {
+            FrameKind::Header => {
+                (PUBLISH, assembly.header(frame.payload, &self.limits, &mut self.arena))
+            }
+            FrameKind::Body => (PUBLISH, assembly.body(frame.payload, &mut self.arena)),
+            _ => {
+                let origin = origin_of(frame.payload);
+                if is_closing(origin) {
+                    return self.close_channel(frame);
+                }
+                (origin, method(assembly, frame.payload))
+            }
+        };
+        self.unfinished_bytes += assembly.buffered_bytes();
+        if let Some(action) = action.map_err(|refusal| refusal.of(origin))? {
+            self.commands.push(Command { session: frame.channel, origin, action });
+        }
+        let limit = self.limits.body_bytes_max as usize + UNFINISHED_BYTES_SPARE;
+        if self.unfinished_bytes > limit {
+            let reason = format!("a connection's unfinished messages hold at most {limit} bytes");
+            return Err(RESOURCE_ERROR.because(reason).of(PUBLISH));
+        }
+        Ok(())
+    }
+
+    /// Even in the middle of a message: the client may have heard that the channel has failed.
+    fn close_channel(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        self.channels[usize::from(frame.channel)] = None;
+        self.push_request(frame)
+    }
+
+    fn closed_channel_frame(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        let (number, origin) = (usize::from(frame.channel), origin_of(frame.payload));
+        match (frame.kind, origin) {
+            (FrameKind::Method, Origin(channel::CLASS_ID, channel::Open::METHOD_ID)) => {
+                if frame.channel > self.channel_max {
+                    let reason =
+                        format!("channel {number} is above channel_max, {}", self.channel_max);
+                    return Err(NOT_ALLOWED.because(reason).of(origin));
+                }
+                self.channels.resize_with(self.channels.len().max(number + 1), || None);
+                self.channels[number] = Some(Assembly::default());
+                self.commands.push(requests::open(frame.channel, origin));
+                Ok(())
+            }
+            // Its close crossed ours.
+            (FrameKind::Method, Origin(channel::CLASS_ID, channel::CloseOk::METHOD_ID)) => Ok(()),
+            (FrameKind::Method, _) => {
+                Err(CHANNEL_ERROR.because("expected 'channel.open'").of(origin))
+            }
+            _ => {
+                Err(UNEXPECTED_FRAME
+                    .because(format!("content on channel {number}, which is not open")))
+            }
+        }
+    }
+
+    fn push_request(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        let origin = origin_of(frame.payload);
+        let action = method(&mut Assembly::default(), frame.payload)
+            .map_err(|refusal| refusal.of(origin))?;
+        self.commands.extend(action.map(|action| Command {
+            session: frame.channel,
+            origin,
+            action,
+        }));
+        Ok(())
+    }
+}
+
+#[inline]
+fn origin_of(payload: &[u8]) -> Origin {
+    let (class, method) = wire::method_ids(payload);
+    Origin(class, method)
+}
+
+fn is_closing(origin: Origin) -> bool {
+    matches!(
+        origin,
+        Origin(channel::CLASS_ID, channel::Close::METHOD_ID | channel::CloseOk::METHOD_ID)
+    )
+}
+
+#[inline]
+fn method(assembly: &mut Assembly, payload: &[u8]) -> Result<Option<Action>, Refusal> {
+    if !assembly.is_idle() {
+        return Err(
+            UNEXPECTED_FRAME.because("expected the content of 'basic.publish', got a method")
+        );
+    }
+    match wire::decode_method(payload)? {
+        Decoded::Publish(publish) if publish.immediate => {
+            Err(NOT_IMPLEMENTED.because("immediate=true"))
+        }
+        Decoded::Publish(publish) => {
+            assembly.begin(&publish);
+            Ok(None)
+        }
+        Decoded::Ack(basic::Ack { delivery_tag: tag, multiple }) => {
+            Ok(Some(Action::Settle { tag, multiple, verdict: Verdict::Ack }))
+        }
+        Decoded::Deliver(_) => Err(COMMAND_INVALID.because("only a server sends this method")),
+        Decoded::Other(method) => requests::translate(*method, payload),
+    }
+}
+
+fn connection_method(payload: &[u8]) -> Result<Flow, Refusal> {
+    let origin = origin_of(payload);
+    let decoded = wire::decode_method(payload).map_err(|error| Refusal::from(error).of(origin))?;
+    let refusal = match decoded {
+        Decoded::Other(method) => match *method {
+            Method::Connection(connection::AMQPMethod::Close(_)) => return Ok(Flow::ClientClosed),
+            Method::Connection(connection::AMQPMethod::CloseOk(_)) => {
+                return Ok(Flow::CloseAnswered);
+            }
+            Method::Connection(_) => COMMAND_INVALID.because("the connection is open already"),
+            _ => CHANNEL_ERROR.because("this method needs a channel"),
+        },
+        _ => CHANNEL_ERROR.because("this method needs a channel"),
+    };
+    Err(refusal.of(origin))
+}

@@ -1,0 +1,181 @@
+//! The AMQP 0-9-1 front end. Each connection is two coroutines: one reads frames and turns them
+//! into commands for the broker, and one writes what the broker has answered.
+
+mod content;
+mod handshake;
+mod intake;
+mod outlet;
+mod refusal;
+mod requests;
+mod writer;
+
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr};
+use std::time::Duration;
+
+use plainsail::net::Stream;
+use plainsail::server::Connection;
+use plainsail::{WaitError, time};
+use plainsail_amqp::wire::{self, FrameKind, FrameReader, connection};
+
+use crate::access::Logins;
+use crate::broker::{BrokerHandle, Link};
+use crate::config::Config;
+use handshake::Accepted;
+use intake::{Flow, Intake};
+use outlet::Chunk;
+use refusal::Ending;
+
+/// How long a client has to answer our close, before the socket is closed under it.
+pub(crate) const CLOSE_GRACE: Duration = Duration::from_secs(2);
+
+/// A connection's own, its reader and its writer.
+pub(crate) const COROUTINES: usize = 3;
+
+/// Serves one client until it is gone. Parks.
+pub(crate) fn serve(
+    connection: &mut Connection,
+    broker: &BrokerHandle,
+    logins: &Logins,
+    config: &Config,
+) -> io::Result<()> {
+    let (stream, limits) = (connection.stream(), connection.limits());
+    let peer = connection.peer().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+    let mut frames = FrameReader::new(handshake::FRAME_BYTES_MAX_BEFORE_TUNING);
+    let handshake = || handshake::perform(stream, &mut frames, peer, broker, logins, config);
+    let ended = match time::timeout(limits.read_timeout, handshake) {
+        Ok(accepted) => converse(stream, &mut frames, accepted, config),
+        Err(Ending::Refused(refusal)) => {
+            refuse(stream, &mut frames, &refusal);
+            Err(Ending::Refused(refusal))
+        }
+        Err(lost) => Err(lost),
+    };
+    match ended {
+        Ok(()) => log::debug!("{peer} closed its connection"),
+        Err(Ending::Refused(refusal)) => log::warn!("{peer} was refused: {:?}", refusal.text),
+        Err(Ending::Lost(error)) if WaitError::of(&error) == Some(WaitError::TimedOut) => {
+            log::warn!("{peer} was dropped: it went silent or stopped reading");
+        }
+        Err(Ending::Lost(error)) => return Err(error),
+    }
+    Ok(())
+}
+
+/// Closes a connection that is not open yet.
+fn refuse(mut stream: &Stream, frames: &mut FrameReader, refusal: &refusal::Refusal) {
+    let close = refusal.close_connection();
+    let _ = time::timeout(CLOSE_GRACE, || io::Write::write_all(&mut stream, &close));
+    await_close_ok(stream, frames);
+}
+
+fn converse(
+    stream: &Stream,
+    frames: &mut FrameReader,
+    accepted: Accepted,
+    config: &Config,
+) -> Result<(), Ending> {
+    let Accepted { link, agreement, output, chunks } = accepted;
+    let silence_max = agreement.heartbeat.map_or(Duration::MAX, |interval| interval * 2);
+    let receipts = link.receipts();
+    plainsail::scope(|scope| {
+        let reader = scope.spawn_local_named("AMQP reader", || {
+            let ended =
+                read_commands(stream, silence_max, frames, &link, Intake::new(&agreement, config));
+            match &ended {
+                Ok(Flow::ClientClosed) => {
+                    // The writer sends the close-ok, once the broker has finished or stopped.
+                    let _ = output.try_send(Chunk::ClientClosed);
+                    let _ = link.finish();
+                    time::sleep(Duration::MAX).ok();
+                }
+                Err(Ending::Refused(refusal)) => {
+                    let _ = output.try_send(Chunk::Close(refusal.close_connection()));
+                    if await_close_ok(stream, frames) == Some(connection::Close::METHOD_ID) {
+                        // It was sent blind, so our close may not have left yet.
+                        let _ = output.try_send(Chunk::ClientClosed);
+                        time::sleep(CLOSE_GRACE).ok();
+                    }
+                }
+                _ => {}
+            }
+            ended.map(drop)
+        })?;
+        // Whichever of the two ends first ends the other, at once or after a grace period.
+        let writer = scope.spawn_local_named("AMQP writer", || {
+            let written = writer::write_chunks(
+                stream,
+                config.limits.write_timeout,
+                chunks,
+                &receipts,
+                &agreement,
+            );
+            scope.cancel();
+            written
+        })?;
+        let read = reader.join();
+        writer.cancel();
+        match (read.map_err(io::Error::from)?, writer.join().map_err(io::Error::from)?) {
+            (Err(Ending::Lost(error)), written)
+                if WaitError::of(&error) == Some(WaitError::Cancelled) =>
+            {
+                Ok(written?)
+            }
+            (read, _) => read,
+        }
+    })
+}
+
+fn read_commands(
+    stream: &Stream,
+    silence_max: Duration,
+    frames: &mut FrameReader,
+    link: &Link,
+    mut intake: Intake<'_>,
+) -> Result<Flow, Ending> {
+    loop {
+        let flow = intake.take_buffered(frames);
+        // What came before a fault or a close still counts.
+        if let Some(commands) = intake.take_commands()
+            && let Err(error) = link.send(commands)
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            return Err(error.into());
+        }
+        match flow? {
+            Flow::Open => time::timeout(silence_max, || frames.fill(stream))?,
+            ended => return Ok(ended),
+        }
+    }
+}
+
+/// Reads on for a while: closing a socket with unread input resets it, which could destroy our
+/// close before the client has seen it. Returns the id of the method that ended the wait.
+fn await_close_ok(mut stream: &Stream, frames: &mut FrameReader) -> Option<u16> {
+    let ends = [connection::CloseOk::METHOD_ID, connection::Close::METHOD_ID];
+    time::timeout(CLOSE_GRACE, || {
+        while let Ok(frame) = frames.read_frame(stream) {
+            let (class, method) = wire::method_ids(frame.payload);
+            if frame.kind == FrameKind::Method
+                && class == connection::CLASS_ID
+                && ends.contains(&method)
+            {
+                return Some(method);
+            }
+        }
+        drain(&mut stream);
+        None
+    })
+}
+
+fn drain(stream: &mut impl Read) {
+    let _ = io::copy(stream, &mut io::sink());
+}
+
+/// Sends `last_words` to a peer that does not speak AMQP 0-9-1, and ends the connection.
+fn turn_away(mut stream: &Stream, last_words: &[u8]) -> io::Result<()> {
+    io::Write::write_all(&mut stream, last_words)?;
+    stream.shutdown(Shutdown::Write)?;
+    time::timeout(CLOSE_GRACE, || drain(&mut stream));
+    Ok(())
+}

@@ -1,0 +1,304 @@
+//! Reading a definitions file, each entry by itself, so that one bad entry does not hide the next.
+//!
+//! What it returns is what `--skip-unsupported` imports. So where a restriction cannot be followed, the
+//! right that it restricts is left out too, and where messages would be lost, the import is blocked.
+
+use std::collections::BTreeSet;
+
+use plainsail::WaitError;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::access::{PasswordHash, Right, User, check_name};
+use crate::broker::admin::{Definitions, Findings, InVhost, Permission, TopicLimit};
+use crate::broker::{BindingDefinition, DestinationName, PolicyDefinition};
+use crate::front::http::management::forms::{
+    BindingForm, Declaration, Password, UserForm, VhostForm,
+};
+
+const SECTIONS: [&str; 7] =
+    ["users", "vhosts", "permissions", "policies", "exchanges", "queues", "bindings"];
+/// An import into one vhost leaves these out.
+const SERVER_SECTIONS: [&str; 5] =
+    ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
+/// They only label a cluster, or record its last import.
+const HARMLESS_PARAMETERS: [&str; 5] = [
+    "cluster_name",
+    "cluster_tags",
+    "internal_cluster_id",
+    "imported_definition_hash",
+    "imported_definition_hash_value",
+];
+/// RabbitMQ makes these for itself, yet some tools export them. A binding to one is reported.
+const OWN_EXCHANGES: [&str; 4] =
+    ["", "amq.rabbitmq.log", "amq.rabbitmq.event", "amq.rabbitmq.trace"];
+/// Without one of these policy keys, a queue or an exchange would drop messages that it should keep.
+const KEEPING_KEYS: [&str; 6] = [
+    "alternate-exchange",
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "dead-letter-strategy",
+    "delivery-limit",
+    "overflow",
+];
+
+pub(super) struct Reader {
+    /// The lists that have not been read yet.
+    file: Map<String, Value>,
+    /// Where everything goes, whatever vhost it names.
+    vhost: Option<String>,
+    findings: Findings,
+}
+
+#[derive(Deserialize)]
+struct TopicPermission {
+    user: String,
+    exchange: String,
+    write: String,
+    read: String,
+}
+
+impl Reader {
+    pub fn new(bytes: &[u8], vhost: Option<String>) -> Result<Reader, String> {
+        let text =
+            str::from_utf8(bytes).map_err(|_| "the file is not UTF-8; save it in that encoding")?;
+        let mut file: Map<String, Value> =
+            serde_json::from_str(text.trim_start_matches('\u{feff}'))
+                .map_err(|error| format!("the file is not a JSON object: {error}"))?;
+        if !SECTIONS.iter().any(|&section| file.contains_key(section)) {
+            return Err(format!("the file has none of these lists: {}", SECTIONS.join(", ")));
+        }
+        if vhost.is_some() {
+            file.retain(|name, _| !SERVER_SECTIONS.contains(&&**name));
+        }
+        Ok(Reader { file, vhost, findings: Findings::default() })
+    }
+
+    /// Parks while `hash` does.
+    pub fn read(
+        mut self,
+        hash: impl Fn(&str) -> Result<PasswordHash, WaitError>,
+    ) -> Result<(Definitions, Findings), WaitError> {
+        self.drop_entries("exchanges", |it| OWN_EXCHANGES.iter().any(|&own| it["name"] == own));
+        self.drop_entries("global_parameters", |it| {
+            HARMLESS_PARAMETERS.iter().any(|&harmless| it["name"] == harmless)
+        });
+        self.drop_entries("parameters", |it| {
+            it["component"] == "vhost-limits" && !has_limits(&it["value"])
+        });
+        let (closed_users, closed_vhosts) = self.limits();
+        let named_users = self.names("users", |_| true);
+        let users = self.users(hash)?;
+        // Those of a user that is left out would go to its namesake on this server.
+        let known = users.iter().map(|user| user.name.clone()).collect();
+        let lost_users: BTreeSet<_> = named_users.difference(&known).collect();
+        let mut permissions = self.in_vhosts("permissions", |permission: Permission, _| {
+            match lost_users.contains(&permission.user) {
+                true => Err("no such user can be imported".into()),
+                false => Ok(permission),
+            }
+        });
+        permissions.retain(|InVhost { vhost, thing }| {
+            !closed_users.contains(&thing.user) && !closed_vhosts.contains(vhost)
+        });
+        let mut wanted = Definitions {
+            users,
+            vhosts: self.section("vhosts", |entry, _| {
+                let form: VhostForm = parse(entry)?;
+                check_name("name", &form.name)?;
+                Ok(InVhost { vhost: form.name.clone(), thing: form.details()? })
+            }),
+            permissions,
+            topic_limits: self.topic_limits(),
+            policies: self.policies(),
+            exchanges: self.in_vhosts("exchanges", |form, _| Declaration::exchange(form)),
+            queues: self.in_vhosts("queues", |form, _| Declaration::queue(form)),
+            bindings: self.in_vhosts("bindings", |form, _| BindingForm::binding(form)),
+        };
+        wanted.bindings.retain(|binding| !is_implicit(&binding.thing));
+        self.section::<()>("parameters", |entry, _| {
+            Err(format!("{} parameters are not supported", entry["component"]))
+        });
+        self.section::<()>("global_parameters", |_, _| Err("it is not supported".into()));
+        // A list of plain values is a comment.
+        for (name, _) in self.file.iter().filter(|(_, list)| entries(list).any(Value::is_object)) {
+            self.findings.problems.push(format!("the list {name:?} is not supported"));
+        }
+        Ok((wanted, self.findings))
+    }
+
+    fn users(
+        &mut self,
+        hash: impl Fn(&str) -> Result<PasswordHash, WaitError>,
+    ) -> Result<Vec<User>, WaitError> {
+        let forms = self.section("users", |entry, _| {
+            let form: UserForm = parse(entry)?;
+            check_name("name", &form.name)?;
+            Ok((form.password()?.ok_or("it needs a password or a password_hash")?, form))
+        });
+        let user = |(password, form): (Password, UserForm)| {
+            let tags = form.tags.map(Vec::from).unwrap_or_default();
+            Ok(User { name: form.name, password: password.hashed(&hash)?, tags })
+        };
+        forms.into_iter().map(user).collect()
+    }
+
+    /// Reports them, and returns the users and the vhosts to which they allow no connection at all.
+    fn limits(&mut self) -> (BTreeSet<String>, BTreeSet<String>) {
+        let is_closed =
+            |limits: &Value| limits["max-connections"] == 0 || limits["max-channels"] == 0;
+        let users = self.names("users", |entry| is_closed(&entry["limits"]));
+        let mut vhosts = self.names("vhosts", |entry| is_closed(&entry["limits"]));
+        let closing = self.list("parameters").filter(|entry| is_closed(&entry["value"]));
+        vhosts.extend(closing.filter_map(|entry| Some(entry["vhost"].as_str()?.into())));
+
+        let mut problems = Vec::new();
+        for (section, closed) in [("users", &users), ("vhosts", &vhosts)] {
+            for name in &self.names(section, |entry| has_limits(&entry["limits"])) | closed {
+                let effect = match closed.contains(&name) {
+                    true => "; as they allow no connection, its permissions are left out",
+                    false => "",
+                };
+                problems.push(format!("{section}, {name:?}: its limits are not supported{effect}"));
+            }
+        }
+        self.findings.problems.extend(problems);
+        (users, vhosts)
+    }
+
+    fn topic_limits(&mut self) -> Vec<InVhost<TopicLimit>> {
+        let count = self.list("topic_permissions").count();
+        let read = self.in_vhosts("topic_permissions", |form: TopicPermission, problems| {
+            let mut limits = Vec::new();
+            for (right, keys) in [(Right::Write, &form.write), (Right::Read, &form.read)] {
+                if !matches!(keys.as_str(), ".*" | "^.*" | ".*$" | "^.*$") {
+                    let (user, exchange) = (form.user.clone(), form.exchange.clone());
+                    problems.push(format!(
+                        "topic permissions are not supported, so skipping withholds all {right} \
+                         access to the exchange {exchange:?}"
+                    ));
+                    limits.push(TopicLimit { user, right, exchange });
+                }
+            }
+            Ok(limits)
+        });
+        if read.len() < count {
+            self.findings.block("without a topic permission, its user could use any routing key");
+        }
+        let each = |InVhost { vhost, thing }: InVhost<Vec<TopicLimit>>| {
+            thing.into_iter().map(move |thing| InVhost { vhost: vhost.clone(), thing })
+        };
+        read.into_iter().flat_map(each).collect()
+    }
+
+    /// A key that cannot be followed is left out, and the rest of its policy stays.
+    fn policies(&mut self) -> Vec<InVhost<PolicyDefinition>> {
+        let is_keeping = |key: &&String| KEEPING_KEYS.contains(&key.as_str());
+        let keys = self.list("policies").filter_map(|entry| entry["definition"].as_object());
+        let keeping_keys = keys.flat_map(Map::keys).filter(is_keeping).count();
+        let mut policies = self.in_vhosts("policies", |mut policy: PolicyDefinition, problems| {
+            check_name("name", &policy.name)?;
+            policy.definition.retain(|key, value| {
+                PolicyDefinition::check_key(key, value).map_err(|it| problems.push(it)).is_ok()
+            });
+            Ok(policy)
+        });
+        let keys = policies.iter().flat_map(|policy| policy.thing.definition.keys());
+        if keys.filter(is_keeping).count() < keeping_keys {
+            let keys = KEEPING_KEYS.join(", ");
+            self.findings.block(format!("messages could be lost without a policy's {keys}"));
+        }
+        for InVhost { vhost, thing } in &policies {
+            let describe = |notice| format!("policy {:?} in vhost {vhost:?}: {notice}", thing.name);
+            self.findings.notices.extend(thing.notice().map(describe));
+        }
+        // One with no keys left still has to keep other policies, and their limits, off its queues.
+        // It gets a key that changes nothing, here or on RabbitMQ.
+        let is_empty = |policy: &InVhost<PolicyDefinition>| policy.thing.definition.is_empty();
+        let governed: BTreeSet<_> =
+            policies.iter().filter(|it| !is_empty(it)).map(|it| it.vhost.clone()).collect();
+        policies.retain(|policy| governed.contains(&policy.vhost));
+        for policy in policies.iter_mut().filter(|policy| is_empty(policy)) {
+            policy.thing.definition.insert("queue-leader-locator".into(), "client-local".into());
+        }
+        policies
+    }
+
+    fn list(&self, section: &str) -> impl Iterator<Item = &Value> {
+        self.file.get(section).into_iter().flat_map(entries)
+    }
+
+    fn names(&self, section: &str, is_wanted: impl Fn(&Value) -> bool) -> BTreeSet<String> {
+        let wanted = self.list(section).filter(|entry| is_wanted(entry));
+        wanted.filter_map(|entry| Some(entry["name"].as_str()?.into())).collect()
+    }
+
+    /// They become nulls, so that the others keep the positions by which problems name them.
+    fn drop_entries(&mut self, section: &str, is_harmless: impl Fn(&Value) -> bool) {
+        let list = self.file.get_mut(section).and_then(Value::as_array_mut);
+        for entry in list.into_iter().flatten().filter(|entry| is_harmless(entry)) {
+            *entry = Value::Null;
+        }
+    }
+
+    /// Takes a list out of the file. `read` may add problems that do not cost the whole entry.
+    fn section<T>(
+        &mut self,
+        name: &str,
+        read: impl Fn(&Value, &mut Vec<String>) -> Result<T, String>,
+    ) -> Vec<T> {
+        let list = self.file.remove(name).unwrap_or_default();
+        if !list.is_array() && !list.is_null() {
+            self.findings.block(format!("{name} has to be a list"));
+        }
+        let mut sound = Vec::new();
+        for (index, entry) in entries(&list).enumerate().filter(|(_, entry)| !entry.is_null()) {
+            let mut problems = Vec::new();
+            match read(entry, &mut problems) {
+                Ok(thing) => sound.push(thing),
+                Err(problem) => problems.push(problem),
+            }
+            for problem in problems {
+                let keys = ["name", "user", "source", "vhost"].into_iter();
+                let keys = keys.filter(|key| entry[key].is_string());
+                let label: String = keys.map(|key| format!(", {key} {}", entry[key])).collect();
+                self.findings.problems.push(format!("{name}[{index}]{label}: {problem}"));
+            }
+        }
+        sound
+    }
+
+    fn in_vhosts<Form: DeserializeOwned, T>(
+        &mut self,
+        name: &str,
+        convert: impl Fn(Form, &mut Vec<String>) -> Result<T, String>,
+    ) -> Vec<InVhost<T>> {
+        let chosen = self.vhost.clone();
+        self.section(name, |entry, problems| {
+            let vhost = chosen.as_deref().or(entry["vhost"].as_str());
+            let vhost = vhost.ok_or("it names no vhost; import the file into one")?;
+            Ok(InVhost { vhost: vhost.into(), thing: convert(parse(entry)?, problems)? })
+        })
+    }
+}
+
+fn entries(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// A negative limit is none.
+fn has_limits(limits: &Value) -> bool {
+    let is_lifted = |limit: &Value| limit.as_i64().is_some_and(i64::is_negative);
+    limits.as_object().is_some_and(|limits| !limits.values().all(is_lifted))
+}
+
+/// Every queue has this binding, from the default exchange.
+fn is_implicit(binding: &BindingDefinition) -> bool {
+    binding.source.is_empty()
+        && matches!(&binding.destination, DestinationName::Queue(name) if *name == binding.key)
+}
+
+fn parse<T: DeserializeOwned>(entry: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())
+}

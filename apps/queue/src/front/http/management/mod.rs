@@ -1,0 +1,151 @@
+//! The parts of RabbitMQ's management API that tools rely on. `docs/management.md` lists them.
+
+mod accounts;
+mod bindings;
+mod clients;
+mod definitions;
+mod forms;
+mod inspection;
+mod listing;
+mod messages;
+mod metrics;
+mod properties;
+mod server;
+mod session;
+mod topology;
+
+use std::sync::Arc;
+
+use plainsail::http::{
+    Error, IntoResponse, Json, Method, Next, Request, Response, Result, Router, StatusCode, header,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::caller::{Api, Caller};
+use crate::access::{DEFAULT_EXCHANGE, Tag, check_name};
+
+/// A request from a user who has the tag that it needs.
+struct Call<'a, 'r> {
+    caller: Caller<'a>,
+    request: &'a mut Request<'r>,
+}
+
+type Handler = fn(&mut Call<'_, '_>) -> Result<Response>;
+/// A method, a path under `/api`, the tag that it needs, and its handler.
+type Route = (Method, &'static str, Tag, Handler);
+
+impl Call<'_, '_> {
+    fn optional(&self, name: &str) -> Option<String> {
+        self.request.param(name).map(String::from)
+    }
+
+    /// A part of the path, which has to be fit for a name.
+    fn name(&self, part: &str) -> Result<String> {
+        let name = self.optional(part).unwrap_or_default();
+        check_name(part, &name).map_err(Error::bad_request).map(|()| name)
+    }
+
+    /// The default exchange goes by another name in a path.
+    fn exchange(&self, part: &str) -> Result<String> {
+        match self.optional(part).as_deref() {
+            None | Some(DEFAULT_EXCHANGE) => Ok(String::new()),
+            Some(_) => self.name(part),
+        }
+    }
+
+    fn is_set(&self, parameter: &str) -> bool {
+        self.request.query_param(parameter).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    fn body<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.request.json()
+    }
+}
+
+fn json(value: impl serde::Serialize) -> Result<Response> {
+    Ok(Json(value).into_response())
+}
+
+fn stored(is_new: bool) -> Response {
+    Response::new(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
+}
+
+fn done<T>(_: T) -> Response {
+    Response::new(StatusCode::NO_CONTENT)
+}
+
+/// The first of `found`, which is called `kind` in the refusal if there is none.
+fn first<T>(found: impl IntoIterator<Item = T>, kind: &str, name: &str) -> Result<T> {
+    found.into_iter().next().ok_or_else(|| Error::not_found(format!("there is no {kind} {name:?}")))
+}
+
+pub(super) fn router(api: &Arc<Api>) -> Router {
+    let groups = [
+        server::ROUTES,
+        accounts::ROUTES,
+        topology::ROUTES,
+        bindings::ROUTES,
+        clients::ROUTES,
+        messages::ROUTES,
+        inspection::ROUTES,
+    ];
+    let file_bytes_max = definitions::FILE_BYTES_MAX.max(api.config.limits.max_body_bytes);
+    let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);
+    let under_api = router_of(api, groups.into_iter().flatten()).merge(definitions);
+    router_of(api, [&metrics::ROUTE]).nest("/api", under_api)
+}
+
+/// Each path also answers with a slash after it.
+fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) -> Router {
+    let mut router = Router::new();
+    let paths = |route: &'a Route| ["", "/"].map(|end| (format!("{}{end}", route.1), route));
+    for (path, (method, _, tag, handler)) in routes.into_iter().flat_map(paths) {
+        let (api, tag, handler) = (api.clone(), *tag, *handler);
+        router = router.route(method.clone(), &path, move |request| {
+            let caller = Caller::of(&api, request);
+            if !caller.user.has(tag) {
+                let (user, tag) = (&caller.user.name, tag.names()[0]);
+                let message =
+                    format!("this needs the tag {tag}, which user {user:?} does not have");
+                return Err(Error::new(StatusCode::FORBIDDEN, "forbidden", message));
+            }
+            handler(&mut Call { caller, request })
+        });
+    }
+    router
+}
+
+/// Gives refusals under `/api` the statuses and the shape that RabbitMQ's tools expect.
+pub(super) fn reword_refusals(request: &mut Request<'_>, next: Next<'_>) -> Response {
+    let mut response = next.run(request);
+    if !request.path().starts_with("/api/") || response.status().as_u16() < 400 {
+        return response;
+    }
+    let mut body: Value =
+        serde_json::from_slice(response.bytes().unwrap_or_default()).unwrap_or_default();
+    let Value::Object(mut fields) = body["error"].take() else { return response };
+    let is_write = matches!(*request.method(), Method::PUT | Method::POST);
+    let (status, code) = match response.status() {
+        // RabbitMQ spells it one way for a failed login, and the other for a missing right.
+        StatusCode::UNAUTHORIZED => (StatusCode::UNAUTHORIZED, Some("not_authorized")),
+        StatusCode::FORBIDDEN => (StatusCode::UNAUTHORIZED, Some("not_authorised")),
+        StatusCode::NOT_FOUND if is_write => (StatusCode::NOT_FOUND, Some("not_found")),
+        StatusCode::BAD_REQUEST | StatusCode::CONFLICT => {
+            (StatusCode::BAD_REQUEST, Some("bad_request"))
+        }
+        StatusCode::NOT_FOUND => (StatusCode::NOT_FOUND, Some("Object Not Found")),
+        other => (other, None),
+    };
+    let [own_code, message] =
+        ["code", "message"].map(|name| fields.remove(name).unwrap_or_default());
+    fields
+        .extend([("error".into(), code.map_or(own_code, Value::from)), ("reason".into(), message)]);
+    let mut reworded = Json(fields).into_response().with_status(status);
+    for name in [header::WWW_AUTHENTICATE, header::ALLOW] {
+        reworded
+            .headers_mut()
+            .extend(response.headers_mut().remove(&name).map(|value| (name, value)));
+    }
+    reworded
+}

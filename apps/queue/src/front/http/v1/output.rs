@@ -1,0 +1,58 @@
+//! The broker's answers as the API's replies.
+
+use crate::broker::{self, QueueReport, TransactionReport};
+use crate::client::types::{Kind, Queue, State, Step, Transaction};
+
+pub(super) fn queue(report: QueueReport) -> Queue {
+    let QueueReport { name, rules, is_durable, messages, delayed, consumers, offsets } = report;
+    Queue {
+        queue: name,
+        kind: if rules.is_stream() { Kind::Stream } else { Kind::Work },
+        messages,
+        delayed,
+        consumers: consumers as u64,
+        durable: is_durable,
+        max_messages: rules.max_messages,
+        max_bytes: rules.max_bytes,
+        max_age_ms: rules.max_age_ms,
+        first_offset: offsets.as_ref().map(|offsets| offsets.start),
+        next_offset: offsets.map(|offsets| offsets.end),
+    }
+}
+
+pub(super) fn transaction(report: TransactionReport) -> Transaction {
+    let TransactionReport {
+        definition,
+        round,
+        last_committed_round,
+        mark,
+        positions,
+        staged,
+        token,
+        ..
+    } = report;
+    let each = |figure: fn(&(u64, u64)) -> u64| {
+        positions.iter().map(|(name, both)| (name.clone(), figure(both))).collect()
+    };
+    Transaction {
+        transaction: definition.name,
+        push: definition.push,
+        pull: definition.pull,
+        timeout_ms: definition.timeout_ms,
+        state: if report.is_open { State::Open } else { State::Idle },
+        round,
+        last_committed_round,
+        mark,
+        positions: each(|both| both.0),
+        lag: each(|both| both.1),
+        pulled: report.pulled as u64,
+        staged,
+        token,
+    }
+}
+
+pub(super) fn step(
+    broker::Step { token, round, last_committed_round, mark, .. }: broker::Step,
+) -> Step {
+    Step { token, round, last_committed_round, mark }
+}

@@ -1,0 +1,5 @@
+//! The front ends, which turn a protocol into work for the broker. None imports another.
+
+pub mod amqp;
+pub mod http;
+mod limits;

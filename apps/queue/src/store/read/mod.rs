@@ -1,0 +1,5 @@
+//! Reading the log: all of its tail at a start, and then messages a page at a time.
+
+pub mod cache;
+pub mod fetch;
+pub mod recover;

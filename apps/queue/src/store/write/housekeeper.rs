@@ -1,0 +1,202 @@
+//! The coroutine that follows the writer: it indexes sealed segments, writes checkpoints, and then
+//! frees what the checkpoint shows to be dead. It acts only on a checkpoint that is synced, so no
+//! crash can bring back a message whose bytes it has dropped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use plainsail::select;
+use plainsail::sync::{self, Receiver, Sender};
+
+use super::rewrite;
+use crate::store::catalog::LiveRun;
+use crate::store::files::checkpoint::Checkpoint;
+use crate::store::files::error::StoreError;
+use crate::store::files::folder::Name;
+use crate::store::files::index::{self, Span};
+use crate::store::files::space::{RETRY_PAUSE, Space};
+use crate::store::report::{Event, Report};
+
+/// Sealed files may take this many times the size of their live data, plus two segments.
+const DISK_PER_LIVE_BYTE: u64 = 2;
+/// Rewrites that go ahead even while a newer checkpoint waits, so that they keep up with the log.
+const REWRITES_MIN: usize = 2;
+
+type LiveRuns<'a> = BTreeMap<u32, Vec<LiveRun<'a>>>;
+
+pub struct Housekeeper {
+    space: Arc<Space>,
+    checkpoints: Receiver<Box<Checkpoint>>,
+    reports: Sender<Event>,
+    indexed_below: u32,
+    has_checkpointed: bool,
+    /// Of sealed segments and their indexes, as far as they have been measured.
+    sizes: BTreeMap<Name, u64>,
+    /// Left as they are, for `salvage`.
+    unreadable: BTreeSet<u32>,
+}
+
+impl Housekeeper {
+    pub fn new(
+        space: Arc<Space>,
+        indexed_below: u32,
+        reports: Sender<Event>,
+    ) -> (Sender<Box<Checkpoint>>, Housekeeper) {
+        let (sender, checkpoints) = sync::channel(1);
+        let (has_checkpointed, sizes, unreadable) = Default::default();
+        (
+            sender,
+            Housekeeper {
+                space,
+                checkpoints,
+                reports,
+                indexed_below,
+                has_checkpointed,
+                sizes,
+                unreadable,
+            },
+        )
+    }
+
+    pub fn run(mut self) -> Result<(), StoreError> {
+        let space = self.space.clone();
+        // A checkpoint whose garbage has had to wait for a backup.
+        let mut uncollected = None;
+        loop {
+            let mut next = None;
+            if uncollected.is_none() {
+                next = select! {
+                    recv(self.checkpoints) -> checkpoint => Some(checkpoint),
+                    recv(space.watch_requests()) -> _ => None,
+                }?;
+            }
+            if next.is_none() {
+                next = select! {
+                    recv(self.checkpoints) -> checkpoint => Some(checkpoint),
+                    after(RETRY_PAUSE) => None,
+                }?;
+            }
+            let Ok(next) = next.transpose() else { return Ok(()) };
+            if let Some(checkpoint) = next.or(uncollected.take())
+                && !self.settle(&checkpoint)?
+            {
+                uncollected = Some(checkpoint);
+            }
+            self.report(Report::Space { free_bytes: space.measure_again()? })?;
+            if self.checkpoints.is_empty() {
+                space.prepare_spare()?;
+            }
+        }
+    }
+
+    /// Returns false if a backup is reading the files, so that it has to be called again.
+    fn settle(&mut self, checkpoint: &Checkpoint) -> Result<bool, StoreError> {
+        let live = plainsail::blocking(|| checkpoint.catalog.runs_by_segment())?;
+        if self.indexed_below < checkpoint.segment || !self.has_checkpointed {
+            self.write_checkpoint(checkpoint, &live)?;
+            (self.indexed_below, self.has_checkpointed) = (checkpoint.segment, true);
+            self.report(Report::Indexed { below_segment: checkpoint.segment })?;
+        }
+        let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };
+        self.discard_dead_files(&live)?;
+        self.rewrite_sparse_segments(&live).map(|()| true)
+    }
+
+    fn write_checkpoint(
+        &self,
+        checkpoint: &Checkpoint,
+        live: &LiveRuns<'_>,
+    ) -> Result<(), StoreError> {
+        let folder = self.space.folder();
+        let mut has_new_index = false;
+        for (&segment, runs) in live.range(self.indexed_below..) {
+            let index = || index::encode(segment, runs.iter().flat_map(spans).collect());
+            self.space.insist(|| folder.replace(Name::Index(segment), &index()))?;
+            has_new_index = true;
+        }
+        if has_new_index {
+            folder.sync()?;
+        }
+        self.space.insist(|| {
+            let contents = checkpoint.encode();
+            self.space.note_checkpoint_size(contents.len());
+            folder.replace(Name::Checkpoint, &contents)?;
+            folder.sync()
+        })
+    }
+
+    fn discard_dead_files(&mut self, live: &LiveRuns<'_>) -> Result<(), StoreError> {
+        let folder = self.space.folder();
+        for name in folder.numbered_files()? {
+            let (Name::Segment(segment) | Name::Index(segment)) = name else { continue };
+            if segment >= self.indexed_below {
+                continue;
+            }
+            let size = match self.sizes.remove(&name) {
+                Some(size) => size,
+                None => folder.open(name)?.size()?,
+            };
+            if live.contains_key(&segment) {
+                self.sizes.insert(name, size);
+            } else if name == Name::Segment(segment) {
+                self.space.discard_segment(segment, size)?;
+            } else {
+                folder.remove(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Rewrites the sparsest segments until the folder is within its bound. Going by the total
+    /// spares segments that are about to die anyway. A full disk gets no slack.
+    fn rewrite_sparse_segments(&mut self, live: &LiveRuns<'_>) -> Result<(), StoreError> {
+        let measure = |(&segment, runs): (&u32, &Vec<LiveRun<'_>>)| {
+            let names = [Name::Segment(segment), Name::Index(segment)];
+            let size: u64 = names.iter().filter_map(|name| self.sizes.get(name)).sum();
+            (segment, size, rewrite::size_after(runs))
+        };
+        let mut segments: Vec<_> = live.iter().map(measure).collect();
+        let total: u64 = segments.iter().map(|&(_, size, _)| size).sum();
+        let needed: u64 = segments.iter().map(|&(_, _, needed)| needed).sum();
+        let allowed = match self.space.is_pressed() {
+            true => 0,
+            false => needed * DISK_PER_LIVE_BYTE + 2 * self.space.segment_bytes(),
+        };
+        let mut excess = total.saturating_sub(allowed);
+
+        segments.retain(|&(segment, size, needed)| {
+            size > needed * DISK_PER_LIVE_BYTE && !self.unreadable.contains(&segment)
+        });
+        segments.sort_by_key(|&(segment, size, needed)| (needed * 1024 / size, segment));
+        for (done, (segment, size, needed)) in segments.into_iter().enumerate() {
+            if excess == 0 || (done >= REWRITES_MIN && !self.checkpoints.is_empty()) {
+                break;
+            }
+            match rewrite::rewrite(&self.space, segment, &live[&segment]) {
+                Ok(()) => excess = excess.saturating_sub(size - needed),
+                Err(error) if error.is_out_of_space() => break,
+                Err(error) if error.is_unreadable() => {
+                    log::error!("{error}; the segment is left as it is");
+                    self.unreadable.insert(segment);
+                }
+                Err(error) => return Err(error),
+            }
+            self.sizes.remove(&Name::Segment(segment));
+            self.sizes.remove(&Name::Index(segment));
+        }
+        Ok(())
+    }
+
+    fn report(&self, report: Report) -> Result<(), StoreError> {
+        Ok(self.reports.send(Event(report)).map_err(io::Error::from)?)
+    }
+}
+
+fn spans<'a>(live: &'a LiveRun<'a>) -> impl Iterator<Item = Span<'a>> {
+    live.live_ranges().map(|numbers| Span {
+        lane: live.id,
+        first: numbers.start,
+        entries: live.run.entries(numbers).expect("entries stay in memory until they are indexed"),
+    })
+}

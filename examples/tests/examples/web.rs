@@ -37,6 +37,18 @@ fn websocket_echoes_messages_and_answers_a_ping_and_a_close() {
 }
 
 #[test]
+fn websocket_passes_a_chat_message_to_everyone() {
+    Server::with_each_placement("websocket", |server| {
+        let url = format!("ws://{}/chat", server.address);
+        let join = || server.connect().map(|stream| tungstenite::client(&url, stream).unwrap().0);
+        let mut sockets = [join()?, join()?];
+        sockets[0].send(Message::text("ahoy")).unwrap();
+        assert!(sockets.iter_mut().all(|socket| socket.read().unwrap() == Message::text("ahoy")));
+        Ok(())
+    });
+}
+
+#[test]
 fn websocket_refuses_an_ordinary_request() {
     Server::with_each_placement("websocket", |server| {
         assert!(exchange(server, "GET /echo HTTP/1.0\r\n\r\n")?.starts_with("HTTP/1.1 400 "));

@@ -11,6 +11,8 @@ pub(super) struct Envelope {
     has_list_of_lengths: bool,
     has_transfer_encoding: bool,
     has_unknown_coding: bool,
+    /// An old name for no coding at all.
+    says_identity: bool,
     times_chunked: u8,
     ends_chunked: bool,
     says_close: bool,
@@ -50,7 +52,9 @@ impl Envelope {
                     self.ends_chunked = coding.eq_ignore_ascii_case(b"chunked");
                     self.times_chunked =
                         self.times_chunked.saturating_add(self.ends_chunked.into());
-                    self.has_unknown_coding |= !self.ends_chunked;
+                    let is_identity = coding.eq_ignore_ascii_case(b"identity");
+                    self.says_identity |= is_identity;
+                    self.has_unknown_coding |= !self.ends_chunked && !is_identity;
                 }
             }
             _ => {}
@@ -79,7 +83,7 @@ impl Envelope {
             "Content-Length and Transfer-Encoding conflict"
         } else if self.times_chunked != u8::from(self.ends_chunked) {
             "chunked has to be the last Transfer-Encoding, once"
-        } else if self.has_unknown_coding {
+        } else if self.has_unknown_coding || self.says_identity {
             let message = "the only Transfer-Encoding is chunked";
             return Err(Error::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", message));
         } else if self.ends_chunked {
@@ -94,7 +98,11 @@ impl Envelope {
     pub fn response_framing(&self, is_http_10: bool) -> Result<Framing, &'static str> {
         match self.has_transfer_encoding {
             true if is_http_10 => Err("an HTTP/1.0 response has a Transfer-Encoding"),
-            true if self.times_chunked > 1 => Err("the response is chunked twice"),
+            true if self.has_unknown_coding
+                || self.times_chunked != u8::from(self.ends_chunked) =>
+            {
+                Err("the response has a Transfer-Encoding that this client cannot undo")
+            }
             true if self.ends_chunked => Ok(Framing::ChunkSize),
             true => Ok(Framing::UntilClose),
             false if self.has_bad_length => Err("the response's Content-Length is not one number"),

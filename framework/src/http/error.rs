@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{IntoResponse, Json, Response, StatusCode};
 use crate::WaitError;
+use crate::rpc::CallError;
 
 /// What handlers and controllers return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -174,7 +175,10 @@ fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
     if let Some(Carried(refusal)) = chain(cause).find_map(<dyn StdError>::downcast_ref) {
         return refusal.clone();
     }
-    match WaitError::behind(cause) {
+    // Another service shares our deadline, and may notice its end a moment before we do.
+    let refusal = chain(cause).find_map(|error| error.downcast_ref::<CallError>()?.refusal());
+    let is_late = refusal.is_some_and(|refusal| refusal.status() == StatusCode::GATEWAY_TIMEOUT);
+    match WaitError::behind(cause).or(is_late.then_some(WaitError::TimedOut)) {
         Some(WaitError::TimedOut) => {
             Error::new(StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded", "the deadline passed")
         }
@@ -220,7 +224,7 @@ answered_like_error! {
     serde_json::Error,
     WaitError,
     crate::JoinError,
-    crate::rpc::CallError,
+    CallError,
     crate::sync::RecvError,
     Box<dyn StdError + Send + Sync>,
 }

@@ -17,6 +17,8 @@ pub(super) enum Rank {
     AccessLog,
     Metrics,
     Cors,
+    #[cfg(feature = "compression")]
+    Compression,
     /// It may be slow or have effects, so it is skipped for a request that is shed.
     Custom,
 }
@@ -29,8 +31,8 @@ pub(super) struct Layer {
 
 /// In each list the outermost comes first.
 #[derive(Clone, Default)]
-pub(super) struct Group {
-    pub layers: Vec<Layer>,
+pub(crate) struct Group {
+    pub(super) layers: Vec<Layer>,
     pub states: Vec<Arc<dyn Any + Send + Sync>>,
     pub error_maps: Vec<ErrorMap>,
     pub max_body_bytes: Option<u64>,

@@ -40,14 +40,15 @@ impl Request<'_> {
     /// loopback address, no header such as `Forwarded`, `X-Forwarded-For`, `X-Real-IP` or `Via` shows
     /// a proxy, and `Host`, if there is one, is `localhost` or a loopback address.
     ///
-    /// The peer of a Unix socket is unknown, and so is not local. A proxy that adds no header and
-    /// rewrites `Host` cannot be told from a local program.
+    /// The peer of a Unix socket is unknown, and so is not local. Nor is HTTP/1.0, which is the only sign
+    /// that a bare nginx gives. A proxy that gives none cannot be told from a local program.
     pub fn is_local(&self) -> bool {
         let is_harmless = |(name, value): (&[u8], &[u8])| match name.eq_ignore_ascii_case(b"host") {
             true => str::from_utf8(value).is_ok_and(names_this_machine),
             false => !is_forwarding_header(name),
         };
         self.peer().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+            && !self.head.is_http_10
             && self.head.fields().all(is_harmless)
     }
 }

@@ -26,6 +26,9 @@ mod call;
 mod client;
 mod client_head;
 mod client_pools;
+#[cfg(feature = "cookies")]
+mod cookies;
+mod departure;
 mod dispatch;
 mod envelope;
 mod error;
@@ -38,6 +41,8 @@ mod inspection;
 mod json;
 mod layers;
 mod locality;
+#[cfg(feature = "multipart")]
+mod multipart;
 mod receive;
 mod request;
 mod response;
@@ -45,17 +50,25 @@ mod router;
 mod send;
 mod serve;
 mod version;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 pub use client::{Client, ClientBody, ResponseBody};
+#[cfg(feature = "cookies")]
+pub use cookie;
 pub use dispatch::Next;
 pub use error::{Error, Result};
 pub use events::{Event, Events};
 pub use http::{self as types, HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 pub use layers::Cors;
+#[cfg(feature = "multipart")]
+pub use multipart::{Multipart, Part};
 pub use request::Request;
 pub use response::{IntoResponse, Json, Response};
 pub use router::Router;
 pub use version::Version;
+#[cfg(feature = "websocket")]
+pub use websocket::{Message, WebSocket};
 
 pub(crate) use body::Patience;
 pub(crate) use client_head::context_headers;
@@ -63,6 +76,7 @@ pub(crate) use head::Head;
 pub(crate) use incoming::{Incoming, Whole};
 pub(crate) use json::parse_json;
 pub(crate) use request::TIMEOUT_HEADER;
+pub(crate) use router::Endpoint;
 
 const STANDARD_METHODS: [&str; 8] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];

@@ -31,6 +31,8 @@ pub struct Request<'a> {
     length: Option<u64>,
     peer: Option<SocketAddr>,
     pub(super) is_framed: bool,
+    /// By CORS.
+    pub(super) is_origin_allowed: bool,
     pub(super) destination: Option<Destination<'a>>,
     pub(super) params: Option<matchit::Params<'a, 'a>>,
     pub(super) extensions: Extensions,
@@ -44,8 +46,18 @@ impl<'a> Request<'a> {
         length: Option<u64>,
         peer: Option<SocketAddr>,
     ) -> Self {
-        let (is_framed, destination, params, extensions) = Default::default();
-        Request { head, body, length, peer, is_framed, destination, params, extensions }
+        let (is_framed, is_origin_allowed, destination, params, extensions) = Default::default();
+        Request {
+            head,
+            body,
+            length,
+            peer,
+            is_framed,
+            is_origin_allowed,
+            destination,
+            params,
+            extensions,
+        }
     }
 
     pub(crate) fn framed(self) -> Self {

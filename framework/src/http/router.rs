@@ -31,22 +31,37 @@ pub(super) struct Route {
 
 /// One method of a route.
 #[derive(Clone)]
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     pub method: Method,
     pub handler: Handler,
     /// From the routers that it was in before this one.
     pub group: Group,
     /// Framed calls reach these only.
     pub is_controller: bool,
+    #[cfg(feature = "openapi")]
+    pub description: Option<crate::rpc::openapi::Description>,
 }
 
 impl Endpoint {
-    pub fn new<R: IntoResponse>(
+    fn new<R: IntoResponse>(
         method: Method,
         handler: impl Fn(&mut Request<'_>) -> R + Send + Sync + 'static,
     ) -> Endpoint {
         let handler: Handler = Arc::new(move |request| handler(request).into_response());
-        Endpoint { method, handler, group: Group::default(), is_controller: false }
+        Endpoint {
+            method,
+            handler,
+            group: Group::default(),
+            is_controller: false,
+            #[cfg(feature = "openapi")]
+            description: None,
+        }
+    }
+
+    pub fn controller(
+        handler: impl Fn(&mut Request<'_>) -> Response + Send + Sync + 'static,
+    ) -> Endpoint {
+        Endpoint { is_controller: true, ..Endpoint::new(Method::POST, handler) }
     }
 }
 
@@ -133,7 +148,7 @@ impl Router {
     }
 
     #[track_caller]
-    pub(super) fn with_endpoint(mut self, path: &str, endpoint: Endpoint) -> Router {
+    pub(crate) fn with_endpoint(mut self, path: &str, endpoint: Endpoint) -> Router {
         assert!(path.starts_with('/'), "the route {path:?} has to start with /");
         let number = *self.route_numbers.entry(path.into()).or_insert(self.routes.len());
         if number == self.routes.len() {
@@ -151,15 +166,10 @@ impl Router {
         self
     }
 
-    /// Like `post`, for a handler that framed calls may reach.
-    #[track_caller]
-    pub(crate) fn with_controller(
-        self,
-        path: &str,
-        handler: impl Fn(&mut Request<'_>) -> Response + Send + Sync + 'static,
-    ) -> Router {
-        let endpoint = Endpoint { is_controller: true, ..Endpoint::new(Method::POST, handler) };
-        self.with_endpoint(path, endpoint)
+    /// Each with its path.
+    #[cfg(feature = "openapi")]
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = (&str, &Endpoint)> {
+        self.routes.iter().flat_map(|route| route.endpoints.iter().map(|each| (&*route.path, each)))
     }
 }
 

@@ -6,7 +6,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::http::{IntoResponse, Json, Request, Response, Router};
+use crate::http::{Endpoint, IntoResponse, Json, Request, Response, Router};
 
 /// A function that can be a controller: `Fn(In) -> Out`, or `Fn(&Request, In) -> Out` to see the
 /// headers, the peer and the state. `In` is any `Deserialize`, and `Out` any `Serialize` or a `Result` of
@@ -123,6 +123,6 @@ impl Router {
         path: &str,
         controller: impl Controller<Shape, In: DeserializeOwned, Out: Output<Kind>>,
     ) -> Router {
-        self.with_controller(path, handler(controller))
+        self.with_endpoint(path, Endpoint::controller(handler(controller)))
     }
 }

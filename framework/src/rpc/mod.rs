@@ -30,6 +30,8 @@ mod client;
 mod connection;
 mod controller;
 mod frame;
+#[cfg(feature = "openapi")]
+pub(crate) mod openapi;
 mod serve;
 
 pub use client::{CallError, Client, ClientBuilder};

@@ -171,7 +171,7 @@ impl Connection {
     }
 
     #[inline]
-    fn silence_max(&self) -> Duration {
+    pub(crate) fn silence_max(&self) -> Duration {
         let Limits { idle_timeout, read_timeout, .. } = self.server.limits;
         if idle_timeout.is_zero() { read_timeout } else { idle_timeout }
     }

@@ -25,6 +25,8 @@
 mod accept;
 mod connection;
 mod endpoint;
+mod interrupt;
+mod jobs;
 mod limits;
 mod state;
 mod stop;
@@ -36,6 +38,7 @@ use std::{fmt, io};
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
+pub(crate) use interrupt::interrupt_on;
 pub use limits::{AddressRange, Limits};
 pub use state::{Stats, Stopper};
 pub use stop::StopSignal;
@@ -46,6 +49,7 @@ use crate::process::{Signal, Signals};
 use crate::{Builder, time};
 use accept::{Room, accept_all};
 use endpoint::Listener;
+use jobs::Job;
 use state::State;
 
 /// How long an upgraded connection or an event stream may be silent once the server is stopping.
@@ -59,6 +63,7 @@ type Protocol = Arc<dyn Fn(&mut Connection) -> io::Result<()> + Send + Sync>;
 pub struct Server {
     state: Arc<State>,
     listeners: Vec<(Listener, Protocol)>,
+    jobs: Vec<Job>,
 }
 
 impl Default for Server {
@@ -70,7 +75,7 @@ impl Default for Server {
 impl Server {
     /// A server with no listeners yet. Never parks.
     pub fn new(limits: Limits) -> Server {
-        Server { state: Arc::new(State::new(limits)), listeners: Vec::new() }
+        Server { state: Arc::new(State::new(limits)), listeners: Vec::new(), jobs: Vec::new() }
     }
 
     /// Binds `endpoint` for a protocol of your own, logs the address and returns it; a Unix socket
@@ -163,45 +168,59 @@ impl Server {
     }
 
     /// Parks until a [`Stopper`] is used, leaving signals alone. Then it gives the [`StopSignal`], closes
-    /// the listeners and the idle connections, gives requests in progress [`Limits::drain_timeout`] to
+    /// the listeners and the idle connections, gives requests in progress and jobs [`Limits::drain_timeout`] to
     /// finish, and cancels the rest. An upgraded connection or an event stream counts as idle once it
     /// has been silent for a second.
     pub fn serve(self) -> io::Result<()> {
-        let Server { state, listeners } = self;
+        let Server { state, listeners, jobs } = self;
         let (state, room) = (&state, &Room::new(state.limits.max_connections));
         crate::scope(|scope| {
-            let mut acceptors = Vec::new();
+            let (mut acceptors, mut workers) = (Vec::new(), Vec::new());
             let start = |(listener, protocol): (Listener, Protocol)| {
                 listener.announce();
                 let accept = move || accept_all(scope, listener, &protocol, state, room);
                 scope.spawn_local_named("listener", accept).map(|acceptor| acceptors.push(acceptor))
             };
+            let start_job = |Job { name, run }| {
+                scope
+                    .spawn_named(name, || run(&state.stop_signal))
+                    .map(|worker| workers.push((name, worker)))
+            };
             let started = listeners.into_iter().try_for_each(start);
+            let started = started.and_then(|()| jobs.into_iter().try_for_each(start_job));
             let served = started.and_then(|()| Ok(state.stop_signal.wait()?));
 
             state.stop_signal.give();
             acceptors.iter().for_each(|acceptor| acceptor.cancel());
             state.close_idle_connections();
-            if !drain(state, room) && served.is_ok() {
-                log::warn!("cutting off {} connections that are still busy", room.connections());
-            }
+            time::timeout(state.limits.drain_timeout, || {
+                if !drain(state, room) && served.is_ok() {
+                    log::warn!(
+                        "cutting off {} connections that are still busy",
+                        room.connections()
+                    );
+                }
+                for (name, worker) in &workers {
+                    if worker.wait().is_err() && !worker.is_finished() && served.is_ok() {
+                        log::warn!("cutting off the job {name:?}, which is still busy");
+                    }
+                }
+            });
             scope.cancel();
             served
         })
     }
 }
 
-/// Parks until every connection has ended, and returns false if the time ran out first.
+/// Parks until every connection has ended, and returns false if the deadline passes first.
 fn drain(state: &State, room: &Room) -> bool {
-    time::timeout(state.limits.drain_timeout, || {
-        while time::timeout(SILENCE_AT_STOP_MAX, || room.await_empty()).is_err() {
-            if crate::yield_now().is_err() {
-                return false;
-            }
-            state.close_silent_connections();
+    while time::timeout(SILENCE_AT_STOP_MAX, || room.await_empty()).is_err() {
+        if crate::yield_now().is_err() {
+            return false;
         }
-        true
-    })
+        state.close_silent_connections();
+    }
+    true
 }
 
 impl fmt::Debug for Server {

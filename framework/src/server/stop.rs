@@ -1,6 +1,7 @@
 //! The news that a server is stopping.
 
 use std::convert::Infallible;
+use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,6 +56,21 @@ impl StopSignal {
         match self.closes.recv() {
             Err(RecvError::Wait(error)) => Err(error),
             _ => Ok(()),
+        }
+    }
+
+    /// Runs `wait`, which is cancelled when the signal is given, and then gives `None`. It is for a wait
+    /// that `select!` cannot take: `while let Some(job) = stop.until(|| jobs.recv())? { ... }`. Parks.
+    pub fn until<T, E: Into<io::Error>>(
+        &self,
+        wait: impl FnOnce() -> Result<T, E>,
+    ) -> io::Result<Option<T>> {
+        if self.is_given() {
+            return Ok(None);
+        }
+        match super::interrupt_on(|| self.wait().is_ok(), wait)? {
+            Err(_) if self.is_given() => Ok(None),
+            outcome => outcome.map(Some).map_err(E::into),
         }
     }
 }

@@ -94,6 +94,7 @@ fn a_response_is_taken_only_if_it_is_whole_and_unambiguous() {
             (format!("HTTP/1.1 200 OK\r\n{}\r\nmany", "a: b\r\n".repeat(500)).leak(), Some("many")),
             ("HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", None),
             ("HTTP/1.1 101 Other\r\n\r\nHTTP/1.1 200 OK\r\n\r\n", None),
+            ("HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", None),
             ("220 ready\r\n", None),
         ] {
             let (url, _) = scripted(response, true)?;

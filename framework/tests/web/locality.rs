@@ -37,6 +37,10 @@ fn a_request_through_a_proxy_or_to_a_foreign_name_is_not_local() {
             }
         }
 
+        let from_nginx =
+            format!("POST / HTTP/1.0\r\nHost: {}\r\nConnection: close\r\n\r\n", site.http);
+        assert_eq!(wire.ask(from_nginx)?.body, "false");
+
         let mut wire = Wire::to(site.framed)?;
         assert_eq!(wire.call("/", json!(null))?["body"], true);
         let forwarded = json!({"path": "/", "head": {"x-forwarded-for": "203.0.113.9"}});

@@ -1,6 +1,7 @@
 //! Servers, HTTP, controllers and clients, over loopback sockets and in the simulator.
 
 mod bodies;
+mod content;
 mod context;
 mod controllers;
 mod errors;
@@ -8,6 +9,7 @@ mod framing;
 mod generic_pool;
 mod groups;
 mod http_client;
+mod jobs;
 mod json;
 mod layers;
 mod locality;
@@ -16,6 +18,7 @@ mod routes;
 mod server;
 mod sockets;
 mod tls;
+mod websockets;
 mod wire;
 
 use std::io;

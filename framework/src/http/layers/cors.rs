@@ -72,6 +72,7 @@ impl Cors {
 
     fn answer(&self, request: &mut Request<'_>, next: Next<'_>) -> Response {
         let permission = self.permission(request);
+        request.is_origin_allowed |= permission.is_some();
         let is_preflight = request.method() == Method::OPTIONS
             && request.header("origin").is_some()
             && request.header("access-control-request-method").is_some();

@@ -3,7 +3,6 @@
 mod calls;
 mod input;
 mod messages;
-mod openapi;
 mod output;
 
 use std::sync::Arc;
@@ -12,14 +11,14 @@ use plainsail::http::{Json, Request, Result, Router};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::caller::{Api, Caller};
-use openapi::Document;
 
 pub(super) const OPENAPI_PATH: &str = "/openapi.json";
 
 pub(super) fn router(api: &Arc<Api>) -> Router {
-    let mut routes = Routes { api: api.clone(), router: Router::new(), document: Document::new() };
+    let mut routes = Routes { api: api.clone(), router: Router::new() };
     routes.add("/v1/createqueue", "Create a queue, or find it as defined", calls::create_queue);
     routes.add("/v1/queryqueue", "Describe one queue or all", calls::query_queue);
     routes.add("/v1/dropqueue", "Delete a queue and its messages", calls::drop_queue);
@@ -40,14 +39,16 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
     );
     routes.add("/v1/about", "The server's version and ports", calls::about);
 
-    let document = routes.document.finish();
+    let mut document = routes.router.openapi_document("Plainsail queue", env!("CARGO_PKG_VERSION"));
+    document["components"]["securitySchemes"] =
+        json!({"basic": {"type": "http", "scheme": "basic"}});
+    document["security"] = json!([{"basic": []}]);
     routes.router.get(OPENAPI_PATH, move |_| Json(document.clone()))
 }
 
 struct Routes {
     api: Arc<Api>,
     router: Router,
-    document: Document,
 }
 
 impl Routes {
@@ -57,11 +58,10 @@ impl Routes {
         In: DeserializeOwned + JsonSchema + 'static,
         Out: Serialize + JsonSchema + 'static,
     {
-        self.document.add::<In, Out>(path, summary);
         let api = self.api.clone();
         let controller = move |request: &Request<'_>, input: In| -> Result<Out> {
             call(&Caller::of(&api, request), input)
         };
-        self.router = std::mem::take(&mut self.router).controller(path, controller);
+        self.router = std::mem::take(&mut self.router).documented(path, summary, controller);
     }
 }

@@ -4,11 +4,13 @@
 use std::io::{self, BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
 
 /// No step of a test takes this long, even on a loaded machine.
 pub const HANG_LIMIT: Duration = Duration::from_secs(60);
@@ -44,7 +46,7 @@ impl Drop for Process {
 /// An example that serves on a free port, until this is dropped.
 #[derive(Debug)]
 pub struct Server {
-    _process: Process,
+    process: Process,
     lines: Mutex<Receiver<String>>,
     /// The first address that it announced.
     pub address: SocketAddr,
@@ -59,18 +61,21 @@ impl Server {
     /// Like [`with_each_placement`](Self::with_each_placement), with `more` after the address.
     pub fn with_arguments(name: &str, more: &[&str], test: impl Fn(&Server) -> io::Result<()>) {
         for placement in ["dedicated", "inline"] {
-            let outcome = Server::start(name, more, placement).and_then(|server| test(&server));
+            let outcome = Server::start(name, more, &[("PLAINSAIL_REACTOR", placement)])
+                .and_then(|server| test(&server));
             outcome.unwrap_or_else(|error| panic!("{name}, {placement}: {error}"));
         }
     }
 
-    fn start(name: &str, more: &[&str], placement: &str) -> io::Result<Server> {
+    /// Starts example `name` with `more` after the address, and with these environment variables.
+    pub fn start(name: &str, more: &[&str], variables: &[(&str, &str)]) -> io::Result<Server> {
         let address = SocketAddr::from(([127, 0, 0, 1], 0));
         let (output, writer) = io::pipe()?;
         let child = Command::new(example_path(name)?)
             .arg(address.to_string())
             .args(more)
-            .envs([("PLAINSAIL_REACTOR", placement), ("PLAINSAIL_THREADS", "2")])
+            .env("PLAINSAIL_THREADS", "2")
+            .envs(variables.iter().copied())
             .env_remove("RUST_LOG")
             .stdout(writer.try_clone()?)
             .stderr(writer)
@@ -78,7 +83,7 @@ impl Server {
         let (sender, lines) = mpsc::channel();
         let mut output = BufReader::new(output).lines().map_while(Result::ok);
         thread::spawn(move || output.try_for_each(|line| sender.send(line)));
-        let mut server = Server { _process: Process(child), lines: lines.into(), address };
+        let mut server = Server { process: Process(child), lines: lines.into(), address };
         server.address = server.next_address()?;
         Ok(server)
     }
@@ -93,6 +98,21 @@ impl Server {
             }
         }
         Err(io::Error::other(format!("it printed {skipped:?}, and never {text:?}")))
+    }
+
+    /// Sends it SIGTERM.
+    pub fn terminate(&self) -> io::Result<()> {
+        Ok(kill_process(Pid::from_child(&self.process.0), Signal::TERM)?)
+    }
+
+    /// Waits for its end, and returns its status and the rest of its output.
+    pub fn finish(mut self) -> io::Result<(ExitStatus, String)> {
+        let lines = self.lines.get_mut().expect("no holder panics");
+        let rest: Vec<_> = std::iter::from_fn(|| lines.recv_timeout(HANG_LIMIT).ok()).collect();
+        if lines.try_recv() != Err(mpsc::TryRecvError::Disconnected) {
+            return Err(io::Error::other(format!("it printed {rest:?}, and did not end")));
+        }
+        Ok((self.process.0.wait()?, rest.join("\n")))
     }
 
     /// The next address that it announces.

@@ -1,9 +1,12 @@
 //! The examples, as real binaries. `producer` and `consumer` need the queue, whose tests run them.
 
+mod broker;
 mod find_a_bug;
 mod json_service;
 mod proxy;
 mod registry;
+mod shipping;
+mod shop;
 mod sockets;
 mod web;
 

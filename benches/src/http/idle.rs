@@ -26,7 +26,7 @@ pub fn compare(options: &Options) -> Result<()> {
     let Options { connections, seconds } = options;
     println!("{connections} idle connections, each having served a request.\n");
     println!("| Server | Memory per connection | CPU in {seconds} s |\n|---|--:|--:|");
-    for contender in CONTENDERS {
+    for &contender in CONTENDERS {
         let (bytes, cpu) = measure(contender, options).with_context(|| contender.name())?;
         let (kilobytes, millis) = (bytes / 1e3, cpu.as_secs_f64() * 1e3);
         println!("| {} | {kilobytes:.1} KB | {millis:.2} ms |", contender.name());

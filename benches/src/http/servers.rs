@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,20 +16,26 @@ const REPLY_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub enum Contender {
-    Plainsail { reactor: &'static str },
+    Plainsail {
+        reactor: &'static str,
+    },
     May,
     Axum,
     Go,
+    /// With an access log, metrics by route and CORS.
+    PlainsailLayered,
+    AxumLayered,
 }
 
-/// The first is the one that the others are set against.
-pub const CONTENDERS: [Contender; 5] = [
+/// In each list, the first is the one that the others are set against.
+pub const CONTENDERS: &[Contender] = &[
     Contender::Plainsail { reactor: "inline" },
     Contender::Plainsail { reactor: "dedicated" },
     Contender::May,
     Contender::Axum,
     Contender::Go,
 ];
+pub const LAYERED: &[Contender] = &[Contender::PlainsailLayered, Contender::AxumLayered];
 
 impl Contender {
     pub fn name(self) -> String {
@@ -37,6 +44,8 @@ impl Contender {
             Contender::May => "may_minihttp".into(),
             Contender::Axum => "axum".into(),
             Contender::Go => "Go net/http".into(),
+            Contender::PlainsailLayered => "Plainsail".into(),
+            Contender::AxumLayered => "axum, tower-http".into(),
         }
     }
 
@@ -45,7 +54,8 @@ impl Contender {
         let mut command = Command::new(match self {
             Contender::Plainsail { .. } => programs::example("hello")?,
             Contender::May => programs::peer("http-may")?,
-            Contender::Axum => programs::peer("http-axum")?,
+            Contender::PlainsailLayered => programs::contender("layered")?,
+            Contender::Axum | Contender::AxumLayered => programs::peer("http-axum")?,
             Contender::Go => programs::peer("http-go")?,
         });
         command.arg(ANY_PORT).env_remove("RUST_LOG");
@@ -55,6 +65,10 @@ impl Contender {
             }
             Contender::May | Contender::Axum => command.arg(threads),
             Contender::Go => command.env("GOMAXPROCS", threads),
+            Contender::PlainsailLayered => {
+                command.arg(log_folder()).env("PLAINSAIL_THREADS", threads)
+            }
+            Contender::AxumLayered => command.arg(threads).arg(log_folder()),
         };
         let mut server = Server::start(&mut command)?;
         let address = server.wait_for_address("listening on ")?;
@@ -62,7 +76,13 @@ impl Contender {
     }
 }
 
+/// Where the layered servers log.
+pub fn log_folder() -> PathBuf {
+    std::env::temp_dir().join(format!("plainsail-http-bench-{}", std::process::id()))
+}
+
 pub fn build() -> Result<()> {
+    programs::build_contender("layered")?;
     programs::build_example("hello")?;
     programs::build_peers(&["http-axum", "http-may"])?;
     programs::build_go_peer("http-go")

@@ -9,7 +9,7 @@ use plainsail_benches::cores::{self, Plan, Setup, confine_to};
 use plainsail_benches::process::{Server, exact_cpu_time};
 use plainsail_benches::stats::median;
 
-use crate::servers::{CONTENDERS, Contender, Route};
+use crate::servers::{self, CONTENDERS, Contender, LAYERED, Route};
 use crate::wrk::Wrk;
 
 const SLICE: Duration = Duration::from_millis(100);
@@ -40,6 +40,9 @@ pub struct Options {
     /// How the cores are shared.
     #[arg(long, value_enum, value_delimiter = ',', default_value = "pinned,default")]
     setup: Vec<Setup>,
+    /// Compare servers that have an access log, metrics by route and CORS instead.
+    #[arg(long)]
+    middleware: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -65,19 +68,25 @@ pub fn compare(options: &Options) -> Result<()> {
             loads.extend(options.connections.iter().map(load));
         }
     }
+    let contenders = if options.middleware { LAYERED } else { CONTENDERS };
     let cores = cores::allowed()?;
     for &setup in &options.setup {
         let plan = Plan::new(setup, &cores)?;
         let measure = |&load| {
-            let rounds = (0..options.rounds).map(|_| run_round(&plan, load, options.millis));
+            let rounds =
+                (0..options.rounds).map(|_| run_round(contenders, &plan, load, options.millis));
             Ok((load, rounds.collect::<Result<_>>()?))
         };
         let results = loads.iter().map(measure).collect::<Result<Vec<_>>>()?;
         let Options { rounds, millis, .. } = options;
         let (title, threads) = (plan.title, plan.server_cores.len());
         println!("{title}. Server threads: {threads}; medians of {rounds} runs of {millis} ms.\n");
-        print_table("CPU per request, µs", &results, 2, |run| run.cpu_micros_per_request);
-        print_table("Thousand requests/s", &results, 0, |run| run.requests_per_second / 1e3);
+        print_table("CPU per request, µs", contenders, &results, 2, |run| {
+            run.cpu_micros_per_request
+        });
+        print_table("Thousand requests/s", contenders, &results, 0, |run| {
+            run.requests_per_second / 1e3
+        });
     }
     Ok(())
 }
@@ -162,36 +171,40 @@ fn is_running(server: &Server) -> Result<bool> {
 
 /// Starts every server afresh, and loads one at a time in short slices, so that all of them meet
 /// the same drift in the machine's speed.
-fn run_round(plan: &Plan, load: Load, millis: u64) -> Result<Round> {
+fn run_round(contenders: &[Contender], plan: &Plan, load: Load, millis: u64) -> Result<Round> {
     let start = |contender: &Contender| {
         Run::start(*contender, plan, load).with_context(|| contender.name())
     };
-    let mut runs = CONTENDERS.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let mut runs = contenders.iter().map(start).collect::<Result<Vec<_>>>()?;
     for _ in 0..millis / SLICE.as_millis() as u64 {
         runs.iter_mut().try_for_each(Run::take_slice)?;
     }
     let round = runs.iter().map(Run::outcome).collect();
-    for (run, contender) in runs.into_iter().zip(CONTENDERS) {
+    for (run, contender) in runs.into_iter().zip(contenders) {
         run.wrk.finish().with_context(|| contender.name())?;
     }
+    // Only the layered servers make it.
+    let _ = std::fs::remove_dir_all(servers::log_folder());
     round
 }
 
 /// Brackets hold the median of the ratios to the first contender within a round.
 fn print_table(
     title: &str,
+    contenders: &[Contender],
     results: &[(Load, Vec<Round>)],
     decimals: usize,
     figure: fn(&Outcome) -> f64,
 ) {
-    println!("| {title} | {} |", CONTENDERS.map(Contender::name).join(" | "));
-    println!("|---|{}", "--:|".repeat(CONTENDERS.len()));
+    let names: Vec<_> = contenders.iter().map(|contender| contender.name()).collect();
+    println!("| {title} | {} |", names.join(" | "));
+    println!("|---|{}", "--:|".repeat(contenders.len()));
     for (Load { route, connections, depth }, rounds) in results {
         let over_rounds =
             |of: &dyn Fn(&Round) -> f64| median(&rounds.iter().map(of).collect::<Vec<_>>());
         let pipelined = if *depth > 1 { format!(" × {depth}") } else { String::new() };
         print!("| `{}`, {connections}{pipelined} |", route.path());
-        for index in 0..CONTENDERS.len() {
+        for index in 0..contenders.len() {
             print!(" {:.decimals$}", over_rounds(&|round| figure(&round[index])));
             if index > 0 {
                 print!(" ({:.2})", over_rounds(&|round| figure(&round[index]) / figure(&round[0])));

@@ -10,8 +10,8 @@ use axum::body::{Body, Bytes, to_bytes};
 use axum::http::Uri;
 use axum::routing::{get, post};
 use hyper::server::conn::http1;
-use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,10 +26,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [upstream, certificate, key] = Vec::from_iter(env::args().skip(1))
         .try_into()
         .map_err(|_| "usage: service-axum UPSTREAM CERTIFICATE KEY")?;
-    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider())).with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(
-        vec![CertificateDer::from_pem_file(certificate)?],
-        PrivateKeyDer::from_pem_file(key)?,
-    )?;
+    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(certificate)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
     let router = router(format!("http://{upstream}/plaintext").parse()?);
     tokio::runtime::Runtime::new()?.block_on(async {
         let plain = TcpListener::bind("127.0.0.1:0").await?;

@@ -1,9 +1,11 @@
-//! `http-axum ADDRESS THREADS`: the `hello` example and the order controller on axum.
+//! `http-axum ADDRESS THREADS [LOG_FOLDER]`: the `hello` example and the order controller on axum. With
+//! a folder, it has middleware.
 //!
 //! It drives hyper itself, because `axum::serve` cannot send pipelined responses together.
 
-#[path = "../../../src/http/document.rs"]
+#[path = "../../../../src/http/document.rs"]
 mod document;
+mod layers;
 
 use std::{env, io};
 
@@ -23,23 +25,26 @@ struct Greeting {
 
 fn main() -> io::Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [address, threads] = arguments.as_slice() else {
-        return Err(io::Error::other("usage: http-axum ADDRESS THREADS"));
+    let [address, threads, log_folder @ ..] = arguments.as_slice() else {
+        return Err(io::Error::other("usage: http-axum ADDRESS THREADS [LOG_FOLDER]"));
     };
     let runtime = match threads.parse().map_err(io::Error::other)? {
         1 => Builder::new_current_thread().enable_io().build(),
         threads => Builder::new_multi_thread().worker_threads(threads).enable_io().build(),
     };
-    runtime?.block_on(serve(address))
+    runtime?.block_on(serve(address, log_folder.first()))
 }
 
-async fn serve(address: &str) -> io::Result<()> {
-    // `with_state` turns the handlers into routes once, instead of for each request.
-    let router: Router = Router::new()
+async fn serve(address: &str, log_folder: Option<&String>) -> io::Result<()> {
+    let mut router = Router::new()
         .route("/plaintext", get(async || "Hello, World!"))
         .route("/json", get(async || Json(Greeting { message: "Hello, World!" })))
-        .route("/order", post(async |Json(order)| Json(document::add_up(order))))
-        .with_state(());
+        .route("/order", post(async |Json(order)| Json(document::add_up(order))));
+    if let Some(folder) = log_folder {
+        router = layers::add(router, folder);
+    }
+    // This turns the handlers into routes once, instead of for each request.
+    let router: Router = router.with_state(());
     let listener = TcpListener::bind(address).await?;
     println!("listening on {}", listener.local_addr()?);
     loop {

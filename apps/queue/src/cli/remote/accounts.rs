@@ -204,7 +204,7 @@ impl Vhost {
             VhostAction::Delete { name, force } => {
                 let path = path("vhosts", &[&name]);
                 let found = get(client, &path)?;
-                let count: u64 = ["messages", "messages_delayed"]
+                let count: u64 = ["messages", "messages_delayed", "messages_waitlisted"]
                     .iter()
                     .filter_map(|key| found[key].as_u64())
                     .sum();

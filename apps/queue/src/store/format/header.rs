@@ -9,7 +9,8 @@ use super::{CHECKSUM_BYTES, join, read_words, split, write_words};
 
 pub const HEADER_BYTES: usize = 6 * 8 + CHECKSUM_BYTES;
 const MAGIC: u64 = u64::from_le_bytes(*b"PLAINSQ\n");
-const FORMAT_VERSION: u32 = 1;
+/// Format 2 has the same layout as 1, and kinds of definitions and lanes that 1 lacks.
+const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

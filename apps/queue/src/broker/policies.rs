@@ -6,20 +6,21 @@ use serde_json::{Map, Value};
 
 use super::arguments::ALTERNATE_EXCHANGE;
 use super::queues::Role;
-use super::rules::{ARGUMENTS, Kind, Rules};
+use super::rules::{ARGUMENTS, DEAD_LETTER_EXCHANGE, Kind, Rules};
 use super::{Broker, ExchangeKey, QueueKey, Vhost, arguments};
 use crate::access::Pattern;
 use crate::tables;
 
-/// They say where RabbitMQ keeps replicas, which no client can tell on one node.
-const REPLICA_KEYS: [&str; 7] = [
-    "ha-mode",
-    "ha-params",
-    "ha-promote-on-failure",
-    "ha-promote-on-shutdown",
-    "ha-sync-batch-size",
-    "ha-sync-mode",
-    "target-group-size",
+/// They say where RabbitMQ keeps replicas, which no client can tell on one node. There, each also
+/// keeps its policy off all but these kinds of queue.
+const REPLICA_KEYS: [(&str, &[Kind]); 7] = [
+    ("ha-mode", &[Kind::Classic]),
+    ("ha-params", &[Kind::Classic]),
+    ("ha-promote-on-failure", &[Kind::Classic]),
+    ("ha-promote-on-shutdown", &[Kind::Classic]),
+    ("ha-sync-batch-size", &[Kind::Classic, Kind::Quorum, Kind::Stream]),
+    ("ha-sync-mode", &[Kind::Classic]),
+    ("target-group-size", &[Kind::Quorum, Kind::Stream]),
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,10 +49,13 @@ pub(crate) struct PolicyDefinition {
 }
 
 impl PolicyDefinition {
+    fn replica_keys(&self) -> impl Iterator<Item = (&'static str, &'static [Kind])> {
+        REPLICA_KEYS.into_iter().filter(|(key, _)| self.definition.contains_key(*key))
+    }
+
     /// Names the keys that are ignored, if it has any.
     pub fn notice(&self) -> Option<String> {
-        let ignored = REPLICA_KEYS.into_iter().filter(|&key| self.definition.contains_key(key));
-        let ignored = ignored.collect::<Vec<_>>().join(", ");
+        let ignored = self.replica_keys().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
         (!ignored.is_empty()).then(|| format!("ignored {ignored}, as one node has no replicas"))
     }
 
@@ -66,7 +70,10 @@ impl PolicyDefinition {
 /// follow all of them.
 fn read_keys(keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, String> {
     let mut arguments = FieldTable::default();
-    for (key, value) in keys.into_iter().filter(|(key, _)| !REPLICA_KEYS.contains(&key.as_str())) {
+    for (key, value) in keys {
+        if REPLICA_KEYS.iter().any(|(ignored, _)| *ignored == key.as_str()) {
+            continue;
+        }
         if key.as_str() == ALTERNATE_EXCHANGE {
             arguments::text(value).ok_or_else(|| format!("{key} has to be a string"))?;
             arguments.insert(key.clone(), value.clone());
@@ -89,6 +96,10 @@ pub(super) struct Policy {
     arguments: FieldTable,
     /// As in RabbitMQ, it passes over a kind of queue that cannot follow all of it.
     kinds: Vec<Kind>,
+    /// The kinds that it would be for without its replica keys. A queue of these that has no other
+    /// policy and no dead-letter exchange gets only `dead_lettering`, which can lose it nothing.
+    fallback_kinds: Vec<Kind>,
+    dead_lettering: FieldTable,
 }
 
 impl Policy {
@@ -104,7 +115,13 @@ impl Policy {
             Scope::Streams => vec![Kind::Stream],
         };
         let arguments = read_keys(&tables::from_json(&definition.definition)?, &mut kinds)?;
-        Ok(Policy { definition, arguments, kinds })
+        let mut dead_lettering = arguments.inner().clone();
+        dead_lettering.retain(|key, _| key.as_str().starts_with("x-dead-letter-"));
+        let fallback_kinds =
+            if arguments.contains_key(DEAD_LETTER_EXCHANGE) { kinds.clone() } else { Vec::new() };
+        kinds.retain(|kind| definition.replica_keys().all(|(_, only)| only.contains(kind)));
+        let dead_lettering = dead_lettering.into();
+        Ok(Policy { definition, arguments, kinds, fallback_kinds, dead_lettering })
     }
 }
 
@@ -124,10 +141,18 @@ impl Broker {
     pub(super) fn apply_policy_to_queue(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
         let (kind, own) = (queue.rules.kind, &queue.definition.arguments);
-        let applies = |policy: &Policy| queue.role == Role::Plain && policy.kinds.contains(&kind);
-        let policy = self.vhosts[queue.vhost].policy_for(&queue.definition.name, applies);
-        let tables: Vec<_> =
-            [own].into_iter().chain(policy.map(|policy| &policy.arguments)).collect();
+        let find = |is_for: &dyn Fn(&Policy) -> bool| {
+            let vhost = &self.vhosts[queue.vhost];
+            vhost.policy_for(&queue.definition.name, is_for).filter(|_| queue.role == Role::Plain)
+        };
+        let fallback = || {
+            let policy = find(&|policy| policy.fallback_kinds.contains(&kind))?;
+            (!own.contains_key(DEAD_LETTER_EXCHANGE)).then_some((policy, &policy.dead_lettering))
+        };
+        let whole = find(&|policy| policy.kinds.contains(&kind));
+        let (policy, given) =
+            whole.map(|policy| (policy, &policy.arguments)).or_else(fallback).unzip();
+        let tables: Vec<_> = [own].into_iter().chain(given).collect();
         let rules = Rules::combine(kind, &tables);
         // A lease that a policy brings starts now.
         if queue.rules.expires != rules.expires {

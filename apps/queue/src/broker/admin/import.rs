@@ -27,6 +27,15 @@ pub(crate) struct Definitions<Binding = BindingDefinition> {
     pub queues: Vec<InVhost<QueueDefinition>>,
     pub bindings: Vec<InVhost<Binding>>,
     pub topic_limits: Vec<InVhost<TopicLimit>>,
+    /// Queues that are left out, and exchanges that lose a binding.
+    pub dead_ends: BTreeSet<Stop>,
+}
+
+/// A place that a message can reach, by its vhost and its name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stop {
+    Queue(String, String),
+    Exchange(String, String),
 }
 
 /// A right that a topic permission limits to some routing keys. It is withheld altogether.
@@ -72,23 +81,43 @@ impl ImportMode {
 }
 
 impl Definitions {
-    /// The dead-letter and alternate exchanges that it names, with their vhosts.
-    fn safety_nets(&self) -> BTreeSet<(String, String)> {
+    /// Where its dead letters and unroutable messages go, and the exchanges that pass them on.
+    fn safety_net(&self) -> BTreeSet<Stop> {
         let named = |table, key| arguments::text_of(table, key).ok().flatten();
-        let queues = self
-            .queues
-            .iter()
-            .map(|it| (&it.vhost, named(&it.thing.arguments, DEAD_LETTER_EXCHANGE)));
-        let exchanges = self
-            .exchanges
-            .iter()
-            .map(|it| (&it.vhost, named(&it.thing.arguments, ALTERNATE_EXCHANGE)));
-        let policies = self.policies.iter().flat_map(|InVhost { vhost, thing }| {
-            ["dead-letter-exchange", ALTERNATE_EXCHANGE]
-                .map(|key| (vhost, thing.definition.get(key).and_then(|name| name.as_str())))
-        });
-        let all = queues.chain(exchanges).chain(policies);
-        all.filter_map(|(vhost, name)| Some((vhost.clone(), name?.into()))).collect()
+        // Each is a vhost, an exchange and a routing key.
+        let mut outlets = Vec::new();
+        for InVhost { vhost, thing: QueueDefinition { arguments, .. } } in &self.queues {
+            let key = named(arguments, "x-dead-letter-routing-key");
+            outlets.push((vhost, named(arguments, DEAD_LETTER_EXCHANGE), key));
+        }
+        for InVhost { vhost, thing } in &self.exchanges {
+            outlets.push((vhost, named(&thing.arguments, ALTERNATE_EXCHANGE), None));
+        }
+        for InVhost { vhost, thing } in &self.policies {
+            let named = |key| thing.definition.get(key).and_then(|name| name.as_str());
+            outlets.push((vhost, named("dead-letter-exchange"), named("dead-letter-routing-key")));
+            outlets.push((vhost, named(ALTERNATE_EXCHANGE), None));
+        }
+        let mut onward = BTreeMap::<_, Vec<_>>::new();
+        for InVhost { vhost, thing } in &self.bindings {
+            if let DestinationName::Exchange(next) = &thing.destination {
+                onward.entry((vhost, &*thing.source)).or_default().push((
+                    vhost,
+                    Some(&**next),
+                    None,
+                ));
+            }
+        }
+        let mut net = BTreeSet::new();
+        while let Some((vhost, exchange, key)) = outlets.pop() {
+            let key = key.filter(|_| exchange.is_none_or(str::is_empty));
+            net.extend(key.map(|key| Stop::Queue(vhost.clone(), key.into())));
+            if let Some(exchange) = exchange {
+                net.insert(Stop::Exchange(vhost.clone(), exchange.into()));
+                outlets.extend(onward.remove(&(vhost, exchange)).unwrap_or_default());
+            }
+        }
+        net
     }
 }
 
@@ -127,6 +156,7 @@ impl Broker {
                     .map(|(_, id)| self.binding_info(id))
             })?,
             topic_limits: Vec::new(),
+            dead_ends: BTreeSet::new(),
         })
     }
 
@@ -248,22 +278,33 @@ impl Broker {
             })
         });
         wanted.queues.retain(|InVhost { vhost, thing }| {
-            keep(format!("queue {:?}", thing.name), vhost, &|plan| {
-                self.plan_queue(plan, vhost, thing)
-            })
+            let what = format!("queue {:?}", thing.name);
+            let is_sound = keep(what, vhost, &|plan| self.plan_queue(plan, vhost, thing));
+            wanted
+                .dead_ends
+                .extend((!is_sound).then(|| Stop::Queue(vhost.clone(), thing.name.clone())));
+            is_sound
         });
-        let mut cut_off = BTreeSet::new();
         wanted.bindings.retain(|InVhost { vhost, thing }| {
             let (DestinationName::Queue(to) | DestinationName::Exchange(to)) = &thing.destination;
             let what = format!("binding from {:?} to {to:?}", thing.source);
             let is_sound = keep(what, vhost, &|plan| self.plan_binding(plan, vhost, thing));
-            cut_off.extend((!is_sound).then(|| (vhost.clone(), thing.source.clone())));
+            wanted
+                .dead_ends
+                .extend((!is_sound).then(|| Stop::Exchange(vhost.clone(), thing.source.clone())));
             is_sound
         });
-        for (vhost, exchange) in wanted.safety_nets().intersection(&cut_off) {
+        let exists = |vhost, name: &str| {
+            self.vhost_named(vhost).is_ok_and(|at| self.queue_named(at, name.as_bytes()).is_ok())
+        };
+        for stop in wanted.safety_net().intersection(&wanted.dead_ends) {
+            let (kind, vhost, name) = match stop {
+                Stop::Queue(vhost, name) if exists(vhost, name) => continue,
+                Stop::Queue(vhost, name) => ("queue", vhost, name),
+                Stop::Exchange(vhost, name) => ("a binding from exchange", vhost, name),
+            };
             findings.block(format!(
-                "exchange {exchange:?} in vhost {vhost:?} takes dead or unroutable messages, \
-                 which would vanish without all its bindings"
+                "dead or unroutable messages would vanish without {kind} {name:?} in vhost {vhost:?}"
             ));
         }
     }

@@ -10,7 +10,7 @@ mod traffic;
 
 pub(crate) use accounts::{InVhost, Permission, VhostDetails};
 pub(crate) use clients::{ChannelInfo, ConnectionInfo};
-pub(crate) use import::{Definitions, Findings, ImportMode, TopicLimit};
+pub(crate) use import::{Definitions, Findings, ImportMode, Stop, TopicLimit};
 pub(crate) use inspection::{Browsing, Redriving, Seen};
 pub(super) use settings::Configured;
 pub(crate) use topology::{BindingInfo, Depths};

@@ -1,5 +1,7 @@
 //! Who may call: a user with a password, and no web page but our own.
 
+use std::net::IpAddr;
+
 use plainsail::http::{Error, IntoResponse, Next, Request, Response, Result, StatusCode, header};
 
 use crate::access::{Attempt, Denial, Logins};
@@ -28,7 +30,7 @@ pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>)
         let attempt = Attempt {
             name: name.as_bytes(),
             password: password.as_bytes(),
-            peer: request.peer().map(|peer| peer.ip()),
+            peer: client_address(request),
             is_local: request.is_local(),
         };
         match logins.log_in(&attempt) {
@@ -47,4 +49,17 @@ pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>)
                    guest works only through a loopback address, and through no proxy";
     let response = Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message).into_response();
     response.with_header(header::WWW_AUTHENTICATE, "Basic realm=\"Plainsail\", charset=\"UTF-8\"")
+}
+
+/// A proxy on this host adds its client last. What comes before that is the client's own claim.
+fn client_address(request: &Request<'_>) -> Option<IpAddr> {
+    const HEADER: &str = "x-forwarded-for";
+    let peer = request.peer()?.ip().to_canonical();
+    let forwarded = || {
+        request.header(HEADER).filter(|_| peer.is_loopback())?;
+        let headers = request.headers();
+        let list = headers.get_all(HEADER).iter().next_back()?.to_str().ok()?;
+        list.rsplit(',').next()?.trim().parse().ok()
+    };
+    forwarded().or(Some(peer))
 }

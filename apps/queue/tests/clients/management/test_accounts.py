@@ -187,6 +187,7 @@ def test_a_lost_users_permissions_go_to_no_namesake(server: Server) -> None:
 
 @pytest.mark.parametrize("has_others", [False, True])
 def test_the_settings_bring_back_a_lost_administrator(server: Server, has_others: bool) -> None:
+    server.fill("first", "write")
     # The record of the settings is written again, so that it outlasts the user's.
     server.crash_and_restart(users=listing(GUEST), vhosts=["/", "more"])
     if has_others:

@@ -55,6 +55,12 @@ def test_failed_logins_are_slowed_and_logged(server: Server) -> None:
     assert server.log().count('login failed from 127.0.0.1 for user "shop"') == 2
 
 
+def test_a_local_proxy_names_the_address_that_is_guessing(server: Server) -> None:
+    forwarded = {"X-Forwarded-For": "192.0.2.1, 192.0.2.7"}
+    assert server.request("GET", "/api/whoami", None, "shop:x", **forwarded)[0] == 401
+    until(lambda: 'login failed from 192.0.2.7 for user "shop"' in server.log())
+
+
 def test_a_flood_of_guesses_locks_nobody_out_and_does_not_fill_the_log(server: Server) -> None:
     server.add_user("management")
     server.crash_and_restart()

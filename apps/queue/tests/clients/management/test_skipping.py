@@ -28,7 +28,7 @@ def with_policy(keys: Table, pattern: str = "^work$") -> Table:
 
 
 def assert_dead_letters_arrive(server: Server) -> None:
-    server.fill("work", "rejected")
+    assert server.call("push", {"queue": "work", "messages": ["rejected"]})[0] == 200
     server.ok("POST queues/%2F/work/get", {"count": 1, "ackmode": "reject_requeue_false"})
     assert until(lambda: server.take("dead")) == ["rejected"]
 
@@ -39,6 +39,30 @@ def test_keys_that_place_replicas_are_ignored_with_a_notice(server: Server, keys
     assert f"ignored {', '.join(keys)}" in server.command("import", "file.json")
     server.crash_and_restart()
     assert_dead_letters_arrive(server)
+
+
+@pytest.mark.parametrize(
+    ("key", "passed_over"), [("ha-mode", "quorum"), ("target-group-size", "classic")]
+)
+def test_replica_keys_still_keep_a_policy_off_other_types(
+    server: Server, key: str, passed_over: str
+) -> None:
+    file = with_policy({})
+    file["queues"][0]["type"] = passed_over
+    deleting = {key: 3, "max-length": 0, "dead-letter-exchange": "amq.direct"}
+    top = HERE | {"name": "top", "pattern": "^work|^spare", "priority": 5, "definition": deleting}
+    file["policies"].append(top)
+    file["queues"].append(HERE | {"name": "spare", "type": passed_over})
+    server.ok("POST definitions", file)
+    assert_dead_letters_arrive(server)
+    assert server.call("push", {"queue": "spare", "messages": ["kept"]})[0] == 200
+    assert server.take("spare") == ["kept"]
+
+
+DIRECT = {"dead-letter-exchange": "", "dead-letter-routing-key": "dead"}
+UNUSABLE = HERE | {"name": "dead", "arguments": {"x-message-deduplication": True}}
+FROM_FANOUT = HERE | {"source": "amq.fanout", "destination_type": "exchange"}
+TO_DEAD = HERE | {"source": "amq.topic", "destination": "dead", "destination_type": "queue"}
 
 
 @pytest.mark.parametrize("keys", [{"federation-upstream-set": "all"}, {"max-length": "many"}])
@@ -63,6 +87,11 @@ def test_a_policy_with_no_keys_left_still_outranks_others(server: Server) -> Non
         with_policy({"max-length": 9, "overflow": "refuse"}),
         with_policy({}, pattern="("),
         with_policy({}) | {"queues": [HERE | {"name": "work"}]},
+        with_policy(DIRECT) | {"queues": [UNUSABLE], "bindings": []},
+        with_policy(DIRECT) | {"queues": [UNUSABLE | {"durable": 7}], "bindings": []},
+        with_policy({}) | {"bindings": [FROM_FANOUT | {"destination_type": "?"}]},
+        with_policy({})
+        | {"queues": [UNUSABLE], "bindings": [FROM_FANOUT | {"destination": "amq.topic"}, TO_DEAD]},
         with_policy({}) | {"topic_permissions": [HERE | {"user": "guest", "write": "^a"}]},
     ],
 )

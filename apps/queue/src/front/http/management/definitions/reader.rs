@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::access::{PasswordHash, Right, User, check_name};
-use crate::broker::admin::{Definitions, Findings, InVhost, Permission, TopicLimit};
+use crate::broker::admin::{Definitions, Findings, InVhost, Permission, Stop, TopicLimit};
 use crate::broker::{BindingDefinition, DestinationName, PolicyDefinition};
 use crate::front::http::management::forms::{
     BindingForm, Declaration, Password, UserForm, VhostForm,
@@ -104,6 +104,7 @@ impl Reader {
         });
         let mut wanted = Definitions {
             users,
+            dead_ends: self.dead_ends(),
             vhosts: self.section("vhosts", |entry, _| {
                 let form: VhostForm = parse(entry)?;
                 check_name("name", &form.name)?;
@@ -223,6 +224,22 @@ impl Reader {
             policy.thing.definition.insert("queue-leader-locator".into(), "client-local".into());
         }
         policies
+    }
+
+    /// Of the entries that cannot be read. The broker adds those that cannot be made.
+    fn dead_ends(&self) -> BTreeSet<Stop> {
+        let place = |entry: &Value, key: &str| {
+            let vhost = self.vhost.as_deref().or(entry["vhost"].as_str())?;
+            Some((vhost.to_owned(), entry[key].as_str()?.to_owned()))
+        };
+        let queues =
+            self.list("queues").filter(|it| parse(it).and_then(Declaration::queue).is_err());
+        let queues = queues.filter_map(|entry| place(entry, "name"));
+        let bindings =
+            self.list("bindings").filter(|it| parse(it).and_then(BindingForm::binding).is_err());
+        let sources = bindings.filter_map(|entry| place(entry, "source"));
+        let queues = queues.map(|(vhost, name)| Stop::Queue(vhost, name));
+        queues.chain(sources.map(|(vhost, name)| Stop::Exchange(vhost, name))).collect()
     }
 
     fn list(&self, section: &str) -> impl Iterator<Item = &Value> {

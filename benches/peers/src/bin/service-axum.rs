@@ -22,6 +22,7 @@ use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+#[allow(deprecated, reason = "ring is what the other Rust contender uses")]
 fn main() -> Result<(), Box<dyn Error>> {
     let [upstream, certificate, key] = Vec::from_iter(env::args().skip(1))
         .try_into()

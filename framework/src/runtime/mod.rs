@@ -48,6 +48,6 @@ pub(crate) use wait::{
     begin_wait, deadline, is_simulated, next_rotation, note_wait, now, park, park_in_line,
     unwind_if_crashed, with_deadline,
 };
-pub(crate) use wait_list::{Ticket, WaitList, wait_for};
+pub(crate) use wait_list::{Ticket, WaitList, lock_in_bursts, wait_for};
 #[allow(unused_imports)]
 pub(crate) use {carrier::stacks_max, wait::with_request_deadline, worker::thread_index};

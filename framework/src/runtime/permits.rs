@@ -6,7 +6,7 @@
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{WaitError, WaitList, Waker, begin_wait, park_in_line, unwind_if_crashed};
+use super::{WaitError, WaitList, Waker, begin_wait, lock_in_bursts, park_in_line, unwind_if_crashed};
 
 pub(crate) struct Permits(Mutex<State>);
 
@@ -47,7 +47,7 @@ impl Permits {
     #[inline]
     pub fn take(&self, count: usize) -> Result<(), WaitError> {
         begin_wait()?;
-        let mut state = self.0.lock();
+        let mut state = lock_in_bursts(&self.0);
         let may_pass =
             |(_, first): &(_, Waker)| state.first == First::Woken && !first.is_neighbour();
         if count == 0 || (state.available >= count && state.waiters.first().is_none_or(may_pass)) {
@@ -59,7 +59,7 @@ impl Permits {
 
     #[inline]
     pub fn give(&self, count: usize) {
-        let mut state = self.0.lock();
+        let mut state = lock_in_bursts(&self.0);
         state.available += count;
         wake_first(state);
     }

@@ -7,6 +7,8 @@ use crate::event::{BATCH_EVENTS_MAX, Completion, Inbox, Key, Reactor, Readiness,
 /// In a crowd, the next batch is asked for with this many runs left, so that it comes in time.
 const RUNS_AHEAD: usize = 8;
 
+/// A burst of spawns is started in parts, so that timers and sockets are served meanwhile.
+const NEWBORNS_AT_ONCE: usize = 128;
 /// How many of other threads' coroutines one turn starts.
 const HELP_PER_TURN: usize = 8;
 
@@ -91,19 +93,20 @@ impl<'a> Turns<'a> {
     /// do not: each starts as soon as its parent parks, while their data is in the cache.
     fn run_coroutines(&mut self) {
         let turn = self.worker.runnable();
-        self.start_newborns();
+        self.start_newborns(turn.max(NEWBORNS_AT_ONCE));
         for left in (0..turn).rev() {
             if left == RUNS_AHEAD {
                 self.reactor.ask_ahead_in_a_crowd();
             }
+            let older = self.worker.newborns();
             self.run(Some(self.worker.dequeue(0)));
-            self.start_newborns();
+            self.start_newborns(self.worker.newborns().saturating_sub(older).min(NEWBORNS_AT_ONCE));
         }
     }
 
     #[inline]
-    fn start_newborns(&mut self) {
-        for _ in 0..self.worker.newborns() {
+    fn start_newborns(&mut self, most: usize) {
+        for _ in 0..self.worker.newborns().min(most) {
             self.run(self.worker.adopt_newborn());
         }
     }

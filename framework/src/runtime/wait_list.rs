@@ -1,9 +1,10 @@
 //! A line of parked waiters, kept under the same lock as the state that they wait on.
 
 use std::collections::VecDeque;
-use std::task;
+use std::time::{Duration, Instant};
+use std::{hint, task};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{WaitError, Waker, park_in_line, unwind_if_crashed};
 
@@ -109,6 +110,24 @@ impl WaitList {
     }
 }
 
+/// For state that two threads may both use in tight loops. If they took strict turns, it would cross
+/// between their caches for every operation. So one that finds it taken stands back for a moment.
+#[inline(always)]
+pub(crate) fn lock_in_bursts<S>(lock: &Mutex<S>) -> MutexGuard<'_, S> {
+    #[cold]
+    fn stand_back() {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_micros(2) {
+            hint::spin_loop();
+        }
+    }
+
+    lock.try_lock().unwrap_or_else(|| {
+        stand_back();
+        lock.lock()
+    })
+}
+
 /// Parks in `list` until `attempt` succeeds. A waiter that was picked but gives up passes its wake
 /// to the next in line.
 #[inline(always)]
@@ -119,7 +138,7 @@ pub(crate) fn wait_for<S, R>(
 ) -> Result<R, WaitError> {
     let mut ticket = None;
     loop {
-        let mut state = lock.lock();
+        let mut state = lock_in_bursts(lock);
         if let Some(result) = attempt(&mut state) {
             if let Some(ticket) = ticket {
                 list(&mut state).leave(ticket);

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use parking_lot::Mutex;
 
-use crate::runtime::{WaitError, WaitList, Waker, begin_wait, note_wait, wait_for};
+use crate::runtime::{WaitError, WaitList, Waker, begin_wait, lock_in_bursts, note_wait, wait_for};
 
 /// A channel that holds up to `capacity` values. When it is full, senders park.
 ///
@@ -93,7 +93,7 @@ impl<T> Sender<T> {
 
     /// Sends if there is room. Never parks.
     pub fn try_send(&self, value: T) -> Result<(), TrySendError<T>> {
-        let pushed = self.0.lock().push(value);
+        let pushed = lock_in_bursts(&self.0).push(value);
         pushed.map(wake)
     }
 
@@ -122,7 +122,7 @@ impl<T> Receiver<T> {
 
     /// Takes a value if there is one. Never parks.
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        let (value, sender) = self.0.lock().pop()?;
+        let (value, sender) = lock_in_bursts(&self.0).pop()?;
         wake(sender);
         Ok(value)
     }

@@ -14,10 +14,10 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, Ref, RefCell};
-use std::io;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{hint, io, mem, ptr};
 
 use may::sync::FastBlocker;
 use parking_lot::Mutex;
@@ -33,6 +33,8 @@ const STACK_BYTES_MAX: usize = 1 << 30;
 const WARM_CARRIERS_MAX: usize = 256;
 /// A process with many stacks maps several at a time, which makes each cheaper.
 const BATCH_STACKS_MAX: usize = 32;
+
+const _: () = assert!(size_of::<may::coroutine::Coroutine>() == size_of::<usize>());
 
 pub(super) type Job = Box<dyn FnOnce()>;
 
@@ -150,6 +152,8 @@ struct State {
     stack: Stack,
     /// About where the stack ended when it was last left.
     left_at: Cell<usize>,
+    /// The addresses of what a run touches on the heap: the job, its control, and three of may's.
+    on_heap: [Cell<usize>; 5],
     last_wait: Cell<Option<Wait>>,
     /// Of the coroutine whose job it has.
     control: RefCell<Option<Arc<Control>>>,
@@ -208,6 +212,8 @@ impl Carrier {
     #[inline]
     pub fn load(self, job: Job, control: Arc<Control>) {
         assert!(!self.0.busy.replace(true), "the carrier has a job");
+        self.0.on_heap[0].set(ptr::from_ref(&*job).addr());
+        self.0.on_heap[1].set(Arc::as_ptr(&control).addr());
         self.0.control.replace(Some(control));
         self.0.job.set(Some(job));
         self.0.last_wait.set(None);
@@ -233,10 +239,18 @@ impl Carrier {
         !self.0.busy.get()
     }
 
-    /// Among many connections, a stack has left the cache by the time its turn comes.
+    /// Among many connections, a coroutine has left the cache by the time its turn comes. This is the
+    /// first step of bringing it back, for when it is woken.
     #[inline]
-    pub fn prefetch(self) {
+    pub fn prefetch_state(self) {
+        stack::prefetch(ptr::from_ref(self.0).addr(), size_of::<State>().div_ceil(64) + 1);
+    }
+
+    /// The second step, for just before its turn: what the state points at.
+    #[inline]
+    pub fn prefetch_rest(self) {
         self.0.stack.prefetch(self.0.left_at.get());
+        self.0.on_heap.iter().for_each(|address| stack::prefetch(address.get(), 3));
     }
 
     /// Called by the job, to return from `resume`.
@@ -262,10 +276,17 @@ impl Carrier {
 
 #[inline(never)]
 fn carry(stack_bytes: usize) {
+    // SAFETY: `map` runs this as a may coroutine with such a stack, and it never ends.
+    let stack = unsafe { Stack::of_caller(stack_bytes) };
+    let handle = may::coroutine::current();
+    // SAFETY: the handle is one pointer, of which only the address is kept.
+    let handle_at = unsafe { mem::transmute_copy::<may::coroutine::Coroutine, usize>(&handle) };
+    // A guess, good enough to prefetch: the blocker gets the block of its size that was freed last.
+    let blocker_at = Arc::as_ptr(&hint::black_box(Arc::new(0usize))).addr();
     let state = State {
         blocker: FastBlocker::default(),
-        // SAFETY: `map` runs this as a may coroutine with such a stack, and it never ends.
-        stack: unsafe { Stack::of_caller(stack_bytes) },
+        stack,
+        on_heap: [0, 0, stack.mark(), handle_at, blocker_at].map(Cell::new),
         left_at: Cell::new(0),
         last_wait: Cell::new(None),
         control: RefCell::new(None),
@@ -273,7 +294,7 @@ fn carry(stack_bytes: usize) {
         busy: Cell::new(false),
     };
     // SAFETY: this function neither returns nor unwinds from here on, so `state` lasts for ever.
-    let carrier = Carrier(unsafe { &*std::ptr::from_ref(&state) });
+    let carrier = Carrier(unsafe { &*ptr::from_ref(&state) });
     introduce(carrier);
     loop {
         carrier.suspend();

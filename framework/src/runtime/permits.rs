@@ -6,7 +6,9 @@
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{WaitError, WaitList, Waker, begin_wait, lock_in_bursts, park_in_line, unwind_if_crashed};
+use super::{
+    WaitError, WaitList, Waker, begin_wait, lock_in_bursts, park_in_line, unwind_if_crashed,
+};
 
 pub(crate) struct Permits(Mutex<State>);
 

@@ -347,6 +347,7 @@ impl Worker {
         if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key)
             && !mem::replace(&mut coroutine.queued, true)
         {
+            coroutine.carrier.prefetch_state();
             self.run_queue.borrow_mut().push_back(key);
         }
     }
@@ -386,7 +387,7 @@ impl Worker {
         let mut run_queue = self.run_queue.borrow_mut();
         let key = run_queue.swap_remove_front(choice).expect("it is runnable");
         if let Some(&next) = run_queue.front() {
-            self.coroutines.borrow_mut().get_mut(next).inspect(|next| next.carrier.prefetch());
+            self.coroutines.borrow_mut().get_mut(next).inspect(|next| next.carrier.prefetch_rest());
         }
         key
     }

@@ -22,6 +22,7 @@ use std::{io, ptr};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
+const LINE_BYTES: usize = 64;
 const SENTINEL: usize = 0xDEAD_BEEF;
 const MADV_GUARD_INSTALL: libc::c_int = 102;
 /// Mappings left to the allocator, libraries and threads.
@@ -124,12 +125,13 @@ impl Stack {
     /// it was left, and `generator`'s state. Asking for all of it would stall as long as the misses do.
     #[inline]
     pub fn prefetch(&self, left_at: usize) {
-        const LINE_BYTES: usize = 64;
-        const LINES_AT_EACH_END: usize = 6;
-        for start in [left_at.wrapping_sub(4 * LINE_BYTES), self.mark_at - 2 * LINE_BYTES] {
-            (0..LINES_AT_EACH_END)
-                .for_each(|line| prefetch_line(start.wrapping_add(line * LINE_BYTES)));
-        }
+        prefetch(left_at.wrapping_sub(4 * LINE_BYTES), 10);
+        prefetch(self.mark_at - 2 * LINE_BYTES, 6);
+    }
+
+    /// Where may keeps what it knows of the coroutine.
+    pub fn mark(&self) -> usize {
+        self.mark.addr()
     }
 }
 
@@ -232,6 +234,12 @@ unsafe fn advise_all(ranges: &[Range<usize>], advice: libc::c_int) -> bool {
 pub(crate) fn pointer() -> usize {
     let marker = 0u8;
     std::ptr::from_ref(&marker).addr()
+}
+
+/// Asks the processor to start loading some cache lines. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch(start: usize, lines: usize) {
+    (0..lines).for_each(|line| prefetch_line(start.wrapping_add(line * LINE_BYTES)));
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -22,7 +22,7 @@ use crate::sys::readiness::{INTEREST, reads_stop_early};
 
 pub(crate) const BATCH_EVENTS_MAX: usize = 1024;
 /// A batch of this size pays for the wake-ups of the reactor's thread.
-const CROWD_EVENTS: usize = 64;
+const CROWD_EVENTS: usize = 128;
 const WAKER: Token = Token(Key::NONE.to_bits() as usize);
 const _: () = assert!(usize::BITS == 64, "a token holds a whole key");
 
@@ -32,7 +32,7 @@ const _: () = assert!(usize::BITS == 64, "a token holds a whole key");
 /// about 0.15 ms after a small batch, so that one wake-up serves more of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
-    /// On a thread of its own while 64 or more sockets are ready at once, and otherwise on the
+    /// On a thread of its own while 128 or more sockets are ready at once, and otherwise on the
     /// business thread.
     #[default]
     Dedicated,

@@ -240,11 +240,7 @@ fn a_loop_of_children_that_end_at_once_starves_no_timer_or_socket() {
     on_both(|| {
         let (mut near, mut far) = socket_pair()?;
         spawn_local(|| while spawn(|| ()).is_ok_and(|child| child.join().is_ok()) {})?;
-        spawn_local(|| {
-            while !plainsail::is_cancelled() {
-                drop(scope(|scope| scope.spawn(|| ()).map(drop)));
-            }
-        })?;
+        spawn_local(|| while scope(|scope| scope.spawn(|| ()).is_ok()) {})?;
         spawn_local(move || time::sleep(MOMENT).map(|()| near.write_all(b"abc")))?;
         assert_eq!(far.read(&mut [0; 8])?, 3);
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::task;
 use std::thread::{self, Thread};
 
+use super::tasks::Tasks;
 use super::wake_state::WakeState;
 use super::worker::{Message, Worker};
 use crate::event::{Completion, Key, Mailbox};
@@ -140,7 +141,7 @@ impl Waker {
         match self {
             Waker::Coroutine(control) => control.wake(),
             Waker::Thread(thread) => thread.unpark(),
-            Waker::Task(task) => Worker::wake_task(task),
+            Waker::Task(task) => Tasks::wake_soon(task),
         }
     }
 }

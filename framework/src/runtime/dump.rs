@@ -8,10 +8,9 @@ use serde::Serialize;
 
 use super::carrier::Wait;
 use super::control::Control;
+use super::join::Promise;
 use super::worker::{Message, Worker};
-use super::{Handle, WaitError, begin_wait};
-use crate::sync::{Receiver, channel};
-use crate::time;
+use super::{Handle, JoinHandle, WaitError, begin_wait, now, shield, with_deadline};
 
 /// How long business threads get to describe their coroutines.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -115,11 +114,13 @@ impl Handle {
     pub fn dump(&self) -> Result<Dump, WaitError> {
         begin_wait()?;
         let answers: Vec<_> = (0..self.0.pulses.len()).map(|thread| self.ask(thread)).collect();
-        let until = time::now() + PATIENCE;
+        let until = now() + PATIENCE;
         let mut dump = Dump { coroutines: Vec::new(), stuck_threads: Vec::new() };
-        for (thread, answer) in answers.iter().enumerate() {
-            let answered = time::timeout_at(until, || answer.recv()).ok();
-            if let Some(coroutines) = answered.or_else(|| answer.try_recv().ok()) {
+        for (thread, answer) in answers.into_iter().enumerate() {
+            let _ = with_deadline(Some(until), || answer.wait());
+            if answer.is_finished()
+                && let Ok(coroutines) = shield(|| answer.join())
+            {
                 dump.coroutines.extend(coroutines);
                 continue;
             }
@@ -135,12 +136,12 @@ impl Handle {
         Ok(dump)
     }
 
-    fn ask(&self, thread: usize) -> Receiver<Vec<CoroutineInfo>> {
-        let (reply, answer) = channel(1);
+    fn ask(&self, thread: usize) -> JoinHandle<Vec<CoroutineInfo>> {
+        let (mut reply, answer) = JoinHandle::new(None);
         let is_here =
             |worker: &Worker| Arc::ptr_eq(&worker.shared, &self.0) && worker.index == thread;
         if let Some(Some(own)) = Worker::with(|worker| is_here(worker).then(|| worker.list())) {
-            let _ = reply.try_send(own);
+            reply.settle(Ok(own));
             return answer;
         }
         // However often a stuck thread is asked, it has one message and no abandoned requests.
@@ -148,7 +149,7 @@ impl Handle {
         if requests.is_empty() {
             self.0.mailboxes[thread].post(Message::Dump);
         }
-        requests.retain(|request| !request.is_closed());
+        requests.retain(Promise::is_awaited);
         requests.push(reply);
         answer
     }

@@ -99,8 +99,13 @@ impl<T> Promise<T> {
         })
     }
 
+    /// Whether its handle is still held.
+    pub fn is_awaited(&self) -> bool {
+        self.0.as_ref().is_some_and(|slot| Arc::strong_count(slot) > 1)
+    }
+
     #[inline]
-    fn settle(&mut self, outcome: Result<T, JoinError>) {
+    pub fn settle(&mut self, outcome: Result<T, JoinError>) {
         let Some(slot) = self.0.take() else { return };
         let mut slot = slot.lock();
         slot.outcome = Some(outcome);

@@ -10,6 +10,7 @@ use std::{env, fmt, io, panic, thread};
 
 use parking_lot::Mutex;
 
+use super::join::Promise;
 use super::placement::Placer;
 use super::spawn::no_runtime;
 use super::turns::Turns;
@@ -17,7 +18,6 @@ use super::watchdog::{Pulse, Watchdog};
 use super::worker::{Message, Worker};
 use super::{Builder, CoroutineInfo, JoinError, JoinHandle, Permits, carrier, shield};
 use crate::event::{Inbox, Mailbox, Placement, Pool, Reactor, Timers, start_vital_thread};
-use crate::sync::Sender;
 
 const BLOCKING_THREADS_DEFAULT: usize = 64;
 const WATCHDOG_THRESHOLD_DEFAULT: Duration = Duration::from_millis(500);
@@ -46,7 +46,7 @@ pub(super) struct Shared {
     census: AtomicUsize,
     pub placer: Placer,
     pub pulses: Vec<Pulse>,
-    pub dump_requests: Vec<Mutex<Vec<Sender<Vec<CoroutineInfo>>>>>,
+    pub dump_requests: Vec<Mutex<Vec<Promise<Vec<CoroutineInfo>>>>>,
     pub watchdog: Watchdog,
 }
 
@@ -276,7 +276,7 @@ impl Drop for Runtime {
         if let Some(thread) = self.watchdog.take() {
             self.handle.0.watchdog.stop(thread);
         }
-        crate::logging::flush();
+        log::logger().flush();
     }
 }
 

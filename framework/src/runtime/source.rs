@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::edge::{Edge, Reports};
 use super::spawn::no_runtime;
 use super::worker::{Message, Worker};
-use super::{WaitError, WaitList, begin_wait, deadline, now, park, wait_for};
+use super::{WaitList, begin_wait, deadline, now, park, wait_for};
 use crate::event::{Key, Mailbox, Readiness, Watcher};
 use crate::sys;
 
@@ -35,7 +35,7 @@ impl Watch {
 
     fn free_slot(self) {
         if self.is_here() {
-            Worker::with(|worker| worker.forget_source(self.key));
+            Worker::with(|worker| worker.watched.forget(self.key));
         } else {
             self.mailbox.post(Message::SourceClosed(self.key));
         }
@@ -106,7 +106,10 @@ impl<T: AsFd> Source<T> {
                 match self.await_report(direction, reports) {
                     // Input may have come in time with its report still on the way, as after a
                     // pause of the process.
-                    Err(error) if direction == Direction::Read && is_timeout(&error) => {
+                    Err(error)
+                        if direction == Direction::Read
+                            && error.kind() == io::ErrorKind::TimedOut =>
+                    {
                         timeout = Some(error);
                     }
                     waited => waited?,
@@ -221,7 +224,7 @@ impl<T: AsFd> Source<T> {
     fn watch_here(&self, waiting: &mut Waiting) -> io::Result<()> {
         let descriptor = self.inner.as_fd().as_raw_fd();
         let watched = Worker::with(|worker| {
-            let (watcher, key) = worker.watch_source(descriptor, self.state.clone())?;
+            let (watcher, key) = worker.watched.add(descriptor, self.state.clone())?;
             io::Result::Ok(Watch { mailbox: worker.mailbox().clone(), watcher, key })
         });
         let Some(watch) = watched.transpose()? else {
@@ -234,10 +237,6 @@ impl<T: AsFd> Source<T> {
         }
         Ok(())
     }
-}
-
-fn is_timeout(error: &io::Error) -> bool {
-    WaitError::of(error) == Some(WaitError::TimedOut)
 }
 
 impl<T: AsFd> Drop for Source<T> {

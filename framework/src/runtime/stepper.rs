@@ -64,7 +64,7 @@ impl Stepper<'_> {
     /// How many coroutines could run now.
     pub fn runnable(&self) -> usize {
         self.inbox.drain().for_each(|message| self.worker.take_message(message));
-        self.worker.wake_tasks();
+        self.worker.tasks.wake_now();
         for _ in 0..self.worker.newborns() {
             self.worker.adopt_newborn().inspect(|&key| self.worker.schedule(key));
         }

@@ -42,10 +42,10 @@ impl<'a> Turns<'a> {
     pub fn take_all(mut self) {
         while self.take_messages() {
             self.fire_timers();
-            self.worker.wake_tasks();
+            self.worker.tasks.wake_now();
             self.run_coroutines();
             self.help_others();
-            self.worker.wake_tasks();
+            self.worker.tasks.wake_now();
             if self.worker.runnable() == 0 && self.worker.newborns() == 0 && !self.is_helping {
                 self.wait_for_work();
             } else if self.worker.is_check_due() || self.worker.has_yielders() || self.is_helping {
@@ -61,7 +61,7 @@ impl<'a> Turns<'a> {
                 Message::Completion(Completion::TimerFired(key)) => self.fired_timers.push(key),
                 Message::Completion(Completion::Ready(batch)) => {
                     self.reactor.note_batch_from_thread();
-                    self.worker.announce(&batch);
+                    self.worker.watched.announce(&batch);
                 }
                 Message::Overdue => self.is_helping = true,
                 Message::Exit => return false,
@@ -84,7 +84,7 @@ impl<'a> Turns<'a> {
     fn fire_timers(&mut self) {
         if !self.fired_timers.is_empty() && !self.reactor.is_lent() {
             while self.check_sockets() == BATCH_EVENTS_MAX {}
-            self.worker.wake_tasks();
+            self.worker.tasks.wake_now();
             self.fired_timers.drain(..).for_each(|key| self.worker.timer_fired(key));
         }
     }
@@ -119,7 +119,7 @@ impl<'a> Turns<'a> {
 
     /// Returns how many were ready.
     fn check_sockets(&mut self) -> usize {
-        if self.worker.has_sources() {
+        if !self.worker.watched.is_empty() {
             self.reactor.check(&mut self.batch);
         }
         let ready = self.batch.len();
@@ -136,10 +136,11 @@ impl<'a> Turns<'a> {
             }
             return;
         }
-        let has_looked = worker.shared.placer.rest(worker.index, || match worker.has_sources() {
-            true => self.reactor.wait(inbox, &mut self.batch),
-            false => inbox.park_if_empty(None),
-        });
+        let has_looked =
+            worker.shared.placer.rest(worker.index, || match worker.watched.is_empty() {
+                false => self.reactor.wait(inbox, &mut self.batch),
+                true => inbox.park_if_empty(None),
+            });
         self.expects_message = self.batch.is_empty();
         if has_looked {
             self.announce_batch();
@@ -148,7 +149,7 @@ impl<'a> Turns<'a> {
 
     fn announce_batch(&mut self) {
         self.worker.note_check();
-        self.worker.announce(&self.batch);
+        self.worker.watched.announce(&self.batch);
         self.batch.clear();
     }
 }

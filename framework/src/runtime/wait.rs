@@ -26,27 +26,6 @@ pub enum WaitError {
     Panicking,
 }
 
-impl WaitError {
-    /// The `WaitError` among the causes of `error`, if any.
-    pub(crate) fn behind(error: &(dyn std::error::Error + 'static)) -> Option<WaitError> {
-        use crate::sync::RecvError;
-        if let Some(error) = error.downcast_ref::<io::Error>() {
-            return WaitError::behind(error.get_ref()?);
-        }
-        match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-            (Some(&found), ..)
-            | (_, Some(&RecvError::Wait(found)), _)
-            | (.., Some(&crate::JoinError::Wait(found))) => Some(found),
-            _ => WaitError::behind(error.source()?),
-        }
-    }
-
-    /// The `WaitError` that `error` was made from, if any. Never parks.
-    pub fn of(error: &io::Error) -> Option<WaitError> {
-        WaitError::behind(error)
-    }
-}
-
 impl From<WaitError> for io::Error {
     /// The kind is never `Interrupted` or `WouldBlock`, which std's loops would retry for ever.
     fn from(error: WaitError) -> io::Error {

@@ -165,10 +165,8 @@ pub(crate) fn wait_for<S, R>(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::time::timeout;
+    use crate::runtime::{now, with_deadline};
 
     /// The gap between joining and parking is too narrow for a stress test to hit.
     #[test]
@@ -182,7 +180,7 @@ mod tests {
 
         let list = Mutex::new(WaitList::new());
         let wait = || wait_for(&list, pick_once_someone_waits, |_| None::<()>);
-        assert_eq!(timeout(Duration::ZERO, wait), Err(WaitError::TimedOut));
+        assert_eq!(with_deadline(Some(now()), wait), Err(WaitError::TimedOut));
         assert!(list.lock().first().is_none(), "the next in line still waits");
     }
 }

@@ -1,26 +1,25 @@
-//! What a business thread owns: its coroutines, their run queue and the sockets that it watches.
+//! What a business thread owns: its coroutines, from their start to their end, and their run queue.
 
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::VecDeque;
-use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{io, mem, task, thread};
+use std::{mem, thread};
 
-use super::alarm::Alarms;
 use super::carrier::{Carrier, Job, Shelf, StackClaim};
 use super::context::Parked;
 use super::control::Control;
 use super::dump::{CoroutineInfo, CoroutineState};
-use super::join::contain_panic;
+use super::join::{Promise, contain_panic};
 use super::lifecycle::Shared;
 use super::placement::{Meter, Newborn, Parent, Placer, SendJob, Sites, Traits};
 use super::scope::Membership;
-use super::source::SourceState;
 use super::stepper::Simulation;
 use super::table::Table;
+use super::tasks::Tasks;
 use super::wait;
-use crate::event::{Completion, Key, Mailbox, Readiness, Watcher};
+use super::watched::Watched;
+use crate::event::{Completion, Key, Mailbox, Watcher};
 
 /// While coroutines keep waking each other, sockets are still looked at this often.
 const RUNS_PER_CHECK: usize = 32;
@@ -86,18 +85,14 @@ impl Running {
     }
 }
 
-enum Events {
-    Real(Watcher),
-    Simulated(Simulation),
-}
-
 /// No `RefCell` here stays borrowed while a coroutine runs.
 pub(super) struct Worker {
     pub shared: Arc<Shared>,
     pub index: usize,
-    events: Events,
+    pub watched: Watched,
+    pub tasks: Tasks,
+    simulation: Option<Simulation>,
     coroutines: RefCell<Table<Coroutine>>,
-    sources: RefCell<Table<Arc<SourceState>>>,
     run_queue: RefCell<VecDeque<Key>>,
     running: Cell<Option<Running>>,
     runs_since_check: Cell<usize>,
@@ -107,10 +102,6 @@ pub(super) struct Worker {
     kept: RefCell<VecDeque<Newborn<Job>>>,
     shelf: RefCell<Shelf>,
     sites: RefCell<Sites>,
-    /// Wakers of futures. They run other people's code, so they wait until no lock is held.
-    woken_tasks: RefCell<Vec<task::Waker>>,
-    alarms: Arc<Alarms>,
-    alarms_timer: Cell<Option<Instant>>,
     stopping: Cell<bool>,
 }
 
@@ -130,18 +121,16 @@ impl Worker {
             shelf: RefCell::new(Shelf::for_one_of(shared.mailboxes.len())),
             shared,
             index,
-            events: watcher.map_or_else(|| Events::Simulated(Simulation::default()), Events::Real),
+            simulation: watcher.is_none().then(Simulation::default),
+            watched: Watched::new(watcher),
+            tasks: Tasks::default(),
             coroutines: RefCell::new(Table::new()),
-            sources: RefCell::new(Table::new()),
             run_queue: RefCell::default(),
             running: Cell::new(None),
             runs_since_check: Cell::new(0),
             yielders: Cell::new(0),
             kept: RefCell::default(),
             sites: RefCell::default(),
-            woken_tasks: RefCell::default(),
-            alarms: Arc::default(),
-            alarms_timer: Cell::new(None),
             stopping: Cell::new(false),
         }
     }
@@ -152,10 +141,8 @@ impl Worker {
             let worker = cell.get_or_init(|| self);
             let result = work(worker);
             drop(worker.shelf.take());
-            // What other runtimes still wait for has to find itself another thread.
-            worker.sources.replace(Table::new()).values().for_each(|source| source.orphan());
-            worker.woken_tasks.borrow_mut().extend(worker.alarms.take_all());
-            worker.wake_tasks();
+            worker.watched.orphan_all();
+            worker.tasks.wake_all_early();
             result
         })
     }
@@ -181,22 +168,19 @@ impl Worker {
     }
 
     pub fn simulation(&self) -> Option<&Simulation> {
-        match &self.events {
-            Events::Simulated(simulation) => Some(simulation),
-            Events::Real(_) => None,
-        }
+        self.simulation.as_ref()
     }
 
     pub fn take_message(&self, message: Message) {
         match message {
             Message::Completion(Completion::Woken(key)) => self.schedule(key),
             Message::Completion(Completion::TimerFired(key)) => self.timer_fired(key),
-            Message::Completion(Completion::Ready(batch)) => self.announce(&batch),
-            Message::SourceClosed(key) => self.forget_source(key),
+            Message::Completion(Completion::Ready(batch)) => self.watched.announce(&batch),
+            Message::SourceClosed(key) => self.watched.forget(key),
             Message::Dump => {
                 let requests = mem::take(&mut *self.shared.dump_requests[self.index].lock());
-                for request in requests.iter().filter(|request| !request.is_closed()) {
-                    let _ = request.try_send(self.list());
+                for mut request in requests.into_iter().filter(Promise::is_awaited) {
+                    request.settle(Ok(self.list()));
                 }
             }
             Message::Stop => {
@@ -454,21 +438,6 @@ impl Worker {
         self.shared.coroutine_ended();
     }
 
-    // Futures
-
-    pub fn wake_task(waker: task::Waker) {
-        let mut waker = Some(waker);
-        Worker::with(|worker| worker.woken_tasks.borrow_mut().extend(waker.take()));
-        waker.into_iter().for_each(task::Waker::wake);
-    }
-
-    #[inline]
-    pub fn wake_tasks(&self) {
-        while !self.woken_tasks.borrow().is_empty() {
-            self.woken_tasks.take().into_iter().for_each(|waker| contain_panic(|| waker.wake()));
-        }
-    }
-
     // Timers
 
     /// A timer that is set earlier is left alone: the coroutine wakes for nothing once, rather
@@ -480,14 +449,14 @@ impl Worker {
         }
     }
 
-    /// The thread's alarms, which will be looked at no later than `due`.
-    pub fn alarms_due_by(&self, due: Instant) -> Arc<Alarms> {
-        self.alarms_timer.set(self.bring_forward(Key::NONE, self.alarms_timer.get(), due));
-        self.alarms.clone()
-    }
-
+    /// Sets the timer of `key` for `due`, unless it is `set_for` an earlier time. Returns its setting.
     #[inline]
-    fn bring_forward(&self, key: Key, set_for: Option<Instant>, due: Instant) -> Option<Instant> {
+    pub fn bring_forward(
+        &self,
+        key: Key,
+        set_for: Option<Instant>,
+        due: Instant,
+    ) -> Option<Instant> {
         if set_for.is_some_and(|set_for| set_for <= due) {
             return set_for;
         }
@@ -501,48 +470,11 @@ impl Worker {
 
     pub fn timer_fired(&self, key: Key) {
         if key == Key::NONE {
-            let (due, next) = self.alarms.take_due(wait::now());
-            self.woken_tasks.borrow_mut().extend(due);
-            self.alarms_timer.set(next.and_then(|next| self.bring_forward(key, None, next)));
+            self.tasks.timer_fired(self);
         } else if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key) {
             coroutine.timer = None;
         }
         self.schedule(key);
-    }
-
-    // Sockets
-
-    pub fn watch_source(
-        &self,
-        descriptor: RawFd,
-        state: Arc<SourceState>,
-    ) -> io::Result<(Watcher, Key)> {
-        let Events::Real(watcher) = &self.events else {
-            panic!("a real socket cannot be used in a simulation");
-        };
-        let key = self.sources.borrow_mut().insert(state);
-        watcher.watch(descriptor, key).inspect_err(|_| self.forget_source(key))?;
-        Ok((watcher.clone(), key))
-    }
-
-    pub fn forget_source(&self, key: Key) {
-        // It may own a waker, which may own other sources.
-        let forgotten = self.sources.borrow_mut().remove(key);
-        drop(forgotten);
-    }
-
-    #[inline]
-    pub fn has_sources(&self) -> bool {
-        !self.sources.borrow().is_empty()
-    }
-
-    pub fn announce(&self, batch: &[Readiness]) {
-        let mut sources = self.sources.borrow_mut();
-        for readiness in batch {
-            if let Some(source) = sources.get_mut(readiness.source) {
-                source.announce(readiness);
-            }
-        }
     }
 
     // Reports

@@ -2,6 +2,7 @@
 //! from ordinary threads, and between runtimes.
 
 mod broadcast;
+mod causes;
 mod channel;
 mod condvar;
 mod mutex;

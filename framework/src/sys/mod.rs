@@ -1,6 +1,6 @@
 //! All code that is particular to an operating system. The rest of the crate needs only Unix, through
-//! std, mio, socket2 and signal-hook. Linux gets every feature. Other Unix systems, which are
-//! untested, get ordinary guard pages and keep idle stacks' pages.
+//! std, mio, socket2 and signal-hook. Linux gets every feature. Other Unix systems, for which
+//! it is only type-checked, get ordinary guard pages and keep idle stacks' pages.
 
 pub(crate) mod overflow;
 pub(crate) mod readiness;

@@ -22,6 +22,11 @@ pub trait Clock: Send + Sync {
         self.now_seconds()
     }
 
+    /// Later than the best guess while a jump ahead may yet be followed. Lifetimes count from it.
+    fn latest_seconds(&self) -> u64 {
+        self.now_seconds()
+    }
+
     /// A time that only ever passes at its true speed.
     fn steady(&self) -> Instant;
 
@@ -51,6 +56,10 @@ impl Clock for SystemClock {
 
     fn certain_seconds(&self) -> u64 {
         since_1970(self.0.lock().read().certain)
+    }
+
+    fn latest_seconds(&self) -> u64 {
+        since_1970(self.0.lock().read().latest)
     }
 
     fn steady(&self) -> Instant {

@@ -61,6 +61,10 @@ impl Error {
         matches!(self, Error::Unreachable(_) | Error::Wait(_))
     }
 
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Error::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+
     /// Whether another copy of the object might do.
     pub fn is_unreadable_copy(&self) -> bool {
         matches!(self, Error::Damaged(_) | Error::Io(_))
@@ -89,10 +93,8 @@ impl Error {
                 return http::Error::internal(self);
             }
             Error::Refused(refusal) => return refusal,
-            Error::Io(error)
-                if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
-            {
-                log::error!("{error}");
+            Error::Io(_) if self.is_disk_full() => {
+                log::error!("{self}");
                 let message = "the server's disk is full; try again later";
                 return http::Error::new(StatusCode::INSUFFICIENT_STORAGE, "disk_full", message);
             }

@@ -63,8 +63,9 @@ impl Server {
         registry.include_runtime(&Handle::current()?);
 
         let sweeper = Sweeper { store: store.clone(), config: config.clone() };
-        let api =
-            Api { store, config, registry, transfers: Semaphore::new(settings.max_transfers) };
+        let transfers = Semaphore::new(settings.max_transfers);
+        let has_had_keys = Arc::new((!settings.access_keys.is_empty()).into());
+        let api = Api { store, config, registry, transfers, has_had_keys };
         let address =
             listener.http(endpoint, api.router()).context("choose another address with --http")?;
         if settings.access_keys.is_empty() && !address.ip().is_loopback() {

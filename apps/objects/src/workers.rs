@@ -10,7 +10,8 @@ use crate::id::Id;
 const WORKERS: usize = 8;
 
 /// Runs `work` on each id, and returns how many failed. Those are logged as "cannot `verb` object".
-/// An error that [ends all work](crate::error::Error::ends_all_work) is returned instead. Parks.
+/// An error that [ends all work](crate::error::Error::ends_all_work), or a full disk, is returned
+/// instead. Parks.
 pub fn for_each(
     ids: impl Iterator<Item = Result<Id>> + Send,
     verb: &str,
@@ -21,7 +22,7 @@ pub fn for_each(
         plainsail::yield_now()?;
         let Some(id) = ids.lock()?.next().transpose()? else { return Ok(()) };
         match work(id) {
-            Err(error) if error.ends_all_work() => return Err(error),
+            Err(error) if error.ends_all_work() || error.is_disk_full() => return Err(error),
             Err(error) => {
                 log::error!("cannot {verb} object {id}: {error}");
                 failures.fetch_add(1, Ordering::Relaxed);

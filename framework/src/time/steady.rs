@@ -10,6 +10,7 @@ use super::boot::{boot_id, uptime_ms};
 const STEP_MS_MAX: i64 = 2000;
 /// So is a drift of one part in this many, which is the most that NTP corrects.
 const DRIFT_DIVISOR: i64 = 2000;
+const PATIENCE_MS: i64 = SteadyClock::PATIENCE.as_millis() as i64;
 const DOUBTS_MAX: usize = 32;
 
 /// The time of day, safe from a wall clock that is wrong for a while. Nothing in it parks, and it
@@ -22,7 +23,7 @@ const DOUBTS_MAX: usize = 32;
 /// | Jumps back and stays | Follows after `PATIENCE` | The same |
 /// | Jumps ahead and stays | Follows after `PATIENCE` | Follows once the doubt has ended |
 /// | Is ahead after the machine was off | Follows | Follows once the doubt has ended |
-/// | Takes back a jump that is in doubt | Follows | Runs on steadily |
+/// | Goes back within `PATIENCE` of that, or exactly undoes a jump in doubt | Follows | Runs on steadily |
 ///
 /// A jump ahead is in *doubt* for as long as the time that it skipped, up to the `doubt_max` that the
 /// clock was made with. Jumps are logged. To carry all this over a restart, store a
@@ -36,7 +37,7 @@ const DOUBTS_MAX: usize = 32;
 /// use plainsail::time::SteadyClock;
 ///
 /// let mut clock = SteadyClock::new(Duration::from_secs(3600));
-/// let expires = clock.read().now + Duration::from_secs(60);
+/// let expires = clock.read().latest + Duration::from_secs(60);
 /// let may_delete = expires <= clock.read().certain;
 /// assert!(!may_delete);
 /// ```
@@ -48,6 +49,8 @@ pub struct SteadyClock {
     read_at_ms: i64,
     /// The machine was off for an unknown time, so `now_ms` is only a lower bound.
     is_lower_bound: bool,
+    /// Given for a while after the wall clock was taken on trust, as it may yet be corrected.
+    trial: Option<Trial>,
     jump: Option<Jump>,
     /// Oldest first.
     doubts: Vec<Doubt>,
@@ -63,6 +66,9 @@ pub struct Reading {
     pub now: SystemTime,
     /// A time that has surely come, never after `now`. Use it to delete.
     pub certain: SystemTime,
+    /// Where `now` will be if a jump ahead lasts, and otherwise `now`. Count new lifetimes from it, or
+    /// following the jump would cut them short.
+    pub latest: SystemTime,
 }
 
 /// What a [`SteadyClock`] knew at some moment, to be stored with serde.
@@ -80,6 +86,14 @@ struct Jump {
     ahead_ms: i64,
     /// The uptime when it was first seen.
     since_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    /// An uptime.
+    until_ms: i64,
+    /// How far `now` has been corrected since, and so may return without waiting.
+    corrected_ms: i64,
 }
 
 /// Time that `now` has skipped and `certain` has not.
@@ -106,6 +120,7 @@ impl SteadyClock {
             now_ms: since_1970(super::wall_clock()),
             read_at_ms: uptime_ms(),
             is_lower_bound: false,
+            trial: None,
             jump: None,
             doubts: Vec::new(),
             doubt_ms_max: doubt_max.as_millis().try_into().unwrap_or(i64::MAX),
@@ -148,7 +163,18 @@ impl SteadyClock {
         } else {
             self.weigh(ahead_ms, tolerance_ms);
         }
-        Reading { now: moment(self.now_ms), certain: moment(self.now_ms - self.doubted_ms()) }
+        let pending_ms = self.jump.map_or(0, |jump| jump.ahead_ms.max(0));
+        Reading {
+            now: moment(self.now_ms),
+            certain: moment(self.now_ms - self.doubted_ms()),
+            latest: moment(self.now_ms + pending_ms),
+        }
+    }
+
+    /// Whether, at the last reading, `now` rested on a wall clock that was taken on trust less than
+    /// [`PATIENCE`](Self::PATIENCE) ago, as it is when a machine starts.
+    pub fn is_on_trial(&self) -> bool {
+        self.trial.is_some_and(|trial| self.read_at_ms < trial.until_ms)
     }
 
     /// The state at the last reading.
@@ -192,13 +218,28 @@ impl SteadyClock {
     fn weigh(&mut self, ahead_ms: i64, tolerance_ms: i64) {
         if self.is_lower_bound && ahead_ms > 0 {
             log::info!("by the wall clock, {} have passed since the last run", span(ahead_ms));
+            self.trial = Some(Trial { until_ms: self.read_at_ms + PATIENCE_MS, corrected_ms: 0 });
             return self.follow(ahead_ms);
         }
-        let is_taken_back = ahead_ms < 0 && -ahead_ms <= self.doubted_ms() + tolerance_ms;
+        let doubted_ms = self.doubted_ms();
+        let is_corrected = self.trial.as_mut().is_some_and(|trial| {
+            let plausible = -doubted_ms - tolerance_ms..=trial.corrected_ms + tolerance_ms;
+            let is_corrected = self.read_at_ms < trial.until_ms && plausible.contains(&ahead_ms);
+            trial.corrected_ms -= if is_corrected { ahead_ms } else { 0 };
+            is_corrected
+        });
+        let is_undone = self
+            .doubts
+            .last()
+            .is_some_and(|last| (last.skipped_ms + ahead_ms).abs() <= tolerance_ms);
         let same_jump = self.jump.filter(|jump| (jump.ahead_ms - ahead_ms).abs() <= tolerance_ms);
         let since_ms = same_jump.map_or(self.read_at_ms, |jump| jump.since_ms);
         let direction = if ahead_ms > 0 { "ahead" } else { "back" };
-        if is_taken_back || self.read_at_ms - since_ms >= Self::PATIENCE.as_millis() as i64 {
+        if is_undone && !is_corrected {
+            self.trial =
+                Some(Trial { until_ms: self.read_at_ms + PATIENCE_MS, corrected_ms: -ahead_ms });
+        }
+        if is_corrected || is_undone || self.read_at_ms - since_ms >= PATIENCE_MS {
             log::warn!("following the wall clock, which went {direction} by {}", span(ahead_ms));
             return self.follow(ahead_ms);
         }

@@ -67,6 +67,8 @@ fn a_lasting_jump_ahead_is_followed_and_believed_only_later() {
         time::sleep(HOUR)?;
         assert_eq!(truth.errors(&mut clock), [0, 0]);
         assert!(clock.take_new_mark().is_none());
+        let reading = clock.read();
+        assert_eq!(reading.latest, reading.now + MONTH);
         time::sleep(SteadyClock::PATIENCE)?;
         assert_eq!(truth.errors(&mut clock), [seconds(MONTH), 0]);
         assert!(clock.take_new_mark().is_some());
@@ -132,6 +134,26 @@ fn a_restart_under_a_wrong_clock_believes_nothing_new() {
         assert_eq!(errors_at(truth.now())?, [0, -seconds(HOUR)]);
         assert_eq!(errors_at(truth.now() + MONTH)?, [seconds(MONTH), -seconds(HOUR)]);
         assert_eq!(errors_at(UNIX_EPOCH)?, [-seconds(HOUR); 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_brief_jump_back_leaves_no_trace_while_a_downtime_is_in_doubt() {
+    simulate(|| {
+        let truth = Truth::new();
+        let mut clock = SteadyClock::resume((truth.now() - 2 * MONTH).into(), DOUBT_MAX);
+        // Just after the start it could be a correction, and later it has to last.
+        for (back, followed) in [(MONTH, -seconds(MONTH)), (HOUR, 0)] {
+            Host::current().set_wall_clock(truth.now() - back);
+            assert_eq!(truth.errors(&mut clock), [followed, -2 * seconds(MONTH)]);
+            assert_eq!(clock.is_on_trial(), followed != 0);
+            for wall in [truth.now(), truth.now() + MONTH, truth.now()] {
+                Host::current().set_wall_clock(wall);
+                assert_eq!(truth.errors(&mut clock), [0, -2 * seconds(MONTH)]);
+            }
+            time::sleep(SteadyClock::PATIENCE)?;
+        }
         Ok(())
     });
 }

@@ -16,11 +16,12 @@ pub enum Need {
 }
 
 impl Rights {
-    pub fn of(request: &Request<'_>, config: &Config) -> Result<Rights> {
+    /// A server that `needs_key` lets nobody in without one, even if none is left.
+    pub fn of(request: &Request<'_>, config: &Config, needs_key: bool) -> Result<Rights> {
         if comes_from_another_origin(request) {
             return Err(forbidden("cross_origin", "a web page may not use this API"));
         }
-        if config.access_keys.is_empty() {
+        if !needs_key {
             let message = "without access_keys in its config file, this server answers only \
                            loopback clients that call it localhost or by its address, and no proxy";
             return request

@@ -32,13 +32,18 @@ pub(super) fn get(call: &mut Call, request: &mut Request<'_>) -> Result<Response
             let _transfer = call.begin_transfer(Some(size))?;
             digest = Some(object.verify()?);
         }
-        let content_type = object.record.content_type.clone();
+        let labels = [
+            (header::CONTENT_TYPE, object.record.content_type.clone()),
+            (header::CONTENT_ENCODING, object.record.content_encoding.clone()),
+        ];
         let mut response = match wants_body {
             true => stream(call, object, bytes)?,
             false => Response::sized_stream(length, |_| Ok(())),
         };
-        if let Some(content_type) = content_type {
-            response = response.with_header(header::CONTENT_TYPE, content_type);
+        for (name, value) in labels {
+            if let Some(value) = value {
+                response = response.with_header(name, value);
+            }
         }
         if let Some(digest) = digest.map(digests::header_value) {
             if wants_body && length == size {

@@ -26,6 +26,8 @@ struct Description<'a> {
     description: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_encoding: Option<&'a str>,
 }
 
 impl<'a> Description<'a> {
@@ -39,6 +41,7 @@ impl<'a> Description<'a> {
             locked,
             description: record.description.as_deref().map(serde_json::from_str).transpose()?,
             content_type: record.content_type.as_deref(),
+            content_encoding: record.content_encoding.as_deref(),
         })
     }
 }

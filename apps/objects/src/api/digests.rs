@@ -22,14 +22,17 @@ pub fn is_wanted(request: &Request<'_>) -> bool {
 /// never made.
 pub fn promised(request: &Request<'_>) -> Result<Promised> {
     let malformed = || {
-        let message = "give Content-Digest as sha-256=:BASE64: or sha-512=:BASE64:";
+        let message = "give the content's one digest as sha-256=:BASE64: or sha-512=:BASE64:";
         http::Error::new(StatusCode::BAD_REQUEST, "bad_digest", message)
     };
     let mut promised = Promised::default();
-    if request.header(CONTENT_DIGEST).is_none() {
+    // A put has the whole content, so the two say the same.
+    let names = [CONTENT_DIGEST, REPR_DIGEST];
+    if names.iter().all(|name| request.header(name).is_none()) {
         return Ok(promised);
     }
-    for value in request.headers().get_all(CONTENT_DIGEST) {
+    let headers = request.headers();
+    for value in names.into_iter().flat_map(|name| headers.get_all(name)) {
         for member in value.to_str().map_err(|_| malformed())?.split(',') {
             let (algorithm, rest) = member.trim().split_once('=').ok_or_else(malformed)?;
             let (place, length) = match algorithm.to_ascii_lowercase().as_str() {
@@ -40,7 +43,10 @@ pub fn promised(request: &Request<'_>) -> Result<Promised> {
             let text = rest.strip_prefix(':').and_then(|rest| rest.split_once(':'));
             let bytes =
                 text.and_then(|it| BASE64_STANDARD_NO_PAD.decode(it.0.trim_end_matches('=')).ok());
-            *place = Some(bytes.filter(|bytes| bytes.len() == length).ok_or_else(malformed)?);
+            let bytes = bytes.filter(|bytes| bytes.len() == length).ok_or_else(malformed)?;
+            if *place.get_or_insert_with(|| bytes.clone()) != bytes {
+                return Err(malformed().into());
+            }
         }
     }
     if promised.is_empty() { Err(malformed().into()) } else { Ok(promised) }

@@ -9,6 +9,7 @@ mod digests;
 mod objects;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use plainsail::config::Live;
 use plainsail::http::{
@@ -42,6 +43,8 @@ pub struct Api {
     pub config: Live<Config>,
     pub registry: Registry,
     pub transfers: Semaphore,
+    /// It stays set until a restart, so that revoking the last key does not open the store.
+    pub has_had_keys: Arc<AtomicBool>,
 }
 
 /// One request by a caller that has been let in.
@@ -94,7 +97,9 @@ impl Api {
             return Ok(next.run(request));
         }
         let config = self.config.get();
-        let rights = Arc::new(Rights::of(request, &config)?);
+        let has_keys = !config.access_keys.is_empty();
+        let needs_key = self.has_had_keys.fetch_or(has_keys, Ordering::SeqCst) || has_keys;
+        let rights = Arc::new(Rights::of(request, &config, needs_key)?);
         if request.path() == METRICS_PATH {
             rights.require(Need::Read, ALL_GROUPS)?;
             let (name, help) = ("plainsail_objects_disk_free_bytes", "On the data folder's disk.");

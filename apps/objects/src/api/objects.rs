@@ -12,7 +12,8 @@ use crate::shelf::Fetch;
 use crate::store::Put;
 
 const DESCRIPTION_BYTES_MAX: usize = 16 << 10;
-const CONTENT_TYPE_BYTES_MAX: usize = 1024;
+/// Of a content's type, and of its encoding.
+const LABEL_BYTES_MAX: usize = 1024;
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 
 /// A misspelt `lock` must not pass for a put without one.
@@ -35,15 +36,29 @@ pub(super) fn put(call: &mut Call, request: &mut Request<'_>) -> Result<Response
         return Err(http::Error::new(StatusCode::BAD_REQUEST, "bad_json", message).into());
     }
     let idempotency_key = single_header(request, "Idempotency-Key", IDEMPOTENCY_KEY_BYTES_MAX)?;
-    let content_type = match request.header("content-type") {
-        None | Some("") => None,
-        Some(_) => single_header(request, "Content-Type", CONTENT_TYPE_BYTES_MAX)?,
-    };
+    let [content_type, content_encoding] = ["Content-Type", "Content-Encoding"].map(|name| {
+        let text = request.header(name).filter(|text| !text.is_empty());
+        text.map_or(Ok(None), |_| single_header(request, name, LABEL_BYTES_MAX))
+    });
+    let (content_type, content_encoding) = (content_type?, content_encoding?);
+    if request.header("content-range").is_some() {
+        let message = "an object is stored whole, by one request; leave out Content-Range";
+        return Err(http::Error::bad_request(message).into());
+    }
     let promised = digests::promised(request)?;
 
     let length = request.content_length();
     let _transfer = call.begin_transfer(length)?;
-    let put = Put { group, description, content_type, promised, idempotency_key, lock, length };
+    let put = Put {
+        group,
+        description,
+        content_type,
+        content_encoding,
+        promised,
+        idempotency_key,
+        lock,
+        length,
+    };
     let record = call.api.store.put(&put, request)?;
     call.count_bytes(record.content.size);
     let response =
@@ -76,20 +91,24 @@ pub(super) fn delete(call: &mut Call, request: &mut Request<'_>) -> Result<Respo
 }
 
 pub(super) fn lock(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
-    set_lock(call, request.parse_param("id")?, true)
+    set_lock(call, request, true)
 }
 
 pub(super) fn unlock(call: &mut Call, request: &mut Request<'_>) -> Result<Response> {
-    set_lock(call, request.parse_param("id")?, false)
+    set_lock(call, request, false)
 }
 
-fn set_lock(call: &mut Call, id: Id, is_locked: bool) -> Result<Response> {
+fn set_lock(call: &mut Call, request: &Request<'_>, is_locked: bool) -> Result<Response> {
+    let id: Id = request.parse_param("id")?;
     let object = call.find(id, Need::Write, Fetch::Record)?;
     let group = call.config.group_numbered(id.group());
     let is_lockable = group.map_or(object.record.lockable, |group| group.lockable);
     // A lock from when the group was lockable can still be removed.
     if !is_lockable && (is_locked || !call.api.store.is_locked(&object)?) {
         return Err(not_lockable(&call.group));
+    }
+    if let Some(refusal) = content::version(&object.record).check(request) {
+        return Ok(refusal);
     }
     let _transfer = call.begin_transfer(Some(object.record.content.size))?;
     call.api.store.set_lock(id, is_locked)?;

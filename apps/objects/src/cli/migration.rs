@@ -12,7 +12,7 @@ use plainsail_objects::migrate::{Place, Report, migrate};
 use super::remote::Server;
 
 /// Without a terminal, progress is this many lines.
-const LINES: u64 = 20;
+const LINES: u64 = 10;
 
 #[derive(Args)]
 pub struct Migration {
@@ -64,15 +64,15 @@ impl Migration {
 
 /// Returns the servers whose spools could not be checked.
 fn copy(from: &Place, to: &Place, data: &Path) -> anyhow::Result<Vec<String>> {
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} objects, {eta} left")?;
+    let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?;
     let bar = stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style));
     let report = migrate(from, to, data, |done, total| match &bar {
         Some(bar) => {
             bar.set_length(total);
             bar.inc(1);
         }
-        None if done % (total / LINES).max(1) == 0 => {
-            let _ = writeln!(stderr(), "{done} of {total} objects");
+        None if done <= total && done * LINES / total > (done - 1) * LINES / total => {
+            let _ = writeln!(stderr(), "{}% done", done * 100 / total);
         }
         None => {}
     });

@@ -17,7 +17,7 @@ use crate::backend::served::Served;
 use crate::clock::{Clock, SystemClock};
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::shelf::format::group_of;
+use crate::shelf::format::{Origin, group_of, locked_partition};
 use crate::shelf::{Fetch, SOLE_OWNER, Shelf, Slot};
 use crate::store::copy_grants;
 use crate::store::local::{STORE_FOLDER, open_folder};
@@ -124,6 +124,17 @@ pub fn migrate(
     let clock: Arc<dyn Clock> = Arc::new(SystemClock::default());
     let (source, spools) = from.open_source(data, &clock).context("cannot open the source")?;
     let target = to.open_target(&clock).context("cannot open --to")?;
+    let identity = source.as_ref().map(Shelf::identity).transpose()?.flatten();
+    if target.backend.partitions()?.iter().all(|name| group_of(name).is_none()) {
+        target.set_origin(Origin { identity, is_finished: false })?;
+    }
+    // Only then does an id mean the same object on both sides.
+    let is_own_copy =
+        identity.is_some() && target.origin()?.is_some_and(|it| it.identity == identity);
+    ensure!(
+        is_own_copy || !matches!(from, Place::Server { .. }),
+        "--to holds objects of another store; give each store a folder of its own"
+    );
     target.tidy()?;
 
     let mut partitions = Vec::new();
@@ -146,7 +157,7 @@ pub fn migrate(
     };
     for (source, partition) in &partitions {
         failed += workers::for_each(source.ids_in(partition.clone(), Id(0)), "copy", |id| {
-            copy_slot(source, &target, partition, id).map(count)
+            copy_slot(source, &target, partition, id, is_own_copy).map(count)
         })?;
     }
     for spool in &spools.open {
@@ -155,19 +166,41 @@ pub fn migrate(
     }
     // A running server may have taken a lease meanwhile.
     source.iter().try_for_each(|source| copy_grants(source, &target))?;
+    if let Some(origin) =
+        target.origin()?.filter(|it| !it.is_finished && it.identity.is_none_or(|_| is_own_copy))
+    {
+        target.set_origin(Origin { is_finished: true, ..origin })?;
+    }
     target.backend.catch_up();
+    ensure!(
+        !source.map_or(Ok(false), |source| source.is_unfinished())?,
+        "the source is a copy that was cut off; all that it has is copied, and objects are missing"
+    );
     let (copied, present) = (copied.into_inner(), present.into_inner());
     Ok(Report { copied, present, failed, unchecked_spools: spools.out_of_reach })
 }
 
 /// Whether the object had to be copied. `None` if there is none to copy.
-fn copy_slot(source: &Shelf, target: &Shelf, partition: &str, id: Id) -> Result<Option<bool>> {
+fn copy_slot(
+    source: &Shelf,
+    target: &Shelf,
+    partition: &str,
+    id: Id,
+    is_own_copy: bool,
+) -> Result<Option<bool>> {
     let mut slot = source.slot(partition, id, Fetch::FirstChunks)?;
     while let Slot::Held(mut object) = slot {
         match target.copy(&mut object, partition) {
             Ok(is_new) => return target.adopt_claim(&object.record).map(|()| Some(is_new)),
-            // It was deleted in the target.
-            Err(Error::NoSuchObject(_)) => return Ok(None),
+            // A delete of it may be under way in the source too.
+            Err(Error::NoSuchObject(_)) => {
+                return match source.slot(&locked_partition(id), id, Fetch::Record)?.is_deleted() {
+                    true => Ok(None),
+                    false => Err(Error::Backend(
+                        "it was deleted in the target; copy to a new place".into(),
+                    )),
+                };
+            }
             Err(error) => {
                 // A running server may have removed this copy meanwhile.
                 slot = source.slot(partition, id, Fetch::FirstChunks)?;
@@ -177,11 +210,19 @@ fn copy_slot(source: &Shelf, target: &Shelf, partition: &str, id: Id) -> Result<
             }
         }
     }
-    if slot.is_deleted() && !target.home_slot(id)?.is_deleted() {
-        if target.is_locked(id)? {
+    if !slot.is_deleted() {
+        return Ok(None);
+    }
+    let (at_home, is_locked) = (target.home_slot(id)?, target.is_locked(id)?);
+    if is_own_copy && !at_home.is_deleted() {
+        if is_locked {
             target.unlock(id)?;
         }
         target.delete(id)?;
+    } else if is_locked || matches!(at_home, Slot::Held(_)) {
+        let problem =
+            "it was deleted in the source, and stays in the target, which began as another store";
+        return Err(Error::Backend(problem.into()));
     }
     Ok(None)
 }

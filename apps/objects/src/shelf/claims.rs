@@ -51,9 +51,16 @@ impl Shelf {
             }
             self.keep_until(&today, record.expires)?;
             if self.swap(&today, key, todays.as_ref(), Some(&Claim::of(record)))? {
-                return Ok(record.id);
+                break;
             }
         }
+        // A retry has to find it after a jump of the clock has been followed, too.
+        let latest = day_partition(group, self.clock.latest_seconds());
+        if latest != today {
+            self.keep_until(&latest, record.expires)?;
+            self.swap(&latest, key, None::<&()>, Some(&Claim::of(record)))?;
+        }
+        Ok(record.id)
     }
 
     fn is_retry(&self, record: &Record, earlier: Claim) -> Result<bool> {

@@ -55,6 +55,7 @@ pub enum Kind {
     Server = 7,
     Identity = 8,
     Member = 9,
+    Origin = 10,
 }
 
 impl Kind {
@@ -129,6 +130,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_encoding: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
 }
 
@@ -185,9 +188,19 @@ impl Record {
             wants_delete: false,
             digest: None,
             content_type: None,
+            content_encoding: None,
             revision: None,
         }
     }
+}
+
+/// Of a store that began as a copy.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Origin {
+    /// That of the source. A store of format 1 has none.
+    pub identity: Option<u64>,
+    /// Whether a run of the copying has come to its end.
+    pub is_finished: bool,
 }
 
 /// The size of some chunks, and the CRC-32 of their CRC-32s.

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::format::{CONTROL, Kind, VERSION};
+use self::format::{CONTROL, Kind, Origin, VERSION};
 pub use self::listing::{Listed, Page};
 pub use self::reading::{Fetch, Object};
 pub use self::slots::Slot;
@@ -84,6 +84,24 @@ impl Shelf {
                 return Ok(());
             }
         }
+    }
+
+    /// The random number that the store was given by its first server.
+    pub fn identity(&self) -> Result<Option<u64>> {
+        self.get(CONTROL, Kind::Identity.key(0))
+    }
+
+    /// `None` unless the store began as a copy.
+    pub fn origin(&self) -> Result<Option<Origin>> {
+        self.get(CONTROL, Kind::Origin.key(0))
+    }
+
+    pub fn set_origin(&self, origin: Origin) -> Result<()> {
+        self.set(CONTROL, Kind::Origin.key(0), &origin)
+    }
+
+    pub fn is_unfinished(&self) -> Result<bool> {
+        Ok(self.origin()?.is_some_and(|origin| !origin.is_finished))
     }
 
     pub fn get<T: DeserializeOwned>(&self, partition: &str, key: Key) -> Result<Option<T>> {

@@ -10,20 +10,15 @@ use crate::shelf::format::{CONTROL, Kind};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Binding {
-    /// The random number that the database was given by its first server.
     identity: u64,
     /// For messages.
     name: String,
 }
 
-fn identity(shelf: &Shelf) -> Result<Option<u64>> {
-    shelf.get(CONTROL, Kind::Identity.key(0))
-}
-
 /// The name of the database that the folder last used, unless that is `shelf`. Writes nothing. Parks.
 pub fn other_database(local: &Local, shelf: &Shelf, name: &str) -> Result<Option<String>> {
     match local.get::<Binding>(Note::Binding)? {
-        Some(bound) => Ok((identity(shelf)? != Some(bound.identity)).then_some(bound.name)),
+        Some(bound) => Ok((shelf.identity()? != Some(bound.identity)).then_some(bound.name)),
         // A folder of format 1 has only its lease to show.
         None => ids::other_grantor(local, shelf, name),
     }
@@ -32,7 +27,7 @@ pub fn other_database(local: &Local, shelf: &Shelf, name: &str) -> Result<Option
 /// Makes `shelf` the database that the spool is for. Parks.
 pub fn bind(local: &Local, shelf: &Shelf, name: &str) -> Result<()> {
     let identity = loop {
-        if let Some(identity) = identity(shelf)? {
+        if let Some(identity) = shelf.identity()? {
             break identity;
         }
         shelf.swap(CONTROL, Kind::Identity.key(0), None::<&()>, Some(&plainsail::random::u64()))?;

@@ -24,6 +24,7 @@ pub struct Put<'a> {
     pub group: &'a Group,
     pub description: Option<&'a str>,
     pub content_type: Option<&'a str>,
+    pub content_encoding: Option<&'a str>,
     pub promised: Promised,
     pub idempotency_key: Option<&'a str>,
     pub lock: bool,
@@ -158,6 +159,10 @@ impl Store {
 
     fn new_record(&self, put: &Put<'_>, id: Id) -> Record {
         let (group, created) = (put.group, self.shelf.clock.now_seconds());
+        // The two readings may fall on either side of a second.
+        let latest = Some(self.shelf.clock.latest_seconds())
+            .filter(|&it| it > created + 1)
+            .unwrap_or(created);
         let lifetime = u64::from(group.alive_days) * DAY_SECONDS;
         let claim = |key| Kind::Claim.key_for_text(&format!("{} {key}", group.id));
         Record {
@@ -165,7 +170,7 @@ impl Store {
             group: group.name.clone(),
             lockable: group.lockable,
             created,
-            expires: (lifetime > 0).then_some(created + lifetime),
+            expires: (lifetime > 0).then(|| latest + lifetime),
             description: put.description.map(str::to_owned),
             claim: put.idempotency_key.map(claim),
             content: Tally::default(),
@@ -174,6 +179,7 @@ impl Store {
             wants_delete: false,
             digest: None,
             content_type: put.content_type.map(str::to_owned),
+            content_encoding: put.content_encoding.map(str::to_owned),
             revision: None,
         }
     }

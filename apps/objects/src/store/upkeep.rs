@@ -19,6 +19,13 @@ impl Store {
     pub fn check_in(&self) -> Result<()> {
         self.link.probe(Use::Read, || {
             self.shelf.version()?;
+            if self.shelf.is_unfinished()? {
+                return Err(Error::Backend(
+                    "it is a copy that was cut off; run `backup` or `migrate` again to finish it, or \
+                     `migrate --from` it to use what it has"
+                        .into(),
+                ));
+            }
             if self.spool.usage().0 > 0
                 && let Some(other) = binding::other_database(&self.local, &self.shelf, &self.name)?
             {
@@ -28,9 +35,7 @@ impl Store {
         })?;
         self.link.probe(Use::Write, || {
             self.shelf.format()?;
-            if self.is_shared() {
-                binding::bind(&self.local, &self.shelf, &self.name)?;
-            }
+            binding::bind(&self.local, &self.shelf, &self.name)?;
             self.renew_lease()?;
             let _alone = self.signing.lock()?;
             self.sign(None, true)
@@ -170,25 +175,46 @@ mod tests {
         server.unwrap().join().unwrap()
     }
 
+    /// Stores an object that lives for ten days.
+    fn put(store: &Store, idempotency_key: Option<&str>) -> Id {
+        let put = Put {
+            group: &Group { name: "g".into(), id: 1, alive_days: 10, lockable: false },
+            description: None,
+            content_type: None,
+            content_encoding: None,
+            promised: Promised::default(),
+            idempotency_key,
+            lock: false,
+            length: None,
+        };
+        store.put(&put, &mut &b"kept"[..]).unwrap().id
+    }
+
+    #[test]
+    fn an_object_stored_just_after_the_clock_was_set_right_has_its_whole_life() {
+        let folder = tempfile::tempdir().unwrap();
+        let data = folder.path().to_owned();
+        let simulation = Sim::new(0).time_limit(100 * DAY).run(move || {
+            run(Host::new("server"), &data, 0, |store| {
+                Host::current().set_wall_clock(time::wall_clock() + 30 * DAY);
+                let id = put(store, Some("key"));
+                time::sleep(HOUR)?;
+                assert_eq!(put(store, Some("key")), id);
+                time::sleep(10 * DAY - 2 * HOUR)?;
+                assert!(store.find(id, Fetch::Record).is_ok());
+                time::sleep(2 * HOUR).map(|()| assert!(store.find(id, Fetch::Record).is_err()))
+            })
+        });
+        simulation.unwrap();
+    }
+
     #[test]
     fn a_wall_clock_that_is_ahead_for_days_drops_nothing_even_across_restarts() {
         let folder = tempfile::tempdir().unwrap();
         let data = folder.path().to_owned();
         let simulation = Sim::new(0).time_limit(100 * DAY).run(move || {
             let host = Host::new("server");
-            let id: Id = run(host, &data, 4, |store| {
-                let group = &Group { name: "g".into(), id: 1, alive_days: 10, lockable: false };
-                let put = Put {
-                    group,
-                    description: None,
-                    content_type: None,
-                    promised: Promised::default(),
-                    idempotency_key: None,
-                    lock: false,
-                    length: None,
-                };
-                store.put(&put, &mut &b"kept"[..]).unwrap().id
-            });
+            let id = run(host, &data, 4, |store| put(store, None));
             let is_found = move |store: &Store| store.find(id, Fetch::Record).is_ok();
             let is_stored =
                 move |store: &Store| store.shelf.home_slot(id).unwrap().into_object().is_some();
@@ -199,7 +225,7 @@ mod tests {
             host.lose_power();
             assert!(run(host, &data, 48, is_stored));
             host.set_wall_clock(time::wall_clock());
-            assert!(run(host, &data, 0, is_found));
+            assert!(run(host, &data, 4, is_found));
 
             host.suspend(10 * DAY);
             assert!(!run(host, &data, 12, is_stored));

@@ -36,7 +36,7 @@ impl Promised {
                 || self.sha_512 != sha_512.take().map(|hasher| hasher.finalize().to_vec())
             {
                 let message = format!(
-                    "the body does not match its Content-Digest; it has sha-256=:{}:",
+                    "the body does not match its digest; it has sha-256=:{}:",
                     String::from(digest)
                 );
                 return Err(http::Error::new(StatusCode::BAD_REQUEST, "bad_digest", message).into());

@@ -140,6 +140,17 @@ fn a_digest_is_checked_and_sent_back(backing: &Backing) {
         assert_eq!(part.headers["repr-digest"], sha_256);
         assert!(!part.headers.contains_key("content-digest"));
     }
+    let (right, wrong) = ["x", "y"]
+        .map(|it| format!("sha-256=:{}:", BASE64_STANDARD.encode(Sha256::digest(it))))
+        .into();
+    let line = "POST /v1/groups/replays/objects";
+    server.call(line, &[("repr-digest", &wrong)], "x").expect(400);
+    server.call(line, &[("content-digest", &wrong), ("repr-digest", &right)], "x").expect(400);
+    server.call(line, &[("content-range", "bytes 0-0/10")], "x").is_refusal(
+        400,
+        "bad_request",
+        "whole",
+    );
     for digest in ["md5=:AA==:", "sha-256=abc", "sha-256=:AA==:", ""] {
         put(digest, b"x").is_refusal(400, "bad_digest", "sha-256=:BASE64:");
     }
@@ -162,6 +173,10 @@ fn conditions_are_honoured_and_requests_are_logged() {
         call(method, "if-match", &tag).expect(200);
     }
     assert_eq!(call("GET", "if-none-match", "\"x\"").expect(200).body, b"tagged");
+    let zipped =
+        server.call("POST /v1/groups/logs/objects", &[("content-encoding", "br")], "x").id();
+    assert_eq!(server.get(&zipped).headers["content-encoding"], "br");
+    server.call(&format!("PUT /v1/objects/{id}/lock"), &[("if-match", "\"x\"")], "").expect(412);
     call("DELETE", "if-match", "\"x\"").expect(412);
     call("DELETE", "if-none-match", "*").expect(412);
     server.has(&id, b"tagged");

@@ -1,12 +1,16 @@
 //! The commands other than `serve`.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{BATCH, Backing, Clocked, Load, Server, content, fails, succeeds, twins};
+use crate::harness::{
+    BATCH, Backing, Clocked, Load, Server, content, fails, succeeds, twins, wait_until,
+};
 
 on_all_back_ends!(it_serves_with_flags_alone, a_migration_resumes_and_keeps_ids_locks_and_retries);
 
@@ -44,13 +48,26 @@ fn a_migration_resumes_and_keeps_ids_locks_and_retries(backing: &Backing) {
     ]);
     fails(&mut migrate, "another process");
     source.stop();
-    let mut cut_off = migrate.stderr(Stdio::piped()).spawn().unwrap();
-    let progress = BufReader::new(cut_off.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    assert!(progress.ends_with(" objects"), "{progress}");
+    // Its first line of progress finds the socket full, so it cannot finish before the kill.
+    let (stalled, _unread) = UnixStream::pair().unwrap();
+    stalled.set_nonblocking(true).unwrap();
+    while (&stalled).write(&[0; 1024]).is_ok() {}
+    stalled.set_nonblocking(false).unwrap();
+    let mut cut_off = migrate.stderr(OwnedFd::from(stalled)).spawn().unwrap();
+    wait_until("the first copies", || {
+        let has_begun =
+            !matches!(backing, Backing::Embedded) || target.folder.path("data/store").exists();
+        has_begun && !backing.partitions(&target.folder).is_empty()
+    });
     cut_off.kill().unwrap();
     cut_off.wait().unwrap();
+    migrate.stderr(Stdio::piped());
     backing.await_late_writes();
-    assert!(!succeeds(&mut migrate).contains(" 0 already"));
+    assert!(target.refusal().contains("a copy that was cut off"));
+    let mut salvage =
+        target.folder.command(&["migrate", "--data", "data", "--from", &to, "--to", "part"]);
+    fails(&mut salvage, "objects are missing");
+    succeeds(&mut migrate);
     assert_eq!(backing.census(&target.folder), Backing::Embedded.census(&source.folder));
 
     // Verifying means reading: a damaged copy is found and written again.
@@ -95,6 +112,30 @@ fn a_migration_does_not_take_one_content_for_another_of_the_same_checksum() {
 }
 
 #[test]
+fn a_copy_never_erases_or_omits_an_object_because_of_another_stores_delete() {
+    let [mut one, mut other] = [(); 2].map(|()| Clocked::start("embedded"));
+    let id = one.put("replays", b"live");
+    other.delete(&other.put("replays", b"same id")).expect(204);
+    let mut copy = Server::prepare("embedded", json!({}));
+    let backup = |copy: &Server, of: &Clocked| {
+        copy.folder.command(&["backup", "--to", "data", "--url", &of.address])
+    };
+    succeeds(&mut backup(&copy, &one));
+    fails(&mut backup(&copy, &other), "another store");
+    other.stop();
+    let from = other.folder.path("data");
+    let migrate = ["migrate", "--from", from.to_str().unwrap(), "--to", "data"];
+    fails(&mut copy.folder.command(&migrate), "stays in the target");
+
+    copy.resume();
+    copy.has(&id, b"live");
+    copy.delete(&id).expect(204);
+    copy.stop();
+    fails(&mut backup(&copy, &one), &format!("cannot copy object {id}"));
+    one.stop();
+}
+
+#[test]
 fn a_backup_of_a_busy_server_has_all_that_was_answered_and_follows_deletes() {
     let key = "a-key-of-enough-length";
     let server = Server::start("embedded", json!({}));
@@ -116,7 +157,7 @@ fn a_backup_of_a_busy_server_has_all_that_was_answered_and_follows_deletes() {
     server.delete(&secret).expect(204);
     let keys = json!([{"key": key, "groups": ["replays"]}, {"key": key.repeat(2), "groups": ["*"], "read_only": true}]);
     server.folder.configure(json!({"access_keys": keys}));
-    crate::harness::wait_until("the reload", || server.get(&secret).status == 401);
+    wait_until("the reload", || server.get(&secret).status == 401);
     fails(backup.env("PLAINSAIL_OBJECTS_KEY", key), "403");
     succeeds(backup.env("PLAINSAIL_OBJECTS_KEY", key.repeat(2)));
     assert!(!restored.folder.contains(b"<secret>"));

@@ -133,6 +133,10 @@ fn an_access_key_opens_its_groups_only_and_follows_the_file() {
     call(SECRET, &get_replay).expect(200);
     call(SECRET, &get_log).expect(403);
     assert!(!server.log().contains("hunter2"));
+
+    server.folder.configure(json!({"access_keys": []}));
+    wait_until("the reload", || call(SECRET, &get_replay).status == 401);
+    server.get(&replay).expect(401);
 }
 
 #[test]

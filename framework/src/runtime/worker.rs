@@ -387,7 +387,7 @@ impl Worker {
         }
         let Coroutine { carrier, is_settled, .. } = *coroutine;
         let context = mem::take(&mut coroutine.context);
-        let started = coroutine.traits.meter.as_ref().and_then(Meter::start);
+        let started = coroutine.traits.meter.as_mut().and_then(Meter::start);
         drop(coroutines);
 
         self.runs_since_check.set(self.runs_since_check.get() + 1);

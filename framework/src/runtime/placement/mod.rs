@@ -123,8 +123,8 @@ impl Placer {
             return (thread, Patience::Long);
         }
         let birth = parent.sites.note_birth(site, parent.key);
-        traits.meter = birth.meter;
-        let patience = if birth.is_known_to_end { Patience::Short } else { Patience::Medium };
+        traits.meter = Some(birth.meter);
+        let patience = if birth.is_known_to_end { Patience::Short } else { Patience::Long };
         if birth.is_light {
             return (parent.thread, patience);
         }
@@ -209,7 +209,7 @@ impl Placer {
             let mut others = placer.threads_from(thread).skip(1);
             if let Some(other) = others.find(|&at| placer.seats[at].load.busy_share(now) < BUSY) {
                 newborn.traits.passes_left -= 1;
-                Placer::leave_with(shared, other, Some(thread), Patience::Medium, newborn);
+                Placer::leave_with(shared, other, Some(thread), Patience::Long, newborn);
                 return None;
             }
         }

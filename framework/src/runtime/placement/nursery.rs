@@ -15,14 +15,11 @@ use super::{Control, Newborn, SendJob};
 pub(super) enum Patience {
     /// Its kind is known to end.
     Short,
-    /// Its kind may last for ever.
-    Medium,
-    /// It serves a connection, or comes from outside the runtime.
+    /// It may last for ever.
     Long,
 }
 
-const PATIENCES: [Duration; 3] =
-    [Duration::ZERO, Duration::from_millis(2), Duration::from_millis(20)];
+const PATIENCES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(10)];
 
 #[derive(Default)]
 struct Line {
@@ -42,7 +39,7 @@ impl Line {
 
 #[derive(Default)]
 struct State {
-    by_patience: [Line; 3],
+    by_patience: [Line; 2],
     arrivals: u64,
 }
 

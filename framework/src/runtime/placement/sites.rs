@@ -14,7 +14,8 @@ use crate::event::Key;
 const LIGHT_NANOS: u32 = 100_000;
 /// Timing stops here. It also bounds what one run that the kernel interrupted can do to a record.
 const HEAVY_NANOS: u32 = 5_000_000;
-/// Reading the clock would show in the cost of light coroutines, so few of them are timed.
+/// Reading the clock would show in the cost of light coroutines that end in their first run, so few
+/// first runs are timed.
 const LIGHT_BIRTHS_PER_METER: usize = 16;
 
 #[derive(Default)]
@@ -40,7 +41,7 @@ impl Record {
 }
 
 struct Site {
-    /// Every meter holds a copy, so the count tells whether any timed coroutine is alive.
+    /// Every meter holds a copy, so the count tells whether any of its coroutines is alive.
     record: Arc<Record>,
     last_parent: Key,
     /// Since the parent changed or its children had all ended.
@@ -57,7 +58,7 @@ pub(super) struct Birth {
     /// How many the same parent has spawned here just before.
     pub elder_siblings: usize,
     pub is_known_to_end: bool,
-    pub meter: Option<Meter>,
+    pub meter: Meter,
 }
 
 impl Sites {
@@ -79,7 +80,7 @@ impl Sites {
             is_light,
             elder_siblings: site.births_in_a_row - 1,
             is_known_to_end: site.record.has_ended.load(Ordering::Relaxed),
-            meter: is_timed.then(|| Meter { record: site.record.clone(), used_nanos: 0 }),
+            meter: Meter { record: site.record.clone(), used_nanos: 0, skips_a_run: !is_timed },
         }
     }
 }
@@ -88,13 +89,14 @@ impl Sites {
 pub(in crate::runtime) struct Meter {
     record: Arc<Record>,
     used_nanos: u32,
+    skips_a_run: bool,
 }
 
 impl Meter {
     /// Call it before a run, and pass what it gives to [`stop`](Self::stop).
     #[inline]
-    pub fn start(&self) -> Option<Instant> {
-        (self.used_nanos < HEAVY_NANOS).then(Instant::now)
+    pub fn start(&mut self) -> Option<Instant> {
+        (!std::mem::take(&mut self.skips_a_run) && self.used_nanos < HEAVY_NANOS).then(Instant::now)
     }
 
     pub fn stop(&mut self, started: Instant) {
@@ -105,8 +107,9 @@ impl Meter {
         }
     }
 
+    #[inline]
     pub(super) fn finish(self) {
-        if self.used_nanos < HEAVY_NANOS {
+        if (1..HEAVY_NANOS).contains(&self.used_nanos) {
             self.record.report(self.used_nanos);
         }
         self.record.has_ended.store(true, Ordering::Relaxed);
@@ -123,10 +126,11 @@ mod tests {
     const PARENT: Key = Key { slot: 1, generation: 1 };
 
     fn end(birth: Birth, used: Duration) {
-        if let Some(mut meter) = birth.meter {
+        let mut meter = birth.meter;
+        if meter.start().is_some() {
             meter.stop(Instant::now() - used);
-            meter.finish();
         }
+        meter.finish();
     }
 
     #[test]
@@ -140,10 +144,15 @@ mod tests {
         assert_eq!((next.elder_siblings, next.is_known_to_end), (0, true));
     }
 
+    fn light_site() -> (Sites, &'static Location<'static>) {
+        let (mut sites, at) = (Sites::default(), Location::caller());
+        sites.note_birth(at, PARENT).meter.record.report(1);
+        (sites, at)
+    }
+
     #[test]
     fn a_site_that_turns_heavy_is_found_out() {
-        let (mut sites, at) = (Sites::default(), Location::caller());
-        sites.note_birth(at, PARENT).meter.expect("the first is timed").finish();
+        let (mut sites, at) = light_site();
         let mut is_taken_for_light = || {
             let birth = sites.note_birth(at, PARENT);
             let is_light = birth.is_light;
@@ -152,5 +161,14 @@ mod tests {
         };
         let mistakes = (0..100).filter(|_| is_taken_for_light()).count();
         assert!((1..=3 * LIGHT_BIRTHS_PER_METER).contains(&mistakes), "{mistakes}");
+    }
+
+    #[test]
+    fn one_child_that_computes_after_a_wait_is_enough_to_show_it() {
+        let (mut sites, at) = light_site();
+        let mut birth = sites.note_birth(at, PARENT);
+        assert!(birth.is_light && birth.meter.start().is_none());
+        end(birth, HEAVY);
+        assert!(!sites.note_birth(at, PARENT).is_light);
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Parser, ValueEnum, value_parser};
-use plainsail::{Placement, Runtime};
+use plainsail::Runtime;
 use plainsail_amqp::wire::Value;
 use plainsail_amqp::wire::uri::AMQPUri;
 use plainsail_amqp::{Channel, Connection, QueueOptions};
@@ -113,7 +113,7 @@ pub struct Report {
 pub fn as_client<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    Runtime::builder().threads(1).reactor(Placement::Inline).pacing(false).build()?.run(work)
+    Runtime::builder().threads(1).pacing(false).build()?.run(work)
 }
 
 /// A connection and a channel on it. Parks.

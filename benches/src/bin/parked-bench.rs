@@ -14,7 +14,7 @@ use plainsail_benches::process::{footprint_bytes, own_cpu_time};
 
 const WATCH: Duration = Duration::from_secs(1);
 
-/// Parks coroutines on a semaphore and wakes them again. A million need 6 GB and Linux 6.13.
+/// Parks coroutines on a semaphore and wakes them again. A million need 8 GB and Linux 6.13.
 #[derive(Parser)]
 struct Options {
     /// How many to park.

@@ -40,11 +40,11 @@ enum Part {
     Primitives,
     Services,
     Http,
+    Middleware,
     Idle,
     Order,
     Parked,
     Echo,
-    EchoAlone,
 }
 
 /// Runs every contender in turn on loopback, and writes the figures into docs/performance.md.
@@ -93,14 +93,13 @@ impl Part {
             Part::Primitives => Work::Run("runtime-bench", &["primitives"]),
             Part::Services => Work::Run("runtime-bench", &["services"]),
             Part::Http => Work::Run("http-bench", &[]),
+            Part::Middleware => {
+                Work::Run("http-bench", &["--middleware", "--connections=64", "--pipeline=1"])
+            }
             Part::Idle => Work::Run("http-bench", &["idle"]),
             Part::Order => Work::Run("http-bench", &["order"]),
             Part::Parked => Work::Run("parked-bench", &[]),
             Part::Echo => Work::Run("echo-bench", &[]),
-            Part::EchoAlone => Work::Run(
-                "echo-bench",
-                &["--connections=1", "--setup=default", "--rounds=3", "--millis=600"],
-            ),
         }
     }
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::Parser;
 use plainsail_benches::cores::{self, Plan, Setup, confine_to};
 use plainsail_benches::process::{Server, cpu_time};
-use plainsail_benches::stats::{median, spread};
+use plainsail_benches::stats::median;
 
 use load::{Load, REQUEST_BYTES};
 use servers::{CONTENDERS, Contender};
@@ -23,16 +23,17 @@ const SLICE: Duration = Duration::from_millis(50);
 #[derive(Parser)]
 struct Options {
     /// Runs of each server.
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long each server is loaded in a run, in milliseconds.
-    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u64).range(100..))]
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..))]
     millis: u64,
     /// Connections, each with one request in flight.
-    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
-    connections: u16,
+    #[arg(long, value_delimiter = ',', default_value = "1,8,64,1000")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    connections: Vec<u16>,
     /// How the cores are shared.
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "default,pinned")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "default")]
     setup: Vec<Setup>,
     /// Use the servers as they were last built.
     #[arg(long)]
@@ -50,14 +51,19 @@ fn main() -> Result<()> {
     if !options.no_build {
         servers::build()?;
     }
+    plainsail::process::raise_descriptor_limit();
     let cores = cores::allowed()?;
     for &setup in &options.setup {
         let plan = Plan::new(setup, &cores)?;
-        let mut runs = vec![Runs::default(); CONTENDERS.len()];
-        for _ in 0..options.rounds {
-            run_round(&plan, &options, &mut runs)?;
+        print_heading(&plan, &options);
+        for &connections in &options.connections {
+            let mut runs = vec![Runs::default(); CONTENDERS.len()];
+            for _ in 0..options.rounds {
+                run_round(&plan, connections, options.millis, &mut runs)?;
+            }
+            print_row(connections, &runs);
         }
-        print_table(&plan, &options, &runs);
+        println!();
     }
     Ok(())
 }
@@ -96,11 +102,11 @@ impl Run {
 
 /// Starts every server afresh, and loads one at a time in short slices. A machine's speed drifts
 /// from second to second, and this way all of them meet the same drift.
-fn run_round(plan: &Plan, options: &Options, results: &mut [Runs]) -> Result<()> {
+fn run_round(plan: &Plan, connections: u16, millis: u64, results: &mut [Runs]) -> Result<()> {
     let mut round = (CONTENDERS.iter())
-        .map(|&contender| Run::start(contender, plan, options.connections.into()))
+        .map(|&contender| Run::start(contender, plan, connections.into()))
         .collect::<Result<Vec<_>>>()?;
-    for _ in 0..options.millis / SLICE.as_millis() as u64 {
+    for _ in 0..millis / SLICE.as_millis() as u64 {
         round.iter_mut().try_for_each(Run::take_slice)?;
     }
     for (run, result) in round.iter().zip(results) {
@@ -119,39 +125,27 @@ fn run_together(loads: &mut [Load], duration: Duration) -> Result<u64> {
     })
 }
 
-fn print_table(plan: &Plan, options: &Options, runs: &[Runs]) {
-    let Options { rounds, millis, connections, .. } = options;
-    let best_peer = (CONTENDERS.iter().zip(runs).filter(|(contender, _)| contender.is_peer()))
-        .map(|(_, runs)| &runs.cpu_micros_per_request)
-        .min_by(|first, second| median(first).total_cmp(&median(second)))
-        .expect("there are peers");
+fn print_heading(plan: &Plan, Options { rounds, millis, .. }: &Options) {
     println!(
-        "{}. Server threads: {}; connections: {connections}; {REQUEST_BYTES}-byte requests; \
-         medians of {rounds} runs of {millis} ms.\n",
+        "{}. Server threads: {}; {REQUEST_BYTES}-byte requests. CPU µs per request (thousand \
+         requests/s); medians of {rounds} runs of {millis} ms.\n",
         plan.title,
         plan.server_cores.len(),
     );
-    println!(
-        "| Server | CPU per request | Against the best peer (single runs) | Spread | Requests/s |"
-    );
-    println!("|---|--:|--:|--:|--:|");
-    for (contender, runs) in CONTENDERS.iter().zip(runs) {
-        let cpu = median(&runs.cpu_micros_per_request);
-        let ratios: Vec<f64> = runs
-            .cpu_micros_per_request
-            .iter()
-            .zip(best_peer)
-            .map(|(own, best)| own / best)
-            .collect();
-        let (lowest, highest) = (ratios.iter())
-            .fold((f64::MAX, 0f64), |(low, high), &ratio| (low.min(ratio), high.max(ratio)));
-        println!(
-            "| {} | {cpu:.2} µs | {:.2} ({lowest:.2} to {highest:.2}) | {:.0}% | {:.0} |",
-            contender.name(),
-            cpu / median(best_peer),
-            spread(&runs.cpu_micros_per_request) * 100.0,
-            median(&runs.requests_per_second),
-        );
+    let names = CONTENDERS.map(Contender::name).join(" | ");
+    println!("| Connections | {names} | Ours to the best peer's (single runs) |");
+    println!("|--:|{}--:|", "--:|".repeat(CONTENDERS.len()));
+}
+
+fn print_row(connections: u16, runs: &[Runs]) {
+    print!("| {connections} |");
+    for Runs { cpu_micros_per_request: cpu, requests_per_second: rate } in runs {
+        print!(" {:.2} ({:.0}) |", median(cpu), median(rate) / 1e3);
     }
-    println!();
+    let mut costs = runs.iter().map(|runs| &runs.cpu_micros_per_request);
+    let ours = costs.next().expect("ours is first");
+    let best = costs.min_by(|a, b| median(a).total_cmp(&median(b))).expect("there are peers");
+    let mut ratios = Vec::from_iter(ours.iter().zip(best).map(|(ours, best)| ours / best));
+    ratios.sort_by(f64::total_cmp);
+    println!(" {:.2} ({:.2} to {:.2}) |", median(&ratios), ratios[0], ratios[ratios.len() - 1]);
 }

@@ -9,14 +9,14 @@ const ANY_PORT: &str = "127.0.0.1:0";
 
 #[derive(Clone, Copy)]
 pub enum Contender {
-    Plainsail { reactor: &'static str },
+    Plainsail,
     Tokio { layout: &'static str },
     May,
 }
 
-pub const CONTENDERS: [Contender; 5] = [
-    Contender::Plainsail { reactor: "inline" },
-    Contender::Plainsail { reactor: "dedicated" },
+/// The first is ours.
+pub const CONTENDERS: [Contender; 4] = [
+    Contender::Plainsail,
     Contender::Tokio { layout: "shared" },
     Contender::Tokio { layout: "sharded" },
     Contender::May,
@@ -25,28 +25,22 @@ pub const CONTENDERS: [Contender; 5] = [
 impl Contender {
     pub fn name(self) -> String {
         match self {
-            Contender::Plainsail { reactor } => format!("Plainsail, {reactor}"),
+            Contender::Plainsail => "Plainsail".into(),
             Contender::Tokio { layout } => format!("tokio, {layout}"),
             Contender::May => "may".into(),
         }
     }
 
-    pub fn is_peer(self) -> bool {
-        !matches!(self, Contender::Plainsail { .. })
-    }
-
     pub fn command(self, threads: usize) -> Result<Command> {
         let threads = threads.to_string();
         let mut command = Command::new(match self {
-            Contender::Plainsail { .. } => programs::example("echo")?,
+            Contender::Plainsail => programs::example("echo")?,
             Contender::Tokio { .. } => programs::peer("echo-tokio")?,
             Contender::May => programs::peer("echo-may")?,
         });
         command.arg(ANY_PORT);
         match self {
-            Contender::Plainsail { reactor } => {
-                command.env("PLAINSAIL_REACTOR", reactor).env("PLAINSAIL_THREADS", threads)
-            }
+            Contender::Plainsail => command.env("PLAINSAIL_THREADS", threads),
             Contender::Tokio { layout } => command.args([&threads, layout]),
             Contender::May => command.arg(threads),
         };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use plainsail::http::{self, Router};
-use plainsail::{Placement, Runtime, rpc};
+use plainsail::{Runtime, rpc};
 use plainsail_benches::cores::{self, Plan, Setup, confine_to};
 use plainsail_benches::process::{Server, exact_cpu_time};
 use plainsail_benches::stats::median;
@@ -113,26 +113,20 @@ pub fn compare(options: &Options) -> Result<()> {
     let plan = Plan::new(Setup::Pinned, &cores::allowed()?)?;
     confine_to(&plan.server_cores)?;
     let (axum, axum_address) = Contender::Axum.start(1)?;
-    let mut ours = Vec::new();
-    for reactor in ["inline", "dedicated"] {
-        let mut command = Command::new(env::current_exe()?);
-        command.arg("serve-orders").env("PLAINSAIL_REACTOR", reactor).env("PLAINSAIL_THREADS", "1");
-        let mut server = Server::start(&mut command)?;
-        let http_address = server.wait_for_address("HTTP on ")?;
-        let framed_address = server.wait_for_address("framed on ")?;
-        ours.push((Contender::Plainsail { reactor }.name(), server, http_address, framed_address));
-    }
+    let mut command = Command::new(env::current_exe()?);
+    let mut ours = Server::start(command.arg("serve-orders").env("PLAINSAIL_THREADS", "1"))?;
+    let http_address = ours.wait_for_address("HTTP on ")?;
+    let framed_address = ours.wait_for_address("framed on ")?;
 
     confine_to(&plan.load_cores)?;
     let (order, turns) = (sample()?, options.turns);
     println!("An order of {} bytes, one call at a time.\n", serde_json::to_vec(&order)?.len());
-    Runtime::builder().threads(1).reactor(Placement::Inline).build()?.run(move || {
-        let mut runs = Vec::new();
-        for (name, server, http_address, framed_address) in &ours {
-            runs.push(Run::new(format!("{name}, HTTP"), server, Caller::over_http(*http_address)));
-            let framed = Caller::Framed(rpc::Client::new(framed_address)?);
-            runs.push(Run::new(format!("{name}, framed TCP"), server, framed));
-        }
+    Runtime::builder().threads(1).build()?.run(move || {
+        let framed = Caller::Framed(rpc::Client::new(framed_address)?);
+        let mut runs = vec![
+            Run::new("Plainsail, HTTP".into(), &ours, Caller::over_http(http_address)),
+            Run::new("Plainsail, framed TCP".into(), &ours, framed),
+        ];
         runs.push(Run::new("axum, HTTP".into(), &axum, Caller::over_http(axum_address)));
         let expected = add_up(order.clone());
         for _ in 0..turns {

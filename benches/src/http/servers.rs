@@ -16,9 +16,7 @@ const REPLY_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub enum Contender {
-    Plainsail {
-        reactor: &'static str,
-    },
+    Plainsail,
     May,
     Axum,
     Go,
@@ -28,23 +26,17 @@ pub enum Contender {
 }
 
 /// In each list, the first is the one that the others are set against.
-pub const CONTENDERS: &[Contender] = &[
-    Contender::Plainsail { reactor: "inline" },
-    Contender::Plainsail { reactor: "dedicated" },
-    Contender::May,
-    Contender::Axum,
-    Contender::Go,
-];
+pub const CONTENDERS: &[Contender] =
+    &[Contender::Plainsail, Contender::May, Contender::Axum, Contender::Go];
 pub const LAYERED: &[Contender] = &[Contender::PlainsailLayered, Contender::AxumLayered];
 
 impl Contender {
     pub fn name(self) -> String {
         match self {
-            Contender::Plainsail { reactor } => format!("Plainsail, {reactor}"),
+            Contender::Plainsail | Contender::PlainsailLayered => "Plainsail".into(),
             Contender::May => "may_minihttp".into(),
             Contender::Axum => "axum".into(),
             Contender::Go => "Go net/http".into(),
-            Contender::PlainsailLayered => "Plainsail".into(),
             Contender::AxumLayered => "axum, tower-http".into(),
         }
     }
@@ -52,7 +44,7 @@ impl Contender {
     pub fn start(self, threads: usize) -> Result<(Server, SocketAddr)> {
         let threads = threads.to_string();
         let mut command = Command::new(match self {
-            Contender::Plainsail { .. } => programs::example("hello")?,
+            Contender::Plainsail => programs::example("hello")?,
             Contender::May => programs::peer("http-may")?,
             Contender::PlainsailLayered => programs::contender("layered")?,
             Contender::Axum | Contender::AxumLayered => programs::peer("http-axum")?,
@@ -60,9 +52,7 @@ impl Contender {
         });
         command.arg(ANY_PORT).env_remove("RUST_LOG");
         match self {
-            Contender::Plainsail { reactor } => {
-                command.env("PLAINSAIL_REACTOR", reactor).env("PLAINSAIL_THREADS", threads)
-            }
+            Contender::Plainsail => command.env("PLAINSAIL_THREADS", threads),
             Contender::May | Contender::Axum => command.arg(threads),
             Contender::Go => command.env("GOMAXPROCS", threads),
             Contender::PlainsailLayered => {

@@ -27,10 +27,10 @@ pub struct Options {
     #[arg(long, default_value_t = 500, value_parser = value_parser!(u64).range(100..=60_000))]
     millis: u64,
     /// What to ask for.
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "plaintext,json")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "json")]
     route: Vec<Route>,
     /// Open connections.
-    #[arg(long, value_delimiter = ',', default_value = "64,1000")]
+    #[arg(long, value_delimiter = ',', default_value = "1,8,64,1000")]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     connections: Vec<u16>,
     /// Requests that a connection sends at a time.
@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u16).range(1..))]
     pipeline: Vec<u16>,
     /// How the cores are shared.
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "pinned,default")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "default")]
     setup: Vec<Setup>,
     /// Compare servers that have an access log, metrics by route and CORS instead.
     #[arg(long)]

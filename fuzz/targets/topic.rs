@@ -2,8 +2,8 @@
 
 #![no_main]
 
-#[path = "../../apps/queue/src/broker/routing"]
-mod broker {
+#[path = "../../apps/queue/src/broker/topology"]
+mod model {
     // The tree is private to the broker, so its source is compiled in here.
     mod topic;
 
@@ -45,5 +45,5 @@ mod broker {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let lines: Vec<_> = input[..input.len().min(255)].split(|&byte| byte == b'\n').collect();
-    broker::compare(lines[0], &lines[1..]);
+    model::compare(lines[0], &lines[1..]);
 });

@@ -179,13 +179,15 @@ impl Config {
 
     pub(crate) fn broker_settings(&self) -> crate::broker::Settings {
         crate::broker::Settings {
-            vhosts: self.vhosts.clone(),
-            passwords: self.users.as_ref().map(|users| {
-                users.iter().map(|user| (user.name.clone(), user.password.0.clone())).collect()
-            }),
-            password_cost: self.password_cost,
+            accounts: crate::broker::AccountSettings {
+                vhosts: self.vhosts.clone(),
+                passwords: self.users.as_ref().map(|users| {
+                    users.iter().map(|user| (user.name.clone(), user.password.0.clone())).collect()
+                }),
+                password_cost: self.password_cost,
+            },
             consumer_timeout: (self.consumer_timeout_ms > 0)
-                .then(|| crate::broker::timeout(self.consumer_timeout_ms)),
+                .then(|| crate::model::arguments::timeout(self.consumer_timeout_ms)),
             id_bytes: self.memory_bytes,
             transient_bytes: self.memory_bytes / 5 * 2,
             staged_bytes_max: self.max_message_bytes + (128 << 20),

@@ -1,6 +1,6 @@
 //! A durable, transactional message queue that RabbitMQ clients use unchanged.
 //!
-//! Imports point one way: [`server`] -> `front` -> `broker` -> [`store`]. The `plainsail-queue`
+//! Imports point one way: [`server`] -> `front` -> `broker` -> `model` -> [`store`]. The `plainsail-queue`
 //! binary is the product. For programs, this library has the [`client`] of its JSON API.
 
 #![forbid(unsafe_code)]
@@ -9,6 +9,7 @@ mod access;
 mod broker;
 pub mod config;
 mod front;
+mod model;
 pub mod server;
 pub mod store;
 mod tables;

@@ -38,3 +38,8 @@ pub use host::{Host, heal, partition, set_network_faults};
 pub use network::NetworkFaults;
 pub use run::{Failure, Outcome, Sim, check};
 pub(crate) use world::{boot_id, fill_random, listen_for_signals, uptime, wall_clock};
+
+/// Whether the caller runs in a simulation, where it can afford to check itself. Never parks.
+pub fn is_running() -> bool {
+    crate::runtime::is_simulated()
+}

@@ -6,31 +6,35 @@ use std::sync::Arc;
 use plainsail::WaitError;
 use plainsail::sync::{self, Permit, RecvError, Semaphore, SendError, Sender};
 
-use super::calls::{self, Call, Halt, Refusal};
-use super::{Broker, Client, Command, Error, LinkKey, Outlet, Receipt};
+use super::owners::Owners;
+use super::port::{Client, Command, Halt, Outlet, Receipt, Wait};
 use crate::access::User;
+use crate::model::{ConnectionKey, Error, Fault};
 
-/// Batches that a link may have in the broker: one being worked on, and one behind it.
-const BATCHES_PER_LINK: usize = 2;
+/// Batches that a connection may have in the broker: one being worked on, and one behind it.
+const BATCHES_PER_CONNECTION: usize = 2;
+
+/// Returns what it waits for, unless it is done. Without the owners, it only sends an answer that it has.
+pub(super) type Call = Box<dyn FnMut(Option<&mut Owners>) -> Option<Wait> + Send>;
 
 pub(super) enum Input {
     Attach {
         vhost: String,
         client: Box<Client>,
         outlet: Box<dyn Outlet>,
-        reply: Sender<Result<LinkKey, Error>>,
+        reply: Sender<Result<ConnectionKey, Error>>,
     },
     Commands {
-        link: LinkKey,
+        connection: ConnectionKey,
         commands: Vec<Command>,
         credit: Permit,
     },
     Receipt {
-        link: LinkKey,
+        connection: ConnectionKey,
         receipt: Receipt,
     },
     Leave {
-        link: LinkKey,
+        connection: ConnectionKey,
         is_graceful: bool,
     },
     Call(Call),
@@ -38,7 +42,7 @@ pub(super) enum Input {
 }
 
 #[derive(Clone)]
-pub(crate) struct BrokerHandle(Sender<Input>);
+pub struct BrokerHandle(Sender<Input>);
 
 impl BrokerHandle {
     pub(super) fn new(inputs: Sender<Input>) -> Self {
@@ -51,9 +55,9 @@ impl BrokerHandle {
         vhost: &str,
         client: Client,
         outlet: Box<dyn Outlet>,
-    ) -> io::Result<Result<Link, Error>> {
+    ) -> io::Result<Result<ConnectionHandle, Error>> {
         let (reply, answer) = sync::channel(1);
-        // Not to be abandoned: the broker would keep a link that nobody ever drops.
+        // Not to be abandoned: the broker would keep a connection that nobody ever drops.
         plainsail::shield(|| {
             self.0.send(Input::Attach {
                 vhost: vhost.into(),
@@ -61,30 +65,47 @@ impl BrokerHandle {
                 outlet,
                 reply,
             })?;
-            let link = |key| Link {
+            let connection = |key| ConnectionHandle {
                 key,
                 inputs: self.0.clone(),
-                credit: Semaphore::new(BATCHES_PER_LINK),
+                credit: Semaphore::new(BATCHES_PER_CONNECTION),
             };
-            Ok(answer.recv()?.map(link))
+            Ok(answer.recv()?.map(connection))
         })
     }
 
-    /// Runs `work` on the broker for `user`, again after each halt, and parks until its answer is durable.
+    /// Runs `work` on the broker for `user`, and again after each wait. Parks until all that it saw is
+    /// on disk, also if it is refused.
     pub fn call<T: Send + 'static>(
         &self,
         user: Arc<User>,
-        work: impl FnMut(&mut Broker) -> Result<T, Halt> + Send + 'static,
-    ) -> Result<Result<T, Refusal>, WaitError> {
-        let (caller, answer) = sync::channel(1);
-        if let Err(SendError::Wait(_, error)) =
-            self.0.send(Input::Call(calls::package(user, work, caller)))
-        {
+        mut work: impl FnMut(&mut Owners, &User) -> Result<T, Halt> + Send + 'static,
+    ) -> Result<Result<T, Error>, WaitError> {
+        let ((caller, answers), mut answer) = (sync::channel(1), None);
+        let call = move |owners: Option<&mut Owners>| {
+            // A caller that has given up may have been told that nothing happened.
+            if let Some(owners) = owners.filter(|_| answer.is_none() && !caller.is_closed()) {
+                owners.env.batch.take_answer_point();
+                answer = Some(match work(owners, &user) {
+                    Ok(value) => Ok(value),
+                    Err(Halt::Failed(error)) => Err(error),
+                    Err(Halt::Wait(wait)) => return Some(wait),
+                });
+                let batch = &mut owners.env.batch;
+                let point = batch.take_answer_point().unwrap_or_else(|| batch.sync_point());
+                if point > batch.synced() {
+                    return Some(Wait::Synced(point));
+                }
+            }
+            let _ = caller.try_send(answer.take()?);
+            None
+        };
+        if let Err(SendError::Wait(_, error)) = self.0.send(Input::Call(Box::new(call))) {
             return Err(error);
         }
-        match answer.recv() {
+        match answers.recv() {
             Ok(answer) => Ok(answer),
-            Err(RecvError::Closed) => Ok(Err(Refusal::Stopping)),
+            Err(RecvError::Closed) => Ok(Err(Error::new(Fault::Forced, "the server is stopping"))),
             Err(RecvError::Wait(error)) => Err(error),
         }
     }
@@ -97,46 +118,46 @@ impl BrokerHandle {
 
 /// One client's connection to one virtual host. Dropping it parks briefly; the broker then requeues
 /// what the client held and deletes its exclusive queues.
-pub(crate) struct Link {
-    key: LinkKey,
+pub struct ConnectionHandle {
+    key: ConnectionKey,
     inputs: Sender<Input>,
     credit: Semaphore,
 }
 
-impl Link {
-    /// Parks while the broker still holds the link's earlier batches.
+impl ConnectionHandle {
+    /// Parks while the broker still holds the connection's earlier batches.
     pub fn send(&self, commands: Vec<Command>) -> io::Result<()> {
         let credit = self.credit.acquire()?;
-        Ok(self.inputs.send(Input::Commands { link: self.key, commands, credit })?)
+        Ok(self.inputs.send(Input::Commands { connection: self.key, commands, credit })?)
     }
 
-    /// Ends the link once all its commands have taken effect and are synced. The outlet then hears
+    /// Ends the connection once all its commands have taken effect and are synced. The outlet then hears
     /// `Finished`.
     pub fn finish(&self) -> io::Result<()> {
-        Ok(self.inputs.send(Input::Leave { link: self.key, is_graceful: true })?)
+        Ok(self.inputs.send(Input::Leave { connection: self.key, is_graceful: true })?)
     }
 
     pub fn receipts(&self) -> Receipts {
-        Receipts { link: self.key, inputs: self.inputs.clone() }
+        Receipts { connection: self.key, inputs: self.inputs.clone() }
     }
 }
 
-impl Drop for Link {
+impl Drop for ConnectionHandle {
     fn drop(&mut self) {
-        let leave = Input::Leave { link: self.key, is_graceful: false };
+        let leave = Input::Leave { connection: self.key, is_graceful: false };
         let _ = plainsail::shield(|| self.inputs.send(leave));
     }
 }
 
-/// Where a link's writer hands in receipts.
-pub(crate) struct Receipts {
-    link: LinkKey,
+/// Where a connection's writer hands in receipts.
+pub struct Receipts {
+    connection: ConnectionKey,
     inputs: Sender<Input>,
 }
 
 impl Receipts {
     /// Parks while the broker's input is full. A broker that has stopped needs no receipts.
     pub fn hand_in(&self, receipt: Receipt) {
-        let _ = self.inputs.send(Input::Receipt { link: self.link, receipt });
+        let _ = self.inputs.send(Input::Receipt { connection: self.connection, receipt });
     }
 }

@@ -3,8 +3,8 @@
 use plainsail_amqp::wire::PropertiesView;
 
 use crate::access::{Tag, User};
-use crate::broker::Error;
 use crate::config::Config;
+use crate::model::Error;
 
 pub(super) struct MessageLimits<'a> {
     pub body_bytes_max: u64,

@@ -3,9 +3,11 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use plainsail::http::Method;
 use plainsail::sim::Sim;
 use plainsail_amqp::wire::{BasicProperties, Value};
 use plainsail_amqp::{AckMode, Channel, Message, Properties, QueueOptions};
+use plainsail_queue::client::Client;
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -204,6 +206,63 @@ fn a_quorum_queue_gives_a_consumer_without_prefetch_2000_and_keeps_them_through_
         }
         black_out(cluster, 10);
         assert_eq!(Api::new().queue("q")["messages"], 2100);
+        Ok(())
+    });
+}
+
+/// Acknowledges in order until it meets the poison, and then drops its connection.
+fn crash_on_poison(cluster: &Cluster) -> Result<usize> {
+    let connection = cluster.connect()?.0;
+    let channel = connection.channel()?;
+    let (consumer, mut done) = (channel.consume("q")?, 0);
+    pause(200);
+    while let Some(delivery) = consumer.try_recv()?.filter(|it| it.body() != b"poison") {
+        channel.ack(delivery.tag())?;
+        done += 1;
+    }
+    Ok(connection.close().map(|()| done)?)
+}
+
+#[test]
+fn messages_that_a_crashing_consumer_holds_get_past_the_one_that_crashes_it() {
+    with_channel(|cluster, channel| {
+        let arguments = table(&[("x-queue-type", text("quorum"))]);
+        channel.declare_queue_with("q", QueueOptions { arguments, ..Default::default() })?;
+        channel.publish(Message::to_queue("q", b"poison"))?;
+        publish(channel, 9)?;
+        let done: Result<usize> = (0..23).map(|_| crash_on_poison(cluster)).sum();
+        assert_eq!((done?, depth(channel, "q")?), (9, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn the_default_delivery_limit_loses_nothing_in_a_retry_loop() {
+    with_channel(|cluster, channel| {
+        declare(channel, &[("x-queue-type", text("quorum"))])?;
+        let arguments = table(&[
+            ("x-message-ttl", Value::LongInt(20)),
+            ("x-dead-letter-exchange", text("")),
+            ("x-dead-letter-routing-key", text("q")),
+        ]);
+        channel.declare_queue_with("dead", QueueOptions { arguments, ..Default::default() })?;
+        channel.publish(Message::to_queue("q", b"poison"))?;
+        (0..25).try_for_each(|_| crash_on_poison(cluster).map(drop))?;
+        pause(500);
+        assert_eq!(depth(channel, "q")?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_queue_whose_dead_letters_are_stuck_is_not_empty() {
+    with_channel(|_, channel| {
+        declare(channel, &insisting())?;
+        publish(channel, 5)?;
+        pause(100);
+        let client = Client::new("http://test:secret@broker:15672")?;
+        assert!(client.manage(Method::DELETE, "queues/%2F/q?if-empty=true", b"").is_err());
+        assert_eq!(channel.delete_queue("q")?, 5);
         Ok(())
     });
 }

@@ -82,8 +82,12 @@ pub fn run(twist: Twist) -> Result<()> {
         nemesis.rage(rounds)?;
         // Later than any jump, so that whatever waits for the clock comes due.
         cluster.host.set_wall_clock(UNIX_EPOCH + Duration::from_secs(4_100_000_000));
-        // A running broker would take minutes to believe it.
-        cluster.host.lose_power();
+        // A running broker would take minutes to believe it, and one that boots into it a minute.
+        for _ in 0..2 {
+            cluster.host.lose_power();
+            cluster.connect()?;
+            time::sleep(millis(100))?;
+        }
     }
     await_progress(&cluster, &model)?;
     if twist == Twist::DropLastSyncs {

@@ -123,18 +123,50 @@ fn a_clock_that_is_wrong_for_a_while_drops_and_releases_nothing() {
         };
         mislead(&|| {});
         mislead(&|| cluster.host.crash());
+        mislead(&|| black_out(cluster, 10));
         let work = api.queue("work");
         assert_eq!((&work["messages"], &work["delayed"]), (&json!(1), &json!(1)));
-        // After a power cut, so much time may really have passed. Only a stream can wait to be sure.
-        mislead(&|| black_out(cluster, 10));
 
         cluster.host.set_wall_clock(time::wall_clock() + millis(30 * DAY));
-        for _ in 0..2 {
+        for step in 0..2 {
             pause(1500);
-            cluster.host.suspend(millis(3_600_000));
+            assert_eq!(api.queue("q")["messages"], 1);
+            cluster.host.suspend(millis(if step == 0 { 6 * DAY } else { 8 * DAY }));
         }
         pause(1500);
         assert_eq!(api.queue("q")["messages"], 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn after_a_long_time_off_what_has_expired_is_not_delivered_and_goes_within_a_minute() {
+    with_queue(json!({"max_age_ms": 60_000}), |cluster, api| {
+        api.push("q", json!(["stale", {"body": "due", "delay_ms": 60_000}]));
+        cluster.stop(false);
+        cluster.host.set_wall_clock(time::wall_clock() + millis(86_400_000));
+        cluster.start();
+        assert!(api.drain("t").is_empty());
+        pause(62_000);
+        assert_eq!(api.drain("t"), ["due"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn what_arrives_before_a_jump_is_believed_keeps_its_ttl_and_its_delay() {
+    const DAY: u64 = 86_400_000;
+    with_queue(json!({"max_age_ms": DAY}), |cluster, api| {
+        let counts = || ["messages", "delayed"].map(|count| api.queue("q")[count].take());
+        cluster.host.set_wall_clock(time::wall_clock() + millis(3 * DAY));
+        api.push("q", json!(["now", {"body": "later", "delay_ms": DAY}]));
+        pause(310_000);
+        assert_eq!(counts(), [1, 1]);
+        black_out(cluster, 10);
+        assert_eq!(counts(), [1, 1]);
+        cluster.host.suspend(millis(DAY));
+        pause(1500);
+        assert_eq!(api.drain("t"), ["later"]);
         Ok(())
     });
 }

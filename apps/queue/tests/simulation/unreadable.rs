@@ -73,7 +73,8 @@ fn one_that_cannot_be_dead_lettered_holds_up_neither_a_get_nor_a_purge() {
         assert_eq!(failed.err().and_then(|error| Some(error.reply()?.code)), Some(541));
         let connection = cluster.connect()?.0;
         let channel = connection.channel()?;
-        assert_eq!(time::timeout(millis(3000), || channel.purge_queue("q"))?, 1);
+        // With the dead letter that it drops.
+        assert_eq!(time::timeout(millis(3000), || channel.purge_queue("q"))?, 2);
         Ok(())
     });
 }

@@ -4,8 +4,9 @@ use bytes::{Bytes, BytesMut};
 use plainsail_amqp::wire::{ContentHeader, PropertiesView, Publish};
 
 use super::refusal::{FRAME_ERROR, Refusal, UNEXPECTED_FRAME};
-use crate::broker::{Action, Message, Publication};
+use crate::broker::port::{Action, Publication};
 use crate::front::limits::MessageLimits;
+use crate::model::Message;
 
 /// Between messages a channel keeps no larger buffer than this.
 const IDLE_CAPACITY_MAX: usize = 1024;

@@ -13,7 +13,8 @@ use plainsail_amqp::wire::{self, Decoded, FieldTable, FrameKind, FrameReader, Me
 use super::outlet::{AmqpOutlet, Chunk};
 use super::refusal::{self, ACCESS_REFUSED, COMMAND_INVALID, Ending, NOT_ALLOWED, Refusal};
 use crate::access::{Attempt, Denial, Logins, User};
-use crate::broker::{BrokerHandle, Client, ConnectionDetails, Link, Origin};
+use crate::broker::port::{Client, ConnectionDetails, Origin};
+use crate::broker::{BrokerHandle, ConnectionHandle};
 use crate::config::Config;
 
 pub(super) const FRAME_BYTES_MAX_BEFORE_TUNING: usize = 16 << 10;
@@ -44,7 +45,7 @@ pub(super) struct Agreement {
 }
 
 pub(super) struct Accepted {
-    pub link: Link,
+    pub handle: ConnectionHandle,
     pub agreement: Agreement,
     pub output: Sender<Chunk>,
     pub chunks: Receiver<Chunk>,
@@ -123,11 +124,11 @@ pub(super) fn perform(
     let name =
         format!("{peer} -> {}", stream.local_addr().map_or("local".into(), |own| own.to_string()));
     let client = Client { name, user: agreement.user.name.clone(), connection: Some(details) };
-    let link = broker.attach(open.virtual_host.as_str(), client, outlet)?.map_err(|error| {
+    let handle = broker.attach(open.virtual_host.as_str(), client, outlet)?.map_err(|error| {
         Refusal::from(&error).of(Origin(connection::CLASS_ID, connection::Open::METHOD_ID))
     })?;
     send(stream, Step::OpenOk(connection::OpenOk {}))?;
-    Ok(Accepted { link, agreement, output, chunks })
+    Ok(Accepted { handle, agreement, output, chunks })
 }
 
 fn start() -> connection::Start {

@@ -12,7 +12,7 @@ use super::refusal::{
     UNEXPECTED_FRAME,
 };
 use super::requests;
-use crate::broker::{Action, Command, Origin, Verdict};
+use crate::broker::port::{Action, Command, Origin, Verdict};
 use crate::config::Config;
 use crate::front::limits::MessageLimits;
 
@@ -101,7 +101,7 @@ impl<'a> Intake<'a> {
         };
         self.unfinished_bytes += assembly.buffered_bytes();
         if let Some(action) = action.map_err(|refusal| refusal.of(origin))? {
-            self.commands.push(Command { session: frame.channel, origin, action });
+            self.commands.push(Command { channel: frame.channel, origin, action });
         }
         let limit = self.limits.body_bytes_max as usize + UNFINISHED_BYTES_SPARE;
         if self.unfinished_bytes > limit {
@@ -148,7 +148,7 @@ impl<'a> Intake<'a> {
         let action = method(&mut Assembly::default(), frame.payload)
             .map_err(|refusal| refusal.of(origin))?;
         self.commands.extend(action.map(|action| Command {
-            session: frame.channel,
+            channel: frame.channel,
             origin,
             action,
         }));

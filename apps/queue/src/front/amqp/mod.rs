@@ -19,7 +19,7 @@ use plainsail::{WaitError, time};
 use plainsail_amqp::wire::{self, FrameKind, FrameReader, connection};
 
 use crate::access::Logins;
-use crate::broker::{BrokerHandle, Link};
+use crate::broker::{BrokerHandle, ConnectionHandle};
 use crate::config::Config;
 use handshake::Accepted;
 use intake::{Flow, Intake};
@@ -75,18 +75,23 @@ fn converse(
     accepted: Accepted,
     config: &Config,
 ) -> Result<(), Ending> {
-    let Accepted { link, agreement, output, chunks } = accepted;
+    let Accepted { handle, agreement, output, chunks } = accepted;
     let silence_max = agreement.heartbeat.map_or(Duration::MAX, |interval| interval * 2);
-    let receipts = link.receipts();
+    let receipts = handle.receipts();
     plainsail::scope(|scope| {
         let reader = scope.spawn_local_named("AMQP reader", || {
-            let ended =
-                read_commands(stream, silence_max, frames, &link, Intake::new(&agreement, config));
+            let ended = read_commands(
+                stream,
+                silence_max,
+                frames,
+                &handle,
+                Intake::new(&agreement, config),
+            );
             match &ended {
                 Ok(Flow::ClientClosed) => {
                     // The writer sends the close-ok, once the broker has finished or stopped.
                     let _ = output.try_send(Chunk::ClientClosed);
-                    let _ = link.finish();
+                    let _ = handle.finish();
                     time::sleep(Duration::MAX).ok();
                 }
                 Err(Ending::Refused(refusal)) => {
@@ -130,14 +135,14 @@ fn read_commands(
     stream: &Stream,
     silence_max: Duration,
     frames: &mut FrameReader,
-    link: &Link,
+    handle: &ConnectionHandle,
     mut intake: Intake<'_>,
 ) -> Result<Flow, Ending> {
     loop {
         let flow = intake.take_buffered(frames);
         // What came before a fault or a close still counts.
         if let Some(commands) = intake.take_commands()
-            && let Err(error) = link.send(commands)
+            && let Err(error) = handle.send(commands)
             && error.kind() != io::ErrorKind::BrokenPipe
         {
             return Err(error.into());

@@ -11,7 +11,8 @@ use plainsail_amqp::wire::{
 use super::handshake::Agreement;
 use super::refusal::{self, Refusal};
 use super::requests;
-use crate::broker::{Message, Notice, Outlet, Receipt};
+use crate::broker::port::{Notice, Outgoing, Outlet, Receipt};
+use crate::model::Message;
 use crate::store::{Loaded, Shortage};
 
 /// A larger body is shared with the cache, and the connection's writer frames it.
@@ -81,7 +82,7 @@ impl AmqpOutlet {
     /// Sends what has gathered, then `chunk`.
     fn send(&mut self, chunk: Chunk) {
         self.flush(None);
-        // The writer may be gone, and then the link is about to go too.
+        // The writer may be gone, and then the handle is about to go too.
         let _ = self.output.try_send(chunk);
     }
 }
@@ -89,12 +90,16 @@ impl AmqpOutlet {
 impl Outlet for AmqpOutlet {
     fn notify(&mut self, channel: u16, notice: Notice<'_>) {
         match notice {
-            Notice::Deliver { consumer, tag, redelivered, message, header } => {
+            Notice::Deliver {
+                consumer,
+                tag,
+                outgoing: Outgoing { message, redelivered, header, .. },
+            } => {
                 self.content(channel, message, header, |frames, message| {
                     frames.deliver(&deliver(consumer, tag, redelivered, message))
                 });
             }
-            Notice::Got { tag, redelivered, remaining, message, header } => {
+            Notice::Got { tag, outgoing: Outgoing { message, redelivered, header, remaining } } => {
                 self.content(channel, message, header, |frames, message| {
                     frames
                         .get_ok(&deliver("", tag, redelivered, message), requests::clamp(remaining))
@@ -117,7 +122,7 @@ impl Outlet for AmqpOutlet {
             }
             Notice::Failed(origin, error) => {
                 let refusal = Refusal::from(error).of(origin);
-                if error.fault.ends_link() {
+                if error.fault.ends_connection() {
                     self.send(Chunk::Close(refusal.close_connection()));
                 } else {
                     self.method(channel, &refusal.close_channel());

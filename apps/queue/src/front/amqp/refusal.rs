@@ -4,7 +4,8 @@ use std::io;
 
 use plainsail_amqp::wire::{FrameWriter, Method, ShortString, WireError, channel, connection};
 
-use crate::broker::{Error, Fault, Origin};
+use crate::broker::port::Origin;
+use crate::model::{Error, Fault};
 
 #[derive(Clone, Copy)]
 pub(super) struct Code(u16, &'static str);
@@ -76,11 +77,11 @@ impl From<&Error> for Refusal {
             Fault::AccessRefused => ACCESS_REFUSED,
             Fault::NotFound => NOT_FOUND,
             Fault::ResourceLocked => RESOURCE_LOCKED,
-            Fault::PreconditionFailed => PRECONDITION_FAILED,
             Fault::NotAllowed => NOT_ALLOWED,
             Fault::NotImplemented => NOT_IMPLEMENTED,
-            Fault::Internal => INTERNAL_ERROR,
+            Fault::Internal | Fault::Unreadable => INTERNAL_ERROR,
             Fault::Forced => CONNECTION_FORCED,
+            _ => PRECONDITION_FAILED,
         };
         code.because(&error.text)
     }

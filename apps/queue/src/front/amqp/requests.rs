@@ -5,18 +5,18 @@ use plainsail_amqp::wire::{
 };
 
 use super::refusal::{CHANNEL_ERROR, COMMAND_INVALID, NOT_IMPLEMENTED, Refusal};
-use crate::broker::{
-    Action, BindingDefinition, Command, ConsumerDefinition, DestinationName, Error,
-    ExchangeDefinition, Origin, QueueDefinition, Reply, Request, Verdict,
+use crate::broker::port::{Action, Command, ConsumerDefinition, Origin, Reply, Request, Verdict};
+use crate::model::{
+    BindingDefinition, DestinationName, Error, ExchangeDefinition, QueueDefinition,
 };
 
-pub(super) fn open(session: u16, origin: Origin) -> Command {
-    Command { session, origin, action: ask(Request::Open, false) }
+pub(super) fn open(channel: u16, origin: Origin) -> Command {
+    Command { channel, origin, action: ask(Request::Open, false) }
 }
 
 /// For a method of the connection, which is answered on channel 0.
 pub(super) fn echo(origin: Origin) -> Command {
-    Command { session: 0, origin, action: ask(Request::Echo, false) }
+    Command { channel: 0, origin, action: ask(Request::Echo, false) }
 }
 
 /// RabbitMQ drops line breaks from a name that is declared, deleted or bound.
@@ -138,10 +138,19 @@ fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
                 QueueDefinition { name: clean(queue), durable, exclusive, auto_delete, arguments };
             ask(Request::DeclareQueue { definition, passive }, nowait)
         }
-        Queue::Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
-            ask(Request::DeleteQueue { name: clean(queue), if_unused, if_empty }, nowait)
-        }
-        Queue::Purge(purge) => ask(Request::PurgeQueue { name: purge.queue.into() }, purge.nowait),
+        Queue::Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => ask(
+            Request::DeleteQueue {
+                name: clean(queue),
+                if_unused,
+                if_empty,
+                awaited: Default::default(),
+            },
+            nowait,
+        ),
+        Queue::Purge(purge) => ask(
+            Request::PurgeQueue { name: purge.queue.into(), awaited: Default::default() },
+            purge.nowait,
+        ),
         Queue::Bind(bind) => ask(
             Request::Bind(binding(bind.exchange, bind.queue, bind.routing_key, bind.arguments)),
             bind.nowait,

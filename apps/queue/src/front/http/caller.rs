@@ -8,8 +8,10 @@ use plainsail::metrics::Registry;
 use serde::Serialize;
 
 use crate::access::{Logins, User, Users};
-use crate::broker::{Broker, BrokerHandle, Halt, Refusal};
+use crate::broker::port::Halt;
+use crate::broker::{BrokerHandle, Owners};
 use crate::config::Config;
+use crate::model::{self, Fault};
 
 pub(crate) struct Api {
     pub broker: BrokerHandle,
@@ -55,40 +57,35 @@ impl<'a> Caller<'a> {
     /// Parks until the broker has done `work` and its effects are on disk.
     pub fn ask<T: Send + 'static>(
         &self,
-        work: impl FnMut(&mut Broker) -> Result<T, Halt> + Send + 'static,
+        work: impl FnMut(&mut Owners, &User) -> Result<T, Halt> + Send + 'static,
     ) -> Result<T> {
         self.api.broker.call(self.user.clone(), work)?.map_err(refusal)
     }
 }
 
-pub(super) fn refusal(refusal: Refusal) -> Error {
-    let (status, code) = match refusal {
-        Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, "bad_request"),
-        Refusal::OutsideDefinition { .. } => (StatusCode::FORBIDDEN, "outside_definition"),
-        Refusal::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-        Refusal::NoSuchVhost(_) => (StatusCode::NOT_FOUND, "no_such_vhost"),
-        Refusal::NoSuchQueue(_) => (StatusCode::NOT_FOUND, "no_such_queue"),
-        Refusal::NoSuchTransaction(_) => (StatusCode::NOT_FOUND, "no_such_transaction"),
-        Refusal::NoSuch(..) => (StatusCode::NOT_FOUND, "not_found"),
-        Refusal::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
-        Refusal::StaleToken { .. } => (StatusCode::CONFLICT, "stale_token"),
-        Refusal::Superseded => (StatusCode::CONFLICT, "superseded"),
-        Refusal::Overtaken { .. } => (StatusCode::GONE, "overtaken"),
-        Refusal::RoundTooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "round_too_large"),
-        Refusal::QueueFull(_) => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
-        Refusal::TooManyIds(_) => (StatusCode::TOO_MANY_REQUESTS, "too_many_ids"),
-        Refusal::Unreadable => (StatusCode::INTERNAL_SERVER_ERROR, "unreadable"),
-        Refusal::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-        Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
+pub(super) fn refusal(model::Error { fault, text, fields }: model::Error) -> Error {
+    let (status, code) = match fault {
+        Fault::BadRequest => (StatusCode::BAD_REQUEST, "bad_request"),
+        Fault::OutsideDefinition => (StatusCode::FORBIDDEN, "outside_definition"),
+        Fault::AccessRefused | Fault::NotAllowed => (StatusCode::FORBIDDEN, "forbidden"),
+        Fault::NoSuchVhost => (StatusCode::NOT_FOUND, "no_such_vhost"),
+        Fault::NoSuchQueue => (StatusCode::NOT_FOUND, "no_such_queue"),
+        Fault::NoSuchTransaction => (StatusCode::NOT_FOUND, "no_such_transaction"),
+        Fault::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+        Fault::PreconditionFailed | Fault::ResourceLocked | Fault::NotImplemented => {
+            (StatusCode::CONFLICT, "conflict")
+        }
+        Fault::StaleToken => (StatusCode::CONFLICT, "stale_token"),
+        Fault::Superseded => (StatusCode::CONFLICT, "superseded"),
+        Fault::Overtaken => (StatusCode::GONE, "overtaken"),
+        Fault::RoundTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "round_too_large"),
+        Fault::QueueFull => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
+        Fault::TooManyIds => (StatusCode::TOO_MANY_REQUESTS, "too_many_ids"),
+        Fault::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        Fault::Unreadable => (StatusCode::INTERNAL_SERVER_ERROR, "unreadable"),
+        Fault::Forced => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+        Fault::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
     };
-    let error = Error::new(status, code, refusal.to_string());
-    match refusal {
-        Refusal::StaleToken { last_committed_round, mark, .. } => {
-            error.with("last_committed_round", last_committed_round).with("mark", mark)
-        }
-        Refusal::Overtaken { queue, lost, first_offset } => {
-            error.with("queue", queue).with("lost", lost).with("first_offset", first_offset)
-        }
-        _ => error,
-    }
+    let error = Error::new(status, code, text);
+    fields.into_iter().fold(error, |error, (name, value)| error.with(name, value))
 }

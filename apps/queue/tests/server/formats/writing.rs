@@ -1,7 +1,7 @@
 //! Writes a folder with something of every kind in it.
 //!
 //! The server runs in the simulator, for the sake of its wall clock. What it stores in the year 2500
-//! is never due when the folder is read, and what it stores in 2001 always is.
+//! is never due when the folder is read, and what it stores 40 minutes ago always is.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,9 +20,8 @@ use serde_json::{Value, json};
 use super::{Doors, SEGMENT_BYTES, SPARSE_COUNT, TEN_YEARS_MS, definitions, header_field};
 use crate::harness::{body, table};
 
-const YEAR_2001: Duration = Duration::from_secs(978_307_200);
 const YEAR_2500: Duration = Duration::from_secs(16_725_225_600);
-const DAY_MS: i32 = 24 * 3600 * 1000;
+const SOON_MS: i32 = 10 * 60 * 1000;
 
 pub struct Written {
     files: BTreeMap<String, Vec<u8>>,
@@ -45,13 +44,15 @@ impl Written {
 }
 
 pub fn write() -> Result<Written> {
-    let outcome = Sim::new(1).run(|| {
+    // After a longer gap, the next server would wait for its clock to settle.
+    let lately = UNIX_EPOCH.elapsed()? - Duration::from_secs(40 * 60);
+    let outcome = Sim::new(1).run(move || {
         serve_in(YEAR_2500, |doors| {
             define(doors)?;
             store_what_stays(doors)?;
             leave_sparse_segments(doors)
         })?;
-        let token = serve_in(YEAR_2001, |doors| {
+        let token = serve_in(lately, |doors| {
             store_what_falls_due(doors)?;
             let token = open_a_round(doors)?;
             fill_the_tail(doors).map(|()| token)
@@ -70,8 +71,8 @@ pub fn write() -> Result<Written> {
 }
 
 /// Starts a server, does `work`, lets the housekeeper catch up, and stops cleanly.
-fn serve_in<T>(year: Duration, work: impl FnOnce(&Doors) -> Result<T>) -> Result<T> {
-    Host::current().set_wall_clock(UNIX_EPOCH + year);
+fn serve_in<T>(moment: Duration, work: impl FnOnce(&Doors) -> Result<T>) -> Result<T> {
+    Host::current().set_wall_clock(UNIX_EPOCH + moment);
     let server = Server::open(serde_json::from_value(json!({
         "data": "/data",
         "users": [{"name": "ops", "password": "secret"}],
@@ -131,7 +132,7 @@ fn store_what_stays(doors: &Doors) -> Result<()> {
     channel.reject(take("rejects")?, false)?;
 
     push(doors, "stream", json!(["first", "second", "third"]))?;
-    push(doors, "later", json!([{"body": "never due", "delay_ms": DAY_MS}]))?;
+    push(doors, "later", json!([{"body": "never due", "delay_ms": SOON_MS}]))?;
     push(doors, "ids", json!([{"body": "once", "id": "order-1"}]))?;
 
     let shop = doors.shop_channel("ops:secret")?;
@@ -150,10 +151,10 @@ fn leave_sparse_segments(doors: &Doors) -> Result<()> {
 
 fn store_what_falls_due(doors: &Doors) -> Result<()> {
     let delay =
-        BasicProperties::default().with_headers(table(&[("x-delay", Field::LongInt(DAY_MS))]));
+        BasicProperties::default().with_headers(table(&[("x-delay", Field::LongInt(SOON_MS))]));
     publish(doors, Message::new("delayer", "due", b"from the exchange"), delay)?;
-    push(doors, "due", json!([{"body": "from a push", "delay_ms": 2 * DAY_MS}]))?;
-    let expiring = BasicProperties::default().with_expiration(DAY_MS.to_string().into());
+    push(doors, "due", json!([{"body": "from a push", "delay_ms": 2 * SOON_MS}]))?;
+    let expiring = BasicProperties::default().with_expiration(SOON_MS.to_string().into());
     publish(doors, Message::to_queue("expires", b"expired"), expiring)
 }
 

@@ -6,8 +6,9 @@ use serde_json::json;
 use super::forms::{UserForm, VhostForm};
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::{Administrator, Management, Policymaker};
-use crate::broker::PolicyDefinition;
-use crate::broker::admin::{InVhost, Permission};
+use crate::broker::flows::{accounts, vhosts};
+use crate::broker::reports;
+use crate::model::{InVhost, Permission, PolicyDefinition};
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/whoami", Management, |call| {
@@ -22,7 +23,7 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::DELETE, "/users/{user}", Administrator, |call| {
         let name = call.name("user")?;
         let names = [name.clone()];
-        let count = call.caller.ask(move |broker| broker.delete_users(&names))?;
+        let count = call.caller.ask(move |owners, _| accounts::delete_users(owners, &names))?;
         first(0..count, "user", &name).map(done)
     }),
     (Method::POST, "/users/bulk-delete", Administrator, delete_users),
@@ -32,20 +33,26 @@ pub(super) const ROUTES: &[Route] = &[
         call.list(permissions(call)?)
     }),
     (Method::GET, "/vhosts", Management, |call| {
-        call.list(call.caller.ask(|broker| broker.vhost_infos(None))?)
+        call.list(call.caller.ask(|owners, user| reports::vhost_infos(owners, user, None))?)
     }),
     (Method::GET, "/vhosts/{vhost}", Management, |call| {
         let name = call.name("vhost")?;
-        json(call.caller.ask(move |broker| broker.vhost_infos(Some(&name)))?.pop())
+        json(
+            call.caller
+                .ask(move |owners, user| reports::vhost_infos(owners, user, Some(&name)))?
+                .pop(),
+        )
     }),
     (Method::PUT, "/vhosts/{vhost}", Administrator, |call| {
         let (name, details) = (call.name("vhost")?, call.body::<VhostForm>()?.details());
         let details = details.map_err(Error::bad_request)?;
-        call.caller.ask(move |broker| broker.put_vhost(&name, &details)).map(stored)
+        call.caller
+            .ask(move |owners, user| vhosts::put_vhost(owners, user, &name, &details))
+            .map(stored)
     }),
     (Method::DELETE, "/vhosts/{vhost}", Administrator, |call| {
         let name = call.name("vhost")?;
-        let outcome = call.caller.ask(move |broker| broker.delete_vhost(&name));
+        let outcome = call.caller.ask(move |owners, _| vhosts::delete_vhost(owners, &name));
         outcome.map(done).map_err(|error| match error.status() {
             StatusCode::CONFLICT => {
                 Error::new(StatusCode::PRECONDITION_FAILED, "protected", error.message().to_owned())
@@ -65,7 +72,8 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::PUT, "/permissions/{vhost}/{user}", Administrator, |call| {
         let (vhost, permission) =
             (call.name("vhost")?, Permission { user: call.name("user")?, grant: call.body()? });
-        let outcome = call.caller.ask(move |broker| broker.put_permission(&vhost, &permission));
+        let outcome =
+            call.caller.ask(move |owners, _| accounts::put_permission(owners, &vhost, &permission));
         outcome.map(stored).map_err(|error| match error.status() {
             StatusCode::NOT_FOUND => Error::bad_request(error.message().to_owned()),
             _ => error,
@@ -73,7 +81,9 @@ pub(super) const ROUTES: &[Route] = &[
     }),
     (Method::DELETE, "/permissions/{vhost}/{user}", Administrator, |call| {
         let (vhost, user) = (call.name("vhost")?, call.name("user")?);
-        call.caller.ask(move |broker| broker.delete_permission(&vhost, &user)).map(done)
+        call.caller
+            .ask(move |owners, _| accounts::delete_permission(owners, &vhost, &user))
+            .map(done)
     }),
     (Method::GET, "/policies", Management, |call| call.list(policies(call)?)),
     (Method::GET, "/policies/{vhost}", Management, |call| call.list(policies(call)?)),
@@ -88,11 +98,15 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::PUT, "/policies/{vhost}/{name}", Policymaker, |call| {
         let (vhost, policy) =
             (call.name("vhost")?, PolicyDefinition { name: call.name("name")?, ..call.body()? });
-        call.caller.ask(move |broker| broker.put_policy(&vhost, &policy)).map(stored)
+        call.caller
+            .ask(move |owners, user| vhosts::put_policy(owners, user, &vhost, &policy))
+            .map(stored)
     }),
     (Method::DELETE, "/policies/{vhost}/{name}", Policymaker, |call| {
         let (vhost, name) = (call.name("vhost")?, call.name("name")?);
-        call.caller.ask(move |broker| broker.delete_policy(&vhost, &name)).map(done)
+        call.caller
+            .ask(move |owners, user| vhosts::delete_policy(owners, user, &vhost, &name))
+            .map(done)
     }),
 ];
 
@@ -103,7 +117,7 @@ fn put_user(call: &mut Call<'_, '_>) -> Result<Response> {
     let password = password.map(|password| password.hashed(hash)).transpose()?;
     let tags = form.tags.map(Vec::from);
     call.caller
-        .ask(move |broker| broker.put_user(&name, password.as_ref(), tags.as_deref()))
+        .ask(move |owners, _| accounts::put_user(owners, &name, password.as_ref(), tags.as_deref()))
         .map(stored)
 }
 
@@ -114,23 +128,25 @@ fn delete_users(call: &mut Call<'_, '_>) -> Result<Response> {
         users: Vec<String>,
     }
     let Names { users } = call.body()?;
-    call.caller.ask(move |broker| broker.delete_users(&users)).map(done)
+    call.caller.ask(move |owners, _| accounts::delete_users(owners, &users)).map(done)
 }
 
 fn protect_vhost(call: &mut Call<'_, '_>) -> Result<Response> {
     let (name, is_protected) = (call.name("vhost")?, call.request.method() == Method::POST);
-    call.caller.ask(move |broker| broker.protect_vhost(&name, is_protected)).map(done)
+    call.caller.ask(move |owners, _| vhosts::protect_vhost(owners, &name, is_protected)).map(done)
 }
 
 /// Those of the path's vhost and user, as far as it has them.
 fn permissions(call: &Call<'_, '_>) -> Result<Vec<InVhost<Permission>>> {
     let (vhost, user) = (call.optional("vhost"), call.optional("user"));
-    let mut found = call.caller.ask(move |broker| broker.permissions(vhost.as_deref()))?;
+    let mut found = call
+        .caller
+        .ask(move |owners, user| reports::permissions(owners, user, vhost.as_deref()))?;
     found.retain(|permission| user.as_ref().is_none_or(|user| permission.thing.user == *user));
     Ok(found)
 }
 
 fn policies(call: &Call<'_, '_>) -> Result<Vec<InVhost<PolicyDefinition>>> {
     let vhost = call.optional("vhost");
-    call.caller.ask(move |broker| broker.policies(vhost.as_deref()))
+    call.caller.ask(move |owners, user| reports::policies(owners, user, vhost.as_deref()))
 }

@@ -8,8 +8,9 @@ use serde::Serialize;
 use super::forms::BindingForm;
 use super::{Call, Route, done, first, json, topology};
 use crate::access::Tag::Management;
-use crate::broker::Request;
-use crate::broker::admin::{BindingInfo, InVhost};
+use crate::broker::port::Request;
+use crate::broker::reports::{self, BindingInfo};
+use crate::model::InVhost;
 use crate::tables;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -65,12 +66,14 @@ fn properties_key(key: &str, arguments: &FieldTable) -> String {
 
 fn all(call: &Call<'_, '_>) -> Result<impl Iterator<Item = Row> + use<>> {
     let vhost = call.optional("vhost");
-    Ok(call.caller.ask(move |broker| broker.binding_infos(vhost.as_deref()))?.into_iter().map(
-        |binding| Row {
+    Ok(call
+        .caller
+        .ask(move |owners, user| reports::binding_infos(owners, user, vhost.as_deref()))?
+        .into_iter()
+        .map(|binding| Row {
             properties_key: properties_key(&binding.thing.routing_key, &binding.thing.arguments),
             binding,
-        },
-    ))
+        }))
 }
 
 /// Its type and name.

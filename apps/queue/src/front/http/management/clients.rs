@@ -4,8 +4,10 @@ use plainsail::http::{Method, Response, Result};
 
 use super::{Call, Route, done, first, json};
 use crate::access::Tag::Management;
-use crate::broker::Client;
-use crate::broker::admin::{ChannelInfo, ConnectionInfo, InVhost};
+use crate::broker::flows::close;
+use crate::broker::port::Client;
+use crate::broker::reports::{self, ChannelInfo, ConnectionInfo};
+use crate::model::InVhost;
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/connections", Management, |call| call.list(connections(call)?)),
@@ -52,17 +54,21 @@ pub(super) const ROUTES: &[Route] = &[
 
 fn connections(call: &Call<'_, '_>) -> Result<Vec<InVhost<ConnectionInfo>>> {
     let vhost = call.optional("vhost");
-    call.caller.ask(move |broker| broker.connection_infos(vhost.as_deref()))
+    call.caller.ask(move |owners, user| reports::connection_infos(owners, user, vhost.as_deref()))
 }
 
 fn channels(call: &Call<'_, '_>) -> Result<Vec<InVhost<ChannelInfo>>> {
     let vhost = call.optional("vhost");
-    call.caller.ask(move |broker| broker.channel_infos(vhost.as_deref()))
+    call.caller.ask(move |owners, user| reports::channel_infos(owners, user, vhost.as_deref()))
 }
 
 fn consumers(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
-    call.list(call.caller.ask(move |broker| broker.consumer_infos(vhost.as_deref(), None))?)
+    call.list(
+        call.caller.ask(move |owners, user| {
+            reports::consumer_infos(owners, user, vhost.as_deref(), None)
+        })?,
+    )
 }
 
 fn close(
@@ -71,5 +77,5 @@ fn close(
 ) -> Result<usize> {
     let reason =
         call.request.header("x-reason").unwrap_or("Closed via management plugin").to_owned();
-    call.caller.ask(move |broker| broker.close_connections(&is_chosen, &reason))
+    call.caller.ask(move |owners, user| close::close_connections(owners, user, &is_chosen, &reason))
 }

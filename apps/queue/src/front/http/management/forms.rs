@@ -6,11 +6,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::access::{Algorithm, PasswordHash, check_name};
-use crate::broker::admin::VhostDetails;
-use crate::broker::{
-    BindingDefinition, DestinationName, ExchangeDefinition, Kind, QueueDefinition,
-};
 use crate::config::Secret;
+use crate::model::{
+    BindingDefinition, DestinationName, ExchangeDefinition, Kind, QueueDefinition, VhostDetails,
+};
 use crate::tables;
 
 pub(super) fn check_key(key: &str) -> Result<(), String> {

@@ -8,8 +8,10 @@ use serde_json::Value;
 use super::messages::{self, COUNT_MAX, Encoding, Envelope};
 use super::{Call, Route, json};
 use crate::access::Tag::{Administrator, Management};
-use crate::broker::Message;
-use crate::broker::admin::{Browsing, Redriving, Seen};
+use crate::broker::flows::redrive;
+use crate::broker::flows::redrive::Redriving;
+use crate::broker::reports::{self, Browsing, Seen};
+use crate::model::Message;
 
 /// Of those that are overdue, and of the others.
 const SUSPECTS_MAX: usize = 100;
@@ -22,14 +24,19 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::POST, "/exchanges/{vhost}/{source}/route", Management, |call| {
         let (vhost, envelope) = (call.name("vhost")?, call.body::<Envelope>()?);
         let (message, _) = envelope.encode(call, &[])?;
-        json(call.caller.ask(move |broker| broker.try_route(&vhost, &message))?)
+        json(
+            call.caller
+                .ask(move |owners, user| reports::try_route(owners, user, &vhost, &message))?,
+        )
     }),
     (Method::GET, "/coroutines", Administrator, |_| json(plainsail::dump()?)),
 ];
 
 fn suspects(call: &mut Call<'_, '_>) -> Result<Response> {
     let only = call.optional("vhost").zip(call.optional("queue"));
-    let mut found = call.caller.ask(move |broker| broker.suspects(only.as_ref(), SUSPECTS_MAX))?;
+    let mut found = call
+        .caller
+        .ask(move |owners, user| reports::suspects(owners, user, only.as_ref(), SUSPECTS_MAX))?;
     // Every busy queue holds deliveries, and must not crowd out one that gets no acks.
     found.sort_by_cached_key(|suspect| {
         let stats = serde_json::json!(suspect.queue.thing.message_stats);
@@ -59,7 +66,9 @@ fn browse(call: &mut Call<'_, '_>) -> Result<Response> {
         )));
     }
     let mut browsing = Browsing::new(look.offset, count, look.truncate.unwrap_or(usize::MAX));
-    let seen = call.caller.ask(move |broker| broker.browse(&vhost, &queue, &mut browsing))?;
+    let seen = call
+        .caller
+        .ask(move |owners, user| reports::browse(owners, user, &vhost, &queue, &mut browsing))?;
     let show = |Seen { message, body_bytes, redelivered }| {
         let mut fields = messages::show(&Message::view(&message), look.encoding, None);
         (fields["payload_bytes"], fields["redelivered"]) = (body_bytes.into(), redelivered.into());
@@ -78,5 +87,7 @@ fn redrive(call: &mut Call<'_, '_>) -> Result<Response> {
     let (vhost, queue, Redrive { count }) =
         (call.name("vhost")?, call.name("queue")?, call.body()?);
     let (count, mut read) = (messages::check_count(Some(count))? as usize, Redriving::default());
-    json(call.caller.ask(move |broker| broker.redrive(&vhost, &queue, count, &mut read))?)
+    json(call.caller.ask(move |owners, user| {
+        redrive::redrive(owners, user, (&vhost, &queue), count, &mut read)
+    })?)
 }

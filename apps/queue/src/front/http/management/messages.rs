@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::session::{Heard, Taken};
 use super::{Call, Route, forms, json, properties};
 use crate::access::Tag::Management;
-use crate::broker::{Action, Message, Publication, Request, Verdict};
+use crate::broker::port::{Action, Publication, Request, Verdict};
 use crate::front::limits::MessageLimits;
+use crate::model::Message;
 
 pub(super) const COUNT_MAX: u64 = 10_000;
 /// A `get` stops short of its count once it has this much.

@@ -5,7 +5,7 @@ use plainsail::metrics::{CONTENT_TYPE, Labels, Registry};
 
 use super::{Call, Route};
 use crate::access::Tag::Monitoring;
-use crate::broker::admin::{Depths, Traffic};
+use crate::broker::reports::{self, Depths, Traffic};
 
 pub(super) const ROUTE: Route = (Method::GET, "/metrics", Monitoring, scrape);
 /// The broker may share this thread, and should not wait for a long list.
@@ -63,9 +63,13 @@ impl Group<'_> {
 }
 
 fn scrape(call: &mut Call<'_, '_>) -> Result<Response> {
-    let (overview, disk, queues) = call
-        .caller
-        .ask(|broker| Ok((broker.overview()?, broker.disk(), broker.queue_infos(None)?)))?;
+    let (overview, disk, queues) = call.caller.ask(|owners, user| {
+        Ok((
+            reports::overview(owners, user)?,
+            reports::disk(owners),
+            reports::queue_infos(owners, user, None)?,
+        ))
+    })?;
     let (registry, totals) = (&Registry::new(), &overview.object_totals);
     let server = Group { registry, prefix: "plainsail_broker", labels: &[] };
     server.messages(&overview.queue_totals, &overview.message_stats.traffic, totals.consumers);

@@ -4,7 +4,7 @@ use plainsail_amqp::wire::{self, BasicProperties, FieldTable, ShortString};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::broker::Message;
+use crate::model::Message;
 use crate::tables::{self, TEXT_PROPERTIES};
 
 #[derive(Default, Deserialize)]

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Call, Route, first, json};
 use crate::access::Tag::{Administrator, Management, Monitoring};
-use crate::broker::admin::NODE;
+use crate::broker::flows::lookup;
+use crate::broker::reports::{self, NODE};
 
 /// The version whose API this is. Tools choose their requests by it.
 const RABBITMQ_VERSION: &str = "4.2.0";
@@ -22,7 +23,7 @@ pub(super) const ROUTES: &[Route] = &[
     }),
     (Method::GET, "/aliveness-test/{vhost}", Management, |call| {
         let vhost = call.name("vhost")?;
-        call.caller.ask(move |broker| Ok(broker.open_vhost(&vhost)?))?;
+        call.caller.ask(move |owners, user| Ok(lookup::actor(owners, user, &vhost).map(drop)?))?;
         check_alarms(call)
     }),
     (Method::GET, "/health/checks/alarms", Management, check_alarms),
@@ -81,7 +82,9 @@ pub(super) fn versions() -> Value {
 }
 
 fn overview(call: &mut Call<'_, '_>) -> Result<Response> {
-    let (overview, disk) = call.caller.ask(|broker| Ok((broker.overview()?, broker.disk())))?;
+    let (overview, disk) = call
+        .caller
+        .ask(|owners, user| Ok((reports::overview(owners, user)?, reports::disk(owners))))?;
     let mut fields = versions();
     for (name, value) in json!(overview).as_object().into_iter().flatten() {
         fields[name] = value.clone();
@@ -95,7 +98,7 @@ fn overview(call: &mut Call<'_, '_>) -> Result<Response> {
 }
 
 fn node(call: &Call<'_, '_>) -> Result<Value> {
-    let disk = call.caller.ask(|broker| Ok(broker.disk()))?;
+    let disk = call.caller.ask(|owners, _| Ok(reports::disk(owners)))?;
     Ok(json!({
         "name": NODE,
         "type": "disc",
@@ -118,10 +121,10 @@ fn verdict(failure: Option<String>) -> Result<Response> {
 
 /// The broker answers a call only once its log is synced that far.
 fn check_broker(call: &mut Call<'_, '_>) -> Result<Response> {
-    verdict(call.caller.ask(|_| Ok(())).err().map(|error| error.message().into()))
+    verdict(call.caller.ask(|_, _| Ok(())).err().map(|error| error.message().into()))
 }
 
 fn check_alarms(call: &mut Call<'_, '_>) -> Result<Response> {
-    let is_full = call.caller.ask(|broker| Ok(broker.disk().is_full))?;
+    let is_full = call.caller.ask(|owners, _| Ok(reports::disk(owners).is_full))?;
     verdict(is_full.then(|| "the disk is full, so publishers are blocked".into()))
 }

@@ -1,13 +1,17 @@
-//! A link to the broker for the length of one request. What is done through it is checked and made
+//! A connection to the broker for the length of one request. What is done through it is checked and made
 //! durable exactly as if it had come over AMQP.
 
 use plainsail::http::{Error, Result, StatusCode};
 use plainsail::sync::{self, Receiver, Sender};
 
 use super::Call;
-use crate::broker::{
-    self, Action, Client, Command, Fault, Link, Notice, Origin, Outlet, Receipt, Refusal, Request,
+use crate::broker::ConnectionHandle;
+use crate::broker::flows::lookup;
+use crate::broker::port::{
+    Action, Client, Command, Notice, Origin, Outgoing, Outlet, Receipt, Request,
 };
+use crate::front::http::caller;
+use crate::model;
 
 pub(super) struct Taken {
     pub message: Vec<u8>,
@@ -35,7 +39,7 @@ impl Outlet for Collector {
     fn notify(&mut self, _: u16, notice: Notice<'_>) {
         let _ = self.0.try_send(match notice {
             Notice::Reply(..) => Event::Heard(Heard::Reply),
-            Notice::Got { message, redelivered, remaining, .. } => {
+            Notice::Got { outgoing: Outgoing { message, redelivered, remaining, .. }, .. } => {
                 Event::Heard(Heard::Got(Taken {
                     message: message.to_vec(),
                     redelivered,
@@ -46,7 +50,7 @@ impl Outlet for Collector {
             Notice::Confirmed { is_refused, .. } => Event::Heard(Heard::Confirmed { is_refused }),
             Notice::Failed(_, error) => Event::Failed(refusal(error)),
             Notice::Blocked(crate::store::Shortage::Disk) => {
-                Event::Failed(crate::front::http::caller::refusal(Refusal::DiskFull))
+                Event::Failed(refusal(&model::Error::disk_full()))
             }
             _ => return,
         });
@@ -57,21 +61,18 @@ impl Outlet for Collector {
     }
 }
 
-fn refusal(error: &broker::Error) -> Error {
-    let (status, code) = match error.fault {
-        Fault::AccessRefused | Fault::NotAllowed => (StatusCode::FORBIDDEN, "forbidden"),
-        Fault::NotFound => (StatusCode::NOT_FOUND, "not_found"),
-        Fault::ResourceLocked | Fault::PreconditionFailed | Fault::NotImplemented => {
-            (StatusCode::BAD_REQUEST, "bad_request")
+/// RabbitMQ answers a conflict with 400.
+fn refusal(error: &model::Error) -> Error {
+    match caller::refusal(error.clone()) {
+        conflict if conflict.status() == StatusCode::CONFLICT => {
+            Error::bad_request(error.text.clone())
         }
-        Fault::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
-        Fault::Forced => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-    };
-    Error::new(status, code, error.text.clone())
+        other => other,
+    }
 }
 
 pub(super) struct Session {
-    link: Link,
+    connection: ConnectionHandle,
     events: Receiver<Event>,
 }
 
@@ -80,17 +81,18 @@ impl Call<'_, '_> {
     pub(super) fn session(&self) -> Result<Session> {
         let (vhost, user) = (self.name("vhost")?, self.caller.user.name.clone());
         let name = vhost.clone();
-        self.caller.ask(move |broker| Ok(broker.open_vhost(&name).map(drop)?))?;
+        self.caller.ask(move |owners, user| Ok(lookup::actor(owners, user, &name).map(drop)?))?;
         let (collector, events) = sync::channel(usize::MAX);
         let client = Client { name: format!("a request of {user:?}"), user, connection: None };
-        let link = self.caller.api.broker.attach(&vhost, client, Box::new(Collector(collector)))?;
-        Ok(Session { link: link.map_err(|error| refusal(&error))?, events })
+        let connection =
+            self.caller.api.broker.attach(&vhost, client, Box::new(Collector(collector)))?;
+        Ok(Session { connection: connection.map_err(|error| refusal(&error))?, events })
     }
 }
 
 impl Session {
     pub fn send(&self, action: Action) -> Result<()> {
-        Ok(self.link.send(vec![Command { session: 1, origin: Origin::default(), action }])?)
+        Ok(self.connection.send(vec![Command { channel: 1, origin: Origin::default(), action }])?)
     }
 
     pub fn hear(&self) -> Result<Heard> {
@@ -98,7 +100,7 @@ impl Session {
             match self.events.recv()? {
                 Event::Heard(heard) => return Ok(heard),
                 Event::Failed(error) => return Err(error),
-                Event::Receipt(receipt) => self.link.receipts().hand_in(receipt),
+                Event::Receipt(receipt) => self.connection.receipts().hand_in(receipt),
             }
         }
     }

@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::forms::Declaration;
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::Management;
-use crate::broker::Request;
+use crate::broker::port::Request;
+use crate::broker::reports;
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues", Management, list_queues),
@@ -25,10 +26,14 @@ pub(super) const ROUTES: &[Route] = &[
         let (name, if_unused, if_empty) =
             (call.name("queue")?, call.is_set("if-unused"), call.is_set("if-empty"));
         queue(call)?;
-        call.session()?.ask(Request::DeleteQueue { name, if_unused, if_empty }).map(done)
+        call.session()?
+            .ask(Request::DeleteQueue { name, if_unused, if_empty, awaited: Default::default() })
+            .map(done)
     }),
     (Method::DELETE, "/queues/{vhost}/{queue}/contents", Management, |call| {
-        call.session()?.ask(Request::PurgeQueue { name: call.name("queue")? }).map(done)
+        call.session()?
+            .ask(Request::PurgeQueue { name: call.name("queue")?, awaited: Default::default() })
+            .map(done)
     }),
     (Method::GET, "/exchanges", Management, list_exchanges),
     (Method::GET, "/exchanges/{vhost}", Management, list_exchanges),
@@ -59,15 +64,18 @@ fn is_missing(found: Result<Value>) -> Result<bool> {
 
 fn list_queues(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
-    call.list(call.caller.ask(move |broker| broker.queue_infos(vhost.as_deref()))?)
+    call.list(
+        call.caller
+            .ask(move |owners, user| reports::queue_infos(owners, user, vhost.as_deref()))?,
+    )
 }
 
 pub(super) fn queue(call: &Call<'_, '_>) -> Result<Value> {
     let (vhost, name) = (call.name("vhost")?, call.name("queue")?);
-    let (queue, consumers) = call.caller.ask(move |broker| {
+    let (queue, consumers) = call.caller.ask(move |owners, user| {
         Ok((
-            broker.one_queue_info(&vhost, &name)?,
-            broker.consumer_infos(Some(&vhost), Some(&name))?,
+            reports::one_queue_info(owners, user, &vhost, &name)?,
+            reports::consumer_infos(owners, user, Some(&vhost), Some(&name))?,
         ))
     })?;
     let mut queue = serde_json::to_value(queue)?;
@@ -77,13 +85,17 @@ pub(super) fn queue(call: &Call<'_, '_>) -> Result<Value> {
 
 fn list_exchanges(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
-    call.list(call.caller.ask(move |broker| broker.exchange_infos(vhost.as_deref()))?)
+    call.list(
+        call.caller
+            .ask(move |owners, user| reports::exchange_infos(owners, user, vhost.as_deref()))?,
+    )
 }
 
 /// The one that this part of the path names.
 pub(super) fn exchange(call: &Call<'_, '_>, part: &str) -> Result<Value> {
     let (vhost, name) = (call.name("vhost")?, call.exchange(part)?);
-    let all = call.caller.ask(move |broker| broker.exchange_infos(Some(&vhost)))?;
+    let all =
+        call.caller.ask(move |owners, user| reports::exchange_infos(owners, user, Some(&vhost)))?;
     Ok(serde_json::to_value(first(
         all.iter().find(|it| it.thing.name == name),
         "exchange",

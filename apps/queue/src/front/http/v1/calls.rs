@@ -5,9 +5,12 @@ use std::time::Duration;
 use plainsail::http::{Error, Result};
 
 use super::{input, messages, output};
-use crate::broker::{self, Overflow, Rules, Seeking, TransactionDefinition};
+use crate::broker::flows::transactions::Seeking;
+use crate::broker::flows::{declare, delete, pull, push, rounds, transactions};
+use crate::broker::reports;
 use crate::client::types::*;
 use crate::front::http::caller::Caller;
+use crate::model::{self, Overflow, Rules, TransactionDefinition};
 
 const TIMEOUT_MS_DEFAULT: u64 = 5 * 60 * 1000;
 const TIMEOUT_MS_MAX: u64 = 365 * 24 * 3600 * 1000;
@@ -22,33 +25,39 @@ pub(super) fn create_queue(caller: &Caller<'_>, call: CreateQueue) -> Result<Que
         input::within("max_bytes", call.max_bytes, 1..=LIMIT_MAX)?,
     );
     // A work queue keeps it as its `x-message-ttl`.
-    let age_ms_max = if is_stream { LIMIT_MAX } else { broker::TTL_MS_MAX };
+    let age_ms_max = if is_stream { LIMIT_MAX } else { model::TTL_MS_MAX };
     let refuses_overflow = !is_stream && max_messages.or(max_bytes).is_some();
     let rules = Rules {
-        kind: if is_stream { broker::Kind::Stream } else { broker::Kind::Classic },
+        kind: if is_stream { model::Kind::Stream } else { model::Kind::Classic },
         max_messages,
         max_bytes,
         max_age_ms: input::within("max_age_ms", call.max_age_ms, 1..=age_ms_max)?,
         overflow: if refuses_overflow { Overflow::Refuse } else { Overflow::DropHead },
         ..Rules::default()
     };
-    caller
-        .ask(move |broker| broker.create_queue(input::vhost(&call.vhost), &call.queue, &rules))
-        .map(output::queue)
+    let mut reports = caller.ask(move |owners, user| {
+        let vhost = input::vhost(&call.vhost);
+        declare::create_queue(owners, user, vhost, &call.queue, &rules)?;
+        reports::queue_reports(owners, user, vhost, Some(&call.queue))
+    })?;
+    Ok(output::queue(reports.remove(0)))
 }
 
 pub(super) fn query_queue(caller: &Caller<'_>, call: QueryQueue) -> Result<Queues> {
     call.queue.iter().try_for_each(|name| input::name("queue", name))?;
-    let reports = caller
-        .ask(move |broker| broker.query_queues(input::vhost(&call.vhost), call.queue.as_deref()))?;
+    let reports = caller.ask(move |owners, user| {
+        reports::queue_reports(owners, user, input::vhost(&call.vhost), call.queue.as_deref())
+    })?;
     Ok(Queues { queues: reports.into_iter().map(output::queue).collect() })
 }
 
 pub(super) fn drop_queue(caller: &Caller<'_>, call: DropQueue) -> Result<Done> {
     input::name("queue", &call.queue)?;
-    let mut awaited = crate::broker::Burials::default();
+    let awaited = Default::default();
     caller
-        .ask(move |broker| broker.drop_queue(input::vhost(&call.vhost), &call.queue, &mut awaited))
+        .ask(move |owners, user| {
+            delete::drop_queue(owners, user, input::vhost(&call.vhost), &call.queue, &awaited)
+        })
         .map(|()| Done {})
 }
 
@@ -66,10 +75,14 @@ pub(super) fn create_transaction(
             .unwrap_or(TIMEOUT_MS_DEFAULT),
     };
     let mut seeking = Seeking::default();
-    let create = move |broker: &mut broker::Broker| {
-        broker.create_transaction(input::vhost(&call.vhost), &definition, &mut seeking)
-    };
-    caller.ask(create).map(output::transaction)
+    caller.ask(move |owners, user| {
+        let vhost = input::vhost(&call.vhost);
+        let token =
+            transactions::create_transaction(owners, user, vhost, &definition, &mut seeking)?;
+        let mut reports =
+            reports::transaction_reports(owners, user, vhost, Some(&definition.name))?;
+        Ok(output::transaction(reports.remove(0), token))
+    })
 }
 
 pub(super) fn query_transaction(
@@ -77,16 +90,30 @@ pub(super) fn query_transaction(
     call: QueryTransaction,
 ) -> Result<Transactions> {
     call.transaction.iter().try_for_each(|name| input::name("transaction", name))?;
-    let reports = caller.ask(move |broker| {
-        broker.query_transactions(input::vhost(&call.vhost), call.transaction.as_deref())
+    let reports = caller.ask(move |owners, user| {
+        reports::transaction_reports(
+            owners,
+            user,
+            input::vhost(&call.vhost),
+            call.transaction.as_deref(),
+        )
     })?;
-    Ok(Transactions { transactions: reports.into_iter().map(output::transaction).collect() })
+    Ok(Transactions {
+        transactions: reports.into_iter().map(|it| output::transaction(it, None)).collect(),
+    })
 }
 
 pub(super) fn drop_transaction(caller: &Caller<'_>, call: DropTransaction) -> Result<Done> {
     input::name("transaction", &call.transaction)?;
     caller
-        .ask(move |broker| broker.drop_transaction(input::vhost(&call.vhost), &call.transaction))
+        .ask(move |owners, user| {
+            transactions::drop_transaction(
+                owners,
+                user,
+                input::vhost(&call.vhost),
+                &call.transaction,
+            )
+        })
         .map(|()| Done {})
 }
 
@@ -94,8 +121,9 @@ pub(super) fn push(caller: &Caller<'_>, call: Push) -> Result<Pushed> {
     let pushes = messages::encode("", &call.queue, &call.messages, &caller.api.config)?;
     match (&call.transaction, &call.token) {
         (None, None) => {
-            let stored = caller
-                .ask(move |broker| broker.push(input::vhost(&call.vhost), &call.queue, &pushes))?;
+            let stored = caller.ask(move |owners, user| {
+                push::push(owners, user, input::vhost(&call.vhost), &call.queue, &pushes)
+            })?;
             Ok(Pushed { stored: Some(stored), step: None })
         }
         (Some(transaction), Some(token)) => {
@@ -105,8 +133,9 @@ pub(super) fn push(caller: &Caller<'_>, call: Push) -> Result<Pushed> {
                 token,
                 ("push", &call.queue, &call.messages),
             )?;
-            let step =
-                caller.ask(move |broker| broker.stage_pushes(&presented, &call.queue, &pushes))?;
+            let step = caller.ask(move |owners, user| {
+                rounds::stage_pushes(owners, user, &presented, &call.queue, &pushes)
+            })?;
             Ok(Pushed { stored: None, step: Some(output::step(step)) })
         }
         _ => Err(Error::bad_request(
@@ -122,14 +151,15 @@ pub(super) fn pull(caller: &Caller<'_>, call: Pull) -> Result<Pulled> {
     let skips_lost = call.skip_lost.unwrap_or(false);
     let contents = ("pull", &call.queue, count, wait_ms, skips_lost);
     let presented = input::presented(&call.vhost, &call.transaction, &call.token, contents)?;
-    let mut pull = broker::Pull::new(
-        presented,
-        call.queue,
-        count as usize,
-        Duration::from_millis(wait_ms),
+    let mut pull = pull::Pull {
+        call: presented,
+        queue: call.queue,
+        count: count as usize,
+        wait: Duration::from_millis(wait_ms),
         skips_lost,
-    );
-    let (step, pulled) = caller.ask(move |broker| broker.pull(&mut pull))?;
+        progress: Default::default(),
+    };
+    let (step, pulled) = caller.ask(move |owners, user| pull::pull(owners, user, &mut pull))?;
     Ok(Pulled {
         token: step.token,
         round: step.round,
@@ -152,7 +182,9 @@ pub(super) fn commit(caller: &Caller<'_>, call: Commit) -> Result<Step> {
     };
     let pushes = batches.into_iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
     caller
-        .ask(move |broker| broker.commit_round(&presented, &pushes, call.mark.as_ref()))
+        .ask(move |owners, user| {
+            rounds::commit_round(owners, user, &presented, &pushes, call.mark.as_ref())
+        })
         .map(output::step)
 }
 
@@ -161,10 +193,12 @@ pub(super) fn roll_back(caller: &Caller<'_>, call: Rollback) -> Result<Step> {
     let step = match &call.token {
         Some(token) => {
             let presented = input::presented(&call.vhost, &call.transaction, token, "rollback")?;
-            caller.ask(move |broker| broker.roll_back(&presented))
+            caller.ask(move |owners, user| rounds::roll_back(owners, user, &presented))
         }
-        None => caller.ask(move |broker| {
-            broker.take_over(
+        None => caller.ask(move |owners, user| {
+            rounds::take_over(
+                owners,
+                user,
                 input::vhost(&call.vhost),
                 &call.transaction,
                 call.request_id.as_deref(),

@@ -6,8 +6,9 @@ use plainsail::http::{Error, Result, StatusCode};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::broker::{Presented, Start};
+use crate::broker::flows::rounds::Presented;
 use crate::client::types;
+use crate::model::streams::Start;
 
 /// In one push, or one pull.
 pub(super) const MESSAGES_MAX: u64 = 10_000;

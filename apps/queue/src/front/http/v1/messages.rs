@@ -9,9 +9,11 @@ use plainsail::http::{Error, Result, StatusCode};
 use plainsail_amqp::wire::{PropertiesEditor, TextProperty};
 
 use super::input::{self, MESSAGES_MAX, bad_field};
-use crate::broker::{Message, Pulled, Push, TTL_MS_MAX};
+use crate::broker::flows::pull::Pulled;
+use crate::broker::flows::push::Push;
 use crate::client::types::{self, Received};
 use crate::config::Config;
+use crate::model::{Message, TTL_MS_MAX};
 use crate::tables;
 
 const HEADERS_MAX: usize = 1000;

@@ -1,6 +1,7 @@
 //! The broker's answers as the API's replies.
 
-use crate::broker::{self, QueueReport, TransactionReport};
+use crate::broker::flows::rounds;
+use crate::broker::reports::{QueueReport, TransactionReport};
 use crate::client::types::{Kind, Queue, State, Step, Transaction};
 
 pub(super) fn queue(report: QueueReport) -> Queue {
@@ -20,16 +21,9 @@ pub(super) fn queue(report: QueueReport) -> Queue {
     }
 }
 
-pub(super) fn transaction(report: TransactionReport) -> Transaction {
+pub(super) fn transaction(report: TransactionReport, token: Option<String>) -> Transaction {
     let TransactionReport {
-        definition,
-        round,
-        last_committed_round,
-        mark,
-        positions,
-        staged,
-        token,
-        ..
+        definition, round, last_committed_round, mark, positions, staged, ..
     } = report;
     let each = |figure: fn(&(u64, u64)) -> u64| {
         positions.iter().map(|(name, both)| (name.clone(), figure(both))).collect()
@@ -52,7 +46,7 @@ pub(super) fn transaction(report: TransactionReport) -> Transaction {
 }
 
 pub(super) fn step(
-    broker::Step { token, round, last_committed_round, mark, .. }: broker::Step,
+    rounds::Step { token, round, last_committed_round, mark, .. }: rounds::Step,
 ) -> Step {
     Step { token, round, last_committed_round, mark }
 }

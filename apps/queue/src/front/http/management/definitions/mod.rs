@@ -9,7 +9,10 @@ use super::forms::Declaration;
 use super::{Call, Route, done, json, server};
 use crate::access::PasswordHash;
 use crate::access::Tag::Administrator;
-use crate::broker::admin::{ImportMode, InVhost};
+use crate::broker::flows::import;
+use crate::broker::flows::import::ImportMode;
+use crate::broker::reports;
+use crate::model::InVhost;
 use reader::Reader;
 
 pub(super) const FILE_BYTES_MAX: u64 = 64 << 20;
@@ -27,7 +30,8 @@ fn declarations<T: Into<Declaration>>(all: Vec<InVhost<T>>) -> Vec<InVhost<Decla
 
 fn export(call: &mut Call<'_, '_>) -> Result<Response> {
     let (vhost, is_whole) = (call.optional("vhost"), call.optional("vhost").is_none());
-    let found = call.caller.ask(move |broker| broker.export(vhost.as_deref()))?;
+    let found =
+        call.caller.ask(move |owners, user| reports::export(owners, user, vhost.as_deref()))?;
     let mut file = server::versions();
     file["policies"] = json!(found.policies);
     file["exchanges"] = json!(declarations(found.exchanges));
@@ -61,8 +65,9 @@ fn import(call: &mut Call<'_, '_>) -> Result<Response> {
     // A large file would hold up this thread's other clients.
     let read = || Reader::new(&file, vhost).map(|reader| reader.read(hash));
     let (wanted, findings) = plainsail::blocking(read)?.map_err(Error::bad_request)??;
-    let findings =
-        call.caller.ask(move |broker| broker.import(wanted.clone(), findings.clone(), mode))?;
+    let findings = call
+        .caller
+        .ask(move |owners, _| import::import(owners, wanted.clone(), findings.clone(), mode))?;
 
     if mode.goes_ahead(&findings) {
         findings.notices.iter().for_each(|notice| log::info!("import: {notice:?}"));

@@ -11,11 +11,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::access::{PasswordHash, Right, User, check_name};
-use crate::broker::admin::{Definitions, Findings, InVhost, Permission, Stop, TopicLimit};
-use crate::broker::{BindingDefinition, DestinationName, PolicyDefinition};
+use crate::broker::flows::import::{Definitions, Findings, Stop, TopicLimit};
 use crate::front::http::management::forms::{
     BindingForm, Declaration, Password, UserForm, VhostForm,
 };
+use crate::model::{BindingDefinition, DestinationName, InVhost, Permission, PolicyDefinition};
 
 const SECTIONS: [&str; 7] =
     ["users", "vhosts", "permissions", "policies", "exchanges", "queues", "bindings"];

@@ -1,0 +1,153 @@
+//! Sending a message to a client, which then holds it until its verdict or the consumer timeout.
+//! Only `hold` and `release` write the counts of what is held.
+
+use std::time::{Duration, Instant};
+
+use super::channels::Pause;
+use super::consumers::Standing;
+use super::{Channel, Clients, Delivery};
+use crate::broker::env::{Agenda, Alarm, Timers};
+use crate::broker::port::{Notice, Outgoing};
+use crate::model::{ChannelKey, ConsumerKey, Error, Item, QueueKey};
+
+/// So that a channel whose acks all come just in time is not searched for each of them.
+const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(50);
+
+/// Who gets a message from which queue.
+#[derive(Clone, Copy)]
+pub struct Recipient {
+    pub queue: QueueKey,
+    pub channel: ChannelKey,
+    /// `None` for a `Get`.
+    pub consumer: Option<ConsumerKey>,
+    pub auto_ack: bool,
+}
+
+impl Channel {
+    #[inline]
+    pub(super) fn expect_verdict_by(
+        &mut self,
+        key: ChannelKey,
+        by: Option<Instant>,
+        timers: &mut Timers,
+    ) {
+        if let Some(deadline) = by {
+            timers.ring_by(Alarm::Channel(key), &mut self.timer, deadline);
+        }
+    }
+}
+
+impl Clients {
+    #[inline]
+    pub fn recipient(&self, key: ConsumerKey) -> Recipient {
+        let super::Consumer { queue, channel, auto_ack, .. } = self.consumers[key];
+        Recipient { queue, channel, consumer: Some(key), auto_ack }
+    }
+
+    /// Returns the delivery's tag.
+    #[inline]
+    pub fn send(&mut self, to: Recipient, outgoing: Outgoing<'_>) -> u64 {
+        let channel = &mut self.channels[to.channel];
+        let tag = channel.state.unacked.next_tag();
+        let notice = match to.consumer.map(|key| self.consumers[key].tag.as_str()) {
+            Some(consumer) => Notice::Deliver { consumer, tag, outgoing },
+            None => Notice::Got { tag, outgoing },
+        };
+        let connection = &mut self.connections[channel.connection];
+        connection.notify_with_next(channel.number, notice);
+        // A client that awaits a reply, as to a commit, gets both in one write.
+        if !matches!(channel.pause, Some(Pause::Reply(_, _, Some(_)))) {
+            connection.flush_later(channel.connection, &mut self.to_flush);
+        }
+        tag
+    }
+
+    /// For a message that has just been sent. `timeout` is its queue's consumer timeout.
+    #[inline]
+    pub fn hold(
+        &mut self,
+        to: Recipient,
+        (item, tag): (Item, u64),
+        timeout: Option<Duration>,
+        timers: &mut Timers,
+    ) {
+        let (Recipient { queue, consumer, .. }, channel) = (to, &mut self.channels[to.channel]);
+        let mut timeout = timeout.or(self.consumer_timeout);
+        if let Some(consumer) = consumer.map(|key| &mut self.consumers[key]) {
+            channel.state.consumed += 1;
+            consumer.unacked += 1;
+            timeout = consumer.timeout.or(timeout);
+        }
+        let deadline = timeout.map(|timeout| timers.now() + timeout);
+        channel.expect_verdict_by(to.channel, deadline, timers);
+        channel.state.unacked.push(Delivery { tag, queue, consumer, item, deadline });
+        self.connections[channel.connection].unacked += 1;
+    }
+
+    /// The delivery still counts until it is released.
+    #[inline]
+    pub fn take_delivery(&mut self, key: ChannelKey, tag: u64) -> Option<Delivery> {
+        self.channels[key].state.unacked.take(tag)
+    }
+
+    /// Likewise the oldest, if its tag is at most `tag`.
+    #[inline]
+    pub fn take_oldest_delivery(&mut self, key: ChannelKey, tag: u64) -> Option<Delivery> {
+        self.channels[key].state.unacked.take_oldest(tag)
+    }
+
+    /// Makes room for another delivery, after one to this consumer has been settled.
+    #[inline]
+    pub fn release(&mut self, key: ChannelKey, consumer: Option<ConsumerKey>, agenda: &mut Agenda) {
+        let channel = &mut self.channels[key];
+        let connection = channel.connection;
+        self.connections[connection].unacked -= 1;
+        if let Some(consumer) = consumer {
+            channel.state.consumed -= 1;
+            self.release_consumer(consumer, agenda);
+            self.unstall_channel(key, agenda);
+        }
+        self.unstall_connection(connection, agenda);
+    }
+
+    #[inline]
+    fn release_consumer(&mut self, key: ConsumerKey, agenda: &mut Agenda) {
+        let Some(consumer) = self.consumers.get_mut(key) else { return };
+        consumer.unacked -= 1;
+        let (queue, makes_way) = (consumer.queue, consumer.is_on_standby && consumer.unacked == 0);
+        if consumer.standing == Standing::AtPrefetch {
+            self.offer(key, agenda);
+        }
+        if makes_way {
+            self.elect(queue, agenda);
+        }
+    }
+
+    /// When the channel's timer has rung. Fails if it has held a delivery for too long.
+    pub fn check_consumer_timeout(
+        &mut self,
+        key: ChannelKey,
+        timers: &mut Timers,
+    ) -> Result<(), Error> {
+        let (channel, now) = (&mut self.channels[key], timers.now());
+        let connection = &self.connections[channel.connection];
+        channel.timer = None;
+        let Some(first) = channel.state.unacked.first_deadline() else { return Ok(()) };
+        // The ack may be among what the broker itself has put off reading.
+        let next_check = if channel.is_paused() || connection.is_blocked() || first > now {
+            first.max(now + CHECK_INTERVAL_MIN)
+        } else if !channel.grace.has_run_out(first, now) {
+            channel.grace.after(first)
+        } else {
+            let text = format!(
+                "delivery acknowledgement on channel {} timed out. Acknowledge sooner, or raise \
+                 x-consumer-timeout on the queue or consumer_timeout_ms in the settings",
+                channel.number
+            );
+            log::warn!("{}: {text}", connection.client.name);
+            return Err(Error::precondition(text));
+        };
+        channel.expect_verdict_by(key, Some(next_check), timers);
+        Ok(())
+    }
+}

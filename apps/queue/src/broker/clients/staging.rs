@@ -1,0 +1,116 @@
+//! What an AMQP transaction has gathered for its commit.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::{Channel, Clients, Delivery, Mode};
+use crate::broker::env::Timers;
+use crate::broker::port::{Publication, Verdict};
+use crate::model::{ChannelKey, Error, QueueKey};
+
+/// What staging costs for a message, and again for each of its queues, in memory and in the log.
+const STAGED_OVERHEAD_BYTES: usize = 64;
+
+#[derive(Default)]
+pub struct Staged {
+    pub publications: Vec<(Publication, Vec<QueueKey>)>,
+    pub verdicts: Vec<(Delivery, Verdict)>,
+    /// By tag, the rejected messages that the commit has to dead-letter, as far as it has read them.
+    pub rejected: BTreeMap<u64, Bytes>,
+    verdicts_examined: usize,
+    pub bytes: usize,
+}
+
+impl Channel {
+    #[inline]
+    pub fn staged(&self) -> Option<&Staged> {
+        if let Mode::Transactions(staged) = &self.state.mode { Some(staged) } else { None }
+    }
+}
+
+impl Clients {
+    fn staged_mut(&mut self, key: ChannelKey) -> Result<&mut Staged, Error> {
+        match &mut self.channels[key].state.mode {
+            Mode::Transactions(staged) => Ok(staged),
+            _ => Err(Error::precondition("channel is not transactional")),
+        }
+    }
+
+    fn reserve(&mut self, key: ChannelKey, bytes: usize) -> Result<&mut Staged, Error> {
+        let connection = &mut self.connections[self.channels[key].connection];
+        let limit = self.staged_bytes_max;
+        if connection.staged_bytes + bytes > limit {
+            return Err(Error::precondition(format!(
+                "a connection's open transactions hold at most {limit} bytes; commit more often"
+            )));
+        }
+        connection.staged_bytes += bytes;
+        let staged = self.staged_mut(key)?;
+        staged.bytes += bytes;
+        Ok(staged)
+    }
+
+    pub fn stage(
+        &mut self,
+        key: ChannelKey,
+        it: &Publication,
+        to: &[QueueKey],
+    ) -> Result<(), Error> {
+        let staged =
+            self.reserve(key, it.message.len() + STAGED_OVERHEAD_BYTES * (1 + to.len()))?;
+        let message = Bytes::copy_from_slice(&it.message);
+        staged.publications.push((Publication { message, ..*it }, to.to_vec()));
+        Ok(())
+    }
+
+    /// Gives the delivery back if the channel is not transactional.
+    #[inline]
+    pub fn stage_verdict(
+        &mut self,
+        key: ChannelKey,
+        on: Delivery,
+        verdict: Verdict,
+    ) -> Option<Delivery> {
+        let Mode::Transactions(staged) = &mut self.channels[key].state.mode else {
+            return Some(on);
+        };
+        staged.verdicts.push((on, verdict));
+        None
+    }
+
+    /// The first rejected delivery that `note_rejected` has not been called for.
+    pub fn next_rejected(&mut self, key: ChannelKey) -> Result<Option<&Delivery>, Error> {
+        let Staged { verdicts, verdicts_examined, .. } = self.staged_mut(key)?;
+        while verdicts.get(*verdicts_examined).is_some_and(|it| it.1 != Verdict::Discard) {
+            *verdicts_examined += 1;
+        }
+        Ok(verdicts.get(*verdicts_examined).map(|(delivery, _)| delivery))
+    }
+
+    /// With its bytes, if it is to be dead-lettered.
+    pub fn note_rejected(&mut self, key: ChannelKey, message: Option<Bytes>) -> Result<(), Error> {
+        let staged = self.reserve(key, message.as_ref().map_or(0, Bytes::len))?;
+        let tag = staged.verdicts[staged.verdicts_examined].0.tag;
+        staged.rejected.extend(message.map(|message| (tag, message)));
+        staged.verdicts_examined += 1;
+        Ok(())
+    }
+
+    pub fn take_staged(&mut self, key: ChannelKey) -> Result<Staged, Error> {
+        let staged = std::mem::take(self.staged_mut(key)?);
+        self.connections[self.channels[key].connection].staged_bytes -= staged.bytes;
+        Ok(staged)
+    }
+
+    /// What was acknowledged becomes unacknowledged again; it is not requeued.
+    pub fn roll_back(&mut self, key: ChannelKey, timers: &mut Timers) -> Result<(), Error> {
+        let verdicts = self.take_staged(key)?.verdicts;
+        if !verdicts.is_empty() {
+            let deadline = verdicts.iter().filter_map(|staged| staged.0.deadline).min();
+            self.channels[key].state.unacked.restore(verdicts.into_iter().map(|staged| staged.0));
+            self.channels[key].expect_verdict_by(key, deadline, timers);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! The part of the loop that runs connections' commands.
+//!
+//! The broker never parks but to wait for input. A command that has to wait pauses its own channel,
+//! and the channel's later commands queue behind it.
+
+use plainsail::sync::Permit;
+
+use super::clients::Answer;
+use super::flows::{close, publish, requests, settle};
+use super::port::{Action, Client, Command, Halt, Outlet, Wait};
+use super::{Broker, Owners};
+use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
+
+impl Broker {
+    pub(super) fn attach(
+        &mut self,
+        vhost: &str,
+        client: Client,
+        outlet: Box<dyn Outlet>,
+    ) -> Result<ConnectionKey, Error> {
+        let Owners { accounts, topology, clients, env, .. } = &mut self.owners;
+        let refusal = |text| Error::new(Fault::NotAllowed, text);
+        let vhost =
+            topology.vhost(vhost).map_err(|_| refusal(format!("vhost {vhost} not found")))?;
+        let actor = accounts.actor(&client.user, vhost).map_err(|error| refusal(error.text))?;
+        Ok(clients.add_connection(actor, client, outlet, env.timers.wall_ms()))
+    }
+
+    pub(super) fn take_commands(
+        &mut self,
+        key: ConnectionKey,
+        commands: Vec<Command>,
+        credit: Permit,
+    ) {
+        for command in commands {
+            let Some(channel) = self.owners.clients.channel(key, command.channel) else { return };
+            self.submit(channel, command);
+        }
+        self.owners.clients.hold_credit(key, credit);
+    }
+
+    /// What the client sent before it went still takes effect, unless the disk has no room for it.
+    pub(super) fn leave(&mut self, key: ConnectionKey, is_graceful: bool) {
+        for channel in self.owners.clients.begin_leaving(key, is_graceful) {
+            if is_graceful {
+                self.submit(channel, Command::close());
+            }
+            self.run_deferred(channel);
+        }
+        self.remove_if_done(key);
+    }
+
+    pub(super) fn resume_channel(&mut self, key: ChannelKey) {
+        if self.owners.clients.has_channel(key) {
+            self.run_deferred(key);
+            self.remove_if_done(self.owners.clients[key].connection);
+        }
+    }
+
+    fn run_deferred(&mut self, key: ChannelKey) {
+        self.owners.clients.resume(key, self.owners.env.batch.synced());
+        while let Some(command) = self.owners.clients.next_deferred(key) {
+            self.run_command(key, command);
+        }
+    }
+
+    fn remove_if_done(&mut self, key: ConnectionKey) {
+        if self.owners.clients.release_credit(key) {
+            // What it has just rejected leaves the queues that go with it.
+            self.attend_scheduled_queues();
+            close::remove_connection(&mut self.owners, key);
+        }
+    }
+
+    #[inline]
+    fn submit(&mut self, key: ChannelKey, command: Command) {
+        match self.owners.clients[key].is_paused() {
+            true => self.owners.clients.defer(key, command),
+            false => self.run_command(key, command),
+        }
+    }
+
+    #[inline]
+    fn run_command(&mut self, key: ChannelKey, command: Command) {
+        let clients = &self.owners.clients;
+        if clients.ignores(key, &command) {
+            return;
+        }
+        let outcome = match clients.connection_of(key).takes_replies() {
+            true => self.run_flow(key, &command.action),
+            false => Err(Wait::Receipt(clients[key].connection).into()),
+        };
+        self.store().end_batch_if_large();
+        let Owners { clients, env, .. } = &mut self.owners;
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(answer)) => clients.answer(key, &command, answer, env),
+            Err(Halt::Wait(wait)) => clients.retry_later(key, command, wait, &mut env.agenda),
+            Err(Halt::Failed(error)) => {
+                close::fail_channel(&mut self.owners, key, command.origin, &error)
+            }
+        }
+    }
+
+    #[inline]
+    fn run_flow(&mut self, key: ChannelKey, action: &Action) -> Result<Option<Answer>, Halt> {
+        match action {
+            Action::Publish(publication) => publish::publish(&mut self.owners, key, publication)?,
+            &Action::Settle { tag, multiple, verdict } => {
+                settle::settle(&mut self.owners, key, tag, multiple, verdict)?
+            }
+            Action::Request { request, .. } => {
+                // What earlier commands made deliverable goes out first, as if they had come alone.
+                self.attend_scheduled_queues();
+                return requests::answer(&mut self.owners, key, request);
+            }
+            Action::Fail(error) => return Err(Halt::Failed((**error).clone())),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,34 @@
+//! What every owner and flow may use: the log's open batch, the time and the agenda.
+
+mod agenda;
+mod batch;
+mod sync_waits;
+mod timers;
+mod warnings;
+
+use std::hash::Hash;
+
+pub use agenda::{Agenda, Waiter};
+pub use batch::{Batch, StoreKey};
+pub use sync_waits::SyncWaits;
+pub use timers::{Alarm, Grace, Timers};
+
+pub struct Env {
+    pub batch: Batch,
+    pub timers: Timers,
+    pub agenda: Agenda,
+    pub sync_waits: SyncWaits,
+    warnings: warnings::Warnings,
+}
+
+impl Env {
+    pub fn new(batch: Batch) -> Env {
+        let (agenda, sync_waits, warnings) = Default::default();
+        Env { batch, timers: Timers::new(), agenda, sync_waits, warnings }
+    }
+
+    /// Whether a warning about `subject` is due, among those that clients can set off at will.
+    pub fn may_warn(&mut self, subject: impl Hash) -> bool {
+        self.warnings.allows(subject, self.timers.now())
+    }
+}

@@ -1,0 +1,94 @@
+//! The end of a channel or a connection, and of what it holds.
+
+use super::{consume, delete, lookup, settle};
+use crate::access::{Tag, User};
+use crate::broker::clients::Answer;
+use crate::broker::owners::Owners;
+use crate::broker::port::{Client, Command, Halt, Origin, Reply, Wait};
+use crate::broker::queues::Fate;
+use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
+
+/// A client that has seen its close answered has had its confirms, and its acks are durable.
+pub(super) fn close_channel(owners: &mut Owners, key: ChannelKey) -> Result<Answer, Halt> {
+    owners.clients.send_confirms(key, owners.env.batch.synced());
+    if owners.clients[key].owes_confirms() {
+        return Err(Wait::Sync.into());
+    }
+    let has_written = reset_channel(owners, key);
+    let point = if has_written { owners.env.batch.sync_point() } else { Default::default() };
+    Ok(Answer(Reply::Done, point))
+}
+
+/// Requeues all that the channel holds, and tells whether it had written to the store.
+fn reset_channel(owners: &mut Owners, key: ChannelKey) -> bool {
+    while let Some((_, &consumer)) = owners.clients[key].state.consumers.first_key_value() {
+        consume::cancel(owners, consumer);
+    }
+    if owners.clients[key].staged().is_some() {
+        owners.clients.roll_back(key, &mut owners.env.timers).expect("it is transactional");
+    }
+    settle::settle_all(owners, key, Fate::Abandoned);
+    owners.clients.reset(key, &mut owners.env.timers)
+}
+
+/// Ends the channel, or its whole connection if the fault calls for that.
+pub(in crate::broker) fn fail_channel(
+    owners: &mut Owners,
+    key: ChannelKey,
+    origin: Origin,
+    error: &Error,
+) {
+    let Owners { clients, env, .. } = owners;
+    if error.fault.ends_connection() {
+        let (connection, cause) = (clients[key].connection, (clients[key].number, origin));
+        return clients.fail_connection(connection, Some(cause), error, &mut env.agenda);
+    }
+    clients.send_confirms(key, env.batch.synced());
+    let has_written = reset_channel(owners, key);
+    owners.clients.note_written(key, has_written);
+    owners.clients.fail_channel(key, origin, error);
+}
+
+/// Like `fail_channel`, for a fault that none of its commands has caused. Those that it has sent go first.
+pub(in crate::broker) fn interrupt_channel(owners: &mut Owners, key: ChannelKey, error: Error) {
+    match owners.clients[key].is_paused() {
+        true => owners.clients.defer(key, Command::fail(error)),
+        false => fail_channel(owners, key, Origin::default(), &error),
+    }
+}
+
+/// For one that is leaving, once all its commands have run.
+pub(in crate::broker) fn remove_connection(owners: &mut Owners, key: ConnectionKey) {
+    for channel in owners.clients[key].channels() {
+        reset_channel(owners, channel);
+    }
+    for queue in owners.queues.owned_by(key) {
+        delete::abandon_queue(owners, queue);
+    }
+    owners.clients.remove_connection(key, &mut owners.env.agenda);
+}
+
+pub(in crate::broker) fn force_close(owners: &mut Owners, keys: &[ConnectionKey], reason: &str) {
+    let error = Error::new(Fault::Forced, reason);
+    for &key in keys {
+        owners.clients.fail_connection(key, None, &error, &mut owners.env.agenda);
+    }
+}
+
+/// Returns how many it closed. Only an administrator can close another user's.
+pub fn close_connections(
+    owners: &mut Owners,
+    user: &User,
+    is_chosen: impl Fn(&Client) -> bool,
+    reason: &str,
+) -> Result<usize, Halt> {
+    let mut keys = lookup::visible_connections(owners, user, None)?;
+    keys.retain(|&key| is_chosen(&owners.clients[key].client));
+    let is_anothers = |&key: &ConnectionKey| owners.clients[key].client.user != user.name;
+    if !user.has(Tag::Administrator) && keys.iter().any(is_anothers) {
+        let text = "only an administrator can close another user's connection";
+        return Err(Error::access_refused(text).into());
+    }
+    force_close(owners, &keys, reason);
+    Ok(keys.len())
+}

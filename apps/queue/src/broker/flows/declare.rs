@@ -1,0 +1,215 @@
+//! Declaring queues, exchanges and bindings, for AMQP, the JSON API, the management API and imports.
+
+use plainsail_amqp::wire::{FieldTable, Value};
+
+use super::lookup;
+use crate::access::{Right, User};
+use crate::broker::accounts::{Actor, Resource};
+use crate::broker::owners::Owners;
+use crate::broker::port::Halt;
+use crate::broker::queues::{Queue, Role};
+use crate::broker::topology::{Destination, check_exchange, compare_exchanges, refuse_default};
+use crate::model::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
+use crate::model::documents::Definition;
+use crate::model::rules::{DEAD_LETTER_EXCHANGE, QUEUE_TYPE};
+use crate::model::*;
+use crate::store::Id;
+
+/// Stands for any name that the broker would generate for a queue.
+const GENERATED_NAME: &str = "amq.gen-AAAAAAAAAAAAAAAAAAAAAA";
+
+/// Whoever declares something that passes messages on, by the argument `outlet`, has to be allowed to
+/// do that by hand.
+fn authorize(
+    actor: &Actor,
+    what: Resource<'_>,
+    table: &FieldTable,
+    outlet: &str,
+) -> Result<(), Error> {
+    actor.authorize(Right::Configure, what)?;
+    let Some(exchange) = arguments::text_of(table, outlet)? else { return Ok(()) };
+    actor.authorize(Right::Read, what)?;
+    actor.authorize(Right::Write, Resource::Exchange(exchange))
+}
+
+/// The id for something new, with its document if it is to be stored.
+fn store(owners: &mut Owners, actor: &Actor, document: Option<Definition>) -> Result<Id, Halt> {
+    let batch = &mut owners.env.batch;
+    let Some(document) = document else { return Ok(batch.new_id()) };
+    if !actor.is_import {
+        batch.require_room_to_declare(1)?;
+    }
+    Ok(batch.declare(Some(&actor.vhost), document))
+}
+
+/// An import may bring names that a broker has generated.
+pub(super) fn check_queue_name(name: &str, is_import: bool) -> Result<(), Error> {
+    let is_reserved = name.starts_with("amq.") && !(is_import && name.starts_with("amq.gen-"));
+    if is_reserved { Err(Error::reserved_name("queue", name)) } else { Ok(()) }
+}
+
+/// Finds the queue as `wanted`, or creates it.
+pub(super) fn declare_queue(
+    owners: &mut Owners,
+    actor: &Actor,
+    wanted: &QueueDefinition,
+) -> Result<QueueKey, Halt> {
+    let name = if wanted.name.is_empty() { GENERATED_NAME } else { &wanted.name };
+    authorize(actor, Resource::Queue(name), &wanted.arguments, DEAD_LETTER_EXCHANGE)?;
+    check_queue_name(&wanted.name, actor.is_import)?;
+    let owner = actor.connection.filter(|_| wanted.exclusive);
+    let default_kind = owners.topology.details(actor.vhost.key).default_queue_type;
+    if let Some(key) = owners.queues.find(actor.vhost.key, wanted.name.as_bytes()) {
+        let queue = &owners.queues[key];
+        if queue.owner != owner {
+            return Err(queue.locked().into());
+        }
+        wanted.compare(&queue.definition, default_kind, Comparison(queue.describe()))?;
+        owners.queues.set_abandoned(key, false);
+        return Ok(key);
+    }
+
+    let mut definition = wanted.with_default_kind(default_kind);
+    definition.rules()?;
+    if definition.name.is_empty() {
+        definition.name = generate_name("amq.gen-");
+    }
+    let is_stored = definition.durable && owner.is_none();
+    let id = store(owners, actor, is_stored.then(|| Definition::Queue(definition.clone())))?;
+    let queue = Queue::new(id, &actor.vhost, definition, owner, Role::Plain, &owners.env)?;
+    Ok(add_queue(owners, queue))
+}
+
+/// The JSON API's form: a durable queue with these rules, however its arguments are spelled.
+pub fn create_queue(
+    owners: &mut Owners,
+    user: &User,
+    vhost: &str,
+    name: &str,
+    rules: &Rules,
+) -> Result<(), Halt> {
+    let actor = lookup::actor(owners, user, vhost)?;
+    actor.authorize(Right::Configure, Resource::Queue(name))?;
+    if let Some(key) = owners.queues.find(actor.vhost.key, name.as_bytes()) {
+        let Queue { definition, is_stored, .. } = &owners.queues[key];
+        let is_same = definition.rules()? == *rules && *is_stored && !definition.auto_delete;
+        return if is_same { Ok(()) } else { Err(Error::defined_otherwise("queue", name).into()) };
+    }
+    check_queue_name(name, false).map_err(|error| Error { fault: Fault::BadRequest, ..error })?;
+    let mut arguments = rules.to_arguments();
+    if owners.topology.details(actor.vhost.key).default_queue_type != Kind::Classic {
+        arguments.insert(QUEUE_TYPE.into(), Value::LongString(rules.kind.name().into()));
+    }
+    let wanted =
+        QueueDefinition { name: name.into(), durable: true, arguments, ..Default::default() };
+    declare_queue(owners, &actor, &wanted).map(drop)
+}
+
+pub(super) fn add_queue(owners: &mut Owners, queue: Queue) -> QueueKey {
+    let key = owners.queues.add(queue);
+    apply_policy(owners, key);
+    key
+}
+
+fn apply_policy(Owners { topology, queues, env, .. }: &mut Owners, key: QueueKey) {
+    let Queue { vhost, definition, rules, .. } = &queues[key];
+    let policy = topology.policy_for_queue(vhost.key, definition, rules.kind);
+    queues.apply_policy(key, policy.filter(|_| queues[key].is_listed()), env);
+}
+
+/// After the vhost's policies have changed.
+pub(super) fn apply_policies(owners: &mut Owners, vhost: VhostKey) {
+    for key in owners.queues.listed(vhost) {
+        apply_policy(owners, key);
+    }
+    for key in owners.topology.exchanges_of(vhost) {
+        owners.topology.apply_policy(key);
+    }
+}
+
+/// Finds the exchange as `wanted`, or creates it.
+pub(super) fn declare_exchange(
+    owners: &mut Owners,
+    actor: &Actor,
+    wanted: &ExchangeDefinition,
+) -> Result<(), Halt> {
+    authorize(actor, Resource::Exchange(&wanted.name), &wanted.arguments, ALTERNATE_EXCHANGE)?;
+    check_exchange(wanted)?;
+    if let Ok(key) = owners.topology.exchange(&actor.vhost, wanted.name.as_bytes()) {
+        let current = &owners.topology[key];
+        return Ok(compare_exchanges(wanted, &current.definition, Comparison(current.describe()))?);
+    }
+    if wanted.name.starts_with("amq.") {
+        return Err(Error::reserved_name("exchange", &wanted.name).into());
+    }
+    let id = store(owners, actor, wanted.durable.then(|| Definition::Exchange(wanted.clone())))?;
+    Ok(add_exchange(owners, id, &actor.vhost, wanted.clone())?)
+}
+
+/// With its delay queue, if it needs one.
+pub(super) fn add_exchange(
+    owners: &mut Owners,
+    id: Id,
+    vhost: &Vhost,
+    definition: ExchangeDefinition,
+) -> Result<(), Error> {
+    let (name, durable) = (definition.name.clone(), definition.durable);
+    let key = owners.topology.add_exchange(durable.then_some(id), vhost, definition)?;
+    if owners.topology[key].delays_messages() {
+        let hidden = QueueDefinition { name, durable, ..Default::default() };
+        let queue = Queue::new(id, vhost, hidden, None, Role::Delaying(key), &owners.env)?;
+        let queue = add_queue(owners, queue);
+        owners.topology.set_delay_queue(key, queue);
+    }
+    Ok(())
+}
+
+pub(super) fn authorize_binding(actor: &Actor, binding: &BindingDefinition) -> Result<(), Error> {
+    let destination = match &binding.destination {
+        DestinationName::Queue(name) => Resource::Queue(name),
+        DestinationName::Exchange(name) => {
+            refuse_default(name).map(|()| Resource::Exchange(name))?
+        }
+    };
+    actor.authorize(Right::Write, destination)?;
+    actor.authorize(Right::Read, Resource::Exchange(&binding.source))?;
+    refuse_default(&binding.source)
+}
+
+/// A binding's source and destination.
+pub(super) fn ends_of(
+    owners: &Owners,
+    actor: &Actor,
+    binding: &BindingDefinition,
+) -> Result<(ExchangeKey, Destination), Error> {
+    let exchange = |name: &str| owners.topology.exchange(&actor.vhost, name.as_bytes());
+    let source = exchange(&binding.source)?;
+    let destination = match &binding.destination {
+        DestinationName::Queue(name) => {
+            Destination::Queue(lookup::queue(&owners.queues, actor, name)?)
+        }
+        DestinationName::Exchange(name) => Destination::Exchange(exchange(name)?),
+    };
+    Ok((source, destination))
+}
+
+/// Finds the binding, or creates it.
+pub(super) fn bind(
+    owners: &mut Owners,
+    actor: &Actor,
+    wanted: &BindingDefinition,
+) -> Result<(), Halt> {
+    authorize_binding(actor, wanted)?;
+    let ends = ends_of(owners, actor, wanted)?;
+    if owners.topology.find_binding(ends, wanted)?.is_some() {
+        return Ok(());
+    }
+    owners.topology.check_binding(ends.0, wanted)?;
+    let is_stored = owners.topology[ends.0].definition.durable
+        && match ends.1 {
+            Destination::Queue(key) => owners.queues[key].is_stored,
+            Destination::Exchange(key) => owners.topology[key].definition.durable,
+        };
+    let id = store(owners, actor, is_stored.then(|| Definition::Binding(wanted.clone())))?;
+    Ok(owners.topology.add_binding(id, ends, wanted, is_stored)?)
+}

@@ -1,0 +1,136 @@
+//! Purging and deleting queues, and deleting exchanges and bindings.
+
+use super::{declare, lookup};
+use crate::access::{Right, User};
+use crate::broker::accounts::{Actor, Resource};
+use crate::broker::clients::Answer;
+use crate::broker::owners::Owners;
+use crate::broker::port::{AwaitedDeadLetters, Halt, Reply};
+use crate::broker::topology::{Destination, refuse_default};
+use crate::model::{BindingDefinition, DestinationName, Error, QueueKey};
+
+pub(super) fn purge_queue(
+    owners: &mut Owners,
+    actor: &Actor,
+    name: &str,
+    awaited: &AwaitedDeadLetters,
+) -> Result<Answer, Halt> {
+    let Owners { queues, env, .. } = owners;
+    let key = lookup::readable_queue(queues, actor, name)?;
+    queues[key].refuse_if_stream("queue.purge")?;
+    queues[key].dead_letters.await_earlier(key, awaited)?;
+    let reply = Reply::Removed(queues.purge(key, env));
+    Ok(if queues[key].is_stored { Answer(reply, env.batch.sync_point()) } else { reply.into() })
+}
+
+/// Returns how many messages the queue had, if there was one.
+pub(super) fn delete_queue(
+    owners: &mut Owners,
+    actor: &Actor,
+    name: &str,
+    (if_unused, if_empty): (bool, bool),
+    awaited: &AwaitedDeadLetters,
+) -> Result<Option<u64>, Halt> {
+    actor.authorize(Right::Configure, Resource::Queue(name))?;
+    let Some(key) = lookup::queue_if_any(&owners.queues, actor, name)? else { return Ok(None) };
+    let queue = &owners.queues[key];
+    let refuse = |why: &str| Err(Error::precondition(format!("{} {why}", queue.describe())).into());
+    queue.dead_letters.await_earlier(key, awaited)?;
+    let messages = queue.depth()
+        + queue.delays.count
+        + queue.waitlist.waiting()
+        + queue.dead_letters.len() as u64;
+    if if_empty && messages > 0 {
+        return refuse("not empty");
+    }
+    if if_unused && owners.clients.consumer_count(key) > 0 {
+        return refuse("in use");
+    }
+    if let Some(transaction) = owners.transactions.naming(key) {
+        let name = &transaction.definition().name;
+        return refuse(&format!("in use by transaction '{name}'; drop that first"));
+    }
+    remove_queue(owners, key);
+    Ok(Some(messages))
+}
+
+/// The JSON API's form, for which the queue has to exist.
+pub fn drop_queue(
+    owners: &mut Owners,
+    user: &User,
+    vhost: &str,
+    name: &str,
+    awaited: &AwaitedDeadLetters,
+) -> Result<(), Halt> {
+    let actor = lookup::actor(owners, user, vhost)?;
+    let deleted = delete_queue(owners, &actor, name, (false, false), awaited)?;
+    Ok(deleted.map(drop).ok_or_else(|| Error::no_such_queue(name))?)
+}
+
+/// Deletes a queue that has lost its owner or its last consumer, once its dead letters have left.
+pub(super) fn abandon_queue(owners: &mut Owners, key: QueueKey) {
+    owners.queues.set_abandoned(key, true);
+    owners.env.agenda.schedule_queue(key);
+    remove_if_ended(owners, key);
+}
+
+/// Deletes a queue that has been abandoned, or has gone unused for its `x-expires`.
+#[inline]
+pub(in crate::broker) fn remove_if_ended(owners: &mut Owners, key: QueueKey) {
+    let Owners { queues, clients, transactions, env, .. } = owners;
+    let is_unused = clients.consumer_count(key) == 0 && transactions.naming(key).is_none();
+    if is_unused && queues.has_ended(key, &mut env.timers) {
+        remove_queue(owners, key);
+    }
+}
+
+/// No transaction may name it.
+pub(super) fn remove_queue(owners: &mut Owners, key: QueueKey) {
+    let Owners { topology, queues, clients, env, .. } = owners;
+    let delay_queues = topology.remove_bindings_to(Destination::Queue(key), &mut env.batch);
+    clients.cancel_consumers_of(key);
+    delay_queues.into_iter().chain([key]).for_each(|key| queues.remove(key, env));
+}
+
+/// Succeeds if it is missing.
+pub(super) fn delete_exchange(
+    owners: &mut Owners,
+    actor: &Actor,
+    name: &str,
+    if_unused: bool,
+) -> Result<(), Error> {
+    let Owners { topology, queues, env, .. } = owners;
+    actor.authorize(Right::Configure, Resource::Exchange(name))?;
+    refuse_default(name)?;
+    if name.starts_with("amq.") {
+        let exchange = actor.vhost.describe("exchange", name);
+        return Err(Error::access_refused(format!("deletion of system {exchange} not allowed")));
+    }
+    let Ok(key) = topology.exchange(&actor.vhost, name.as_bytes()) else { return Ok(()) };
+    if if_unused && topology[key].has_bindings() {
+        return Err(Error::precondition(format!("{} in use", topology[key].describe())));
+    }
+    for delay_queue in topology.remove_exchange(key, &mut env.batch) {
+        queues.remove(delay_queue, env);
+    }
+    Ok(())
+}
+
+/// Succeeds if the binding, or either of its ends, is missing.
+pub(super) fn unbind(
+    owners: &mut Owners,
+    actor: &Actor,
+    binding: &BindingDefinition,
+) -> Result<(), Error> {
+    declare::authorize_binding(actor, binding)?;
+    if let DestinationName::Queue(name) = &binding.destination {
+        lookup::queue_if_any(&owners.queues, actor, name)?;
+    }
+    let Ok(ends) = declare::ends_of(owners, actor, binding) else { return Ok(()) };
+    let Owners { topology, queues, env, .. } = owners;
+    let found = topology.find_binding(ends, binding)?;
+    for delay_queue in topology.remove_bindings(Vec::from_iter(found), &mut env.batch) {
+        queues.remove(delay_queue, env);
+    }
+    Ok(())
+}

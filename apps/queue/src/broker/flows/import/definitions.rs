@@ -1,0 +1,114 @@
+//! What an import brings, and what it finds wrong with that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::access::{Right, User};
+use crate::model::arguments::{self, ALTERNATE_EXCHANGE};
+use crate::model::rules::DEAD_LETTER_EXCHANGE;
+use crate::model::*;
+
+#[derive(Clone)]
+pub struct Definitions<Binding = BindingDefinition> {
+    pub users: Vec<User>,
+    pub vhosts: Vec<InVhost<VhostDetails>>,
+    pub permissions: Vec<InVhost<Permission>>,
+    pub policies: Vec<InVhost<PolicyDefinition>>,
+    pub exchanges: Vec<InVhost<ExchangeDefinition>>,
+    pub queues: Vec<InVhost<QueueDefinition>>,
+    pub bindings: Vec<InVhost<Binding>>,
+    pub topic_limits: Vec<InVhost<TopicLimit>>,
+    /// Queues that are left out, and exchanges that lose a binding.
+    pub dead_ends: BTreeSet<Stop>,
+}
+
+/// A place that a message can reach, by its vhost and its name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stop {
+    Queue(String, String),
+    Exchange(String, String),
+}
+
+/// A right that a topic permission limits to some routing keys. It is withheld altogether.
+#[derive(Clone)]
+pub struct TopicLimit {
+    pub user: String,
+    pub right: Right,
+    pub exchange: String,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Findings {
+    /// What cannot be imported.
+    pub problems: Vec<String>,
+    /// What is imported, and has no effect.
+    pub notices: Vec<String>,
+    /// The rest is not safe to import without one of the problems.
+    pub is_blocked: bool,
+}
+
+impl Findings {
+    pub fn block(&mut self, problem: impl std::fmt::Display) {
+        self.problems.push(format!("cannot be skipped: {problem}"));
+        self.is_blocked = true;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ImportMode {
+    OnlyCheck,
+    AllOrNothing,
+    WhatIsSound,
+}
+
+impl ImportMode {
+    pub fn goes_ahead(self, findings: &Findings) -> bool {
+        match self {
+            ImportMode::OnlyCheck => false,
+            ImportMode::AllOrNothing => findings.problems.is_empty(),
+            ImportMode::WhatIsSound => !findings.is_blocked,
+        }
+    }
+}
+
+impl Definitions {
+    /// Where its dead letters and unroutable messages go, and the exchanges that pass them on.
+    pub(super) fn safety_net(&self) -> BTreeSet<Stop> {
+        let named = |table, key| arguments::text_of(table, key).ok().flatten();
+        // Each is a vhost, an exchange and a routing key.
+        let mut outlets = Vec::new();
+        for InVhost { vhost, thing: QueueDefinition { arguments, .. } } in &self.queues {
+            let key = named(arguments, "x-dead-letter-routing-key");
+            outlets.push((vhost, named(arguments, DEAD_LETTER_EXCHANGE), key));
+        }
+        for InVhost { vhost, thing } in &self.exchanges {
+            outlets.push((vhost, named(&thing.arguments, ALTERNATE_EXCHANGE), None));
+        }
+        for InVhost { vhost, thing } in &self.policies {
+            let named = |key| thing.definition.get(key).and_then(|name| name.as_str());
+            outlets.push((vhost, named("dead-letter-exchange"), named("dead-letter-routing-key")));
+            outlets.push((vhost, named(ALTERNATE_EXCHANGE), None));
+        }
+        let mut onward = BTreeMap::<_, Vec<_>>::new();
+        for InVhost { vhost, thing } in &self.bindings {
+            if let DestinationName::Exchange(next) = &thing.destination {
+                onward.entry((vhost, &*thing.source)).or_default().push((
+                    vhost,
+                    Some(&**next),
+                    None,
+                ));
+            }
+        }
+        let mut net = BTreeSet::new();
+        while let Some((vhost, exchange, key)) = outlets.pop() {
+            let key = key.filter(|_| exchange.is_none_or(str::is_empty));
+            net.extend(key.map(|key| Stop::Queue(vhost.clone(), key.into())));
+            if let Some(exchange) = exchange {
+                net.insert(Stop::Exchange(vhost.clone(), exchange.into()));
+                outlets.extend(onward.remove(&(vhost, exchange)).unwrap_or_default());
+            }
+        }
+        net
+    }
+}

@@ -1,0 +1,177 @@
+//! Finding what an import would fail on, before anything changes.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::definitions::{Definitions, Findings, Stop};
+use crate::broker::flows::accounts::LAST_ADMINISTRATOR;
+use crate::broker::flows::declare::check_queue_name;
+use crate::broker::owners::Owners;
+use crate::broker::queues::Queue;
+use crate::broker::topology::{
+    check_exchange, compare_exchanges, refuse_default, standard_exchanges,
+};
+use crate::model::arguments::Comparison;
+use crate::model::*;
+
+/// What would exist after the import, beside what does now.
+#[derive(Default)]
+struct Planned {
+    users: BTreeSet<String>,
+    vhosts: BTreeMap<String, VhostDetails>,
+    exchanges: BTreeMap<(String, String), ExchangeDefinition>,
+    queues: BTreeMap<(String, String), QueueDefinition>,
+}
+
+/// Takes out of `wanted` whatever would fail.
+pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings) {
+    // Of two entries with one name, the later counts.
+    let users: BTreeMap<_, _> = wanted.users.iter().map(|user| (&*user.name, user)).collect();
+    if !users.values().any(|user| user.can_administer())
+        && owners.accounts.users().would_lose_administrators(|name| users.contains_key(name))
+    {
+        findings.block(format!("users: {LAST_ADMINISTRATOR}"));
+    }
+    let (problems, mut plan) = (&mut findings.problems, Planned::default());
+    plan.users.extend(wanted.users.iter().map(|user| user.name.clone()));
+    plan.vhosts.extend(wanted.vhosts.iter().map(|it| (it.vhost.clone(), it.thing.clone())));
+    let mut keep = |what: String,
+                    vhost: &str,
+                    check: &dyn Fn(&mut Planned) -> Result<(), Error>| {
+        let checked = match plan.vhosts.contains_key(vhost) || owners.topology.vhost(vhost).is_ok()
+        {
+            true => check(&mut plan),
+            false => Err(Error::precondition("there is no such vhost")),
+        };
+        checked
+            .map_err(|error| problems.push(format!("{what} in vhost {vhost:?}: {}", error.text)))
+            .is_ok()
+    };
+    wanted.permissions.retain(|InVhost { vhost, thing: Permission { user, .. } }| {
+        keep(format!("permission for {user:?}"), vhost, &|plan| {
+            let exists = plan.users.contains(user) || owners.accounts.has_user(user);
+            exists.then_some(()).ok_or_else(|| Error::precondition("there is no such user"))
+        })
+    });
+    wanted.policies.retain(|InVhost { vhost, thing }| {
+        let check = |_: &mut _| Policy::new(thing.clone()).map(drop).map_err(Error::precondition);
+        keep(format!("policy {:?}", thing.name), vhost, &check)
+    });
+    wanted.exchanges.retain(|InVhost { vhost, thing }| {
+        keep(format!("exchange {:?}", thing.name), vhost, &|plan| {
+            plan_exchange(owners, plan, vhost, thing)
+        })
+    });
+    wanted.queues.retain(|InVhost { vhost, thing }| {
+        let what = format!("queue {:?}", thing.name);
+        let is_sound = keep(what, vhost, &|plan| plan_queue(owners, plan, vhost, thing));
+        wanted
+            .dead_ends
+            .extend((!is_sound).then(|| Stop::Queue(vhost.clone(), thing.name.clone())));
+        is_sound
+    });
+    wanted.bindings.retain(|InVhost { vhost, thing }| {
+        let (DestinationName::Queue(to) | DestinationName::Exchange(to)) = &thing.destination;
+        let what = format!("binding from {:?} to {to:?}", thing.source);
+        let is_sound = keep(what, vhost, &|plan| plan_binding(owners, plan, vhost, thing));
+        wanted
+            .dead_ends
+            .extend((!is_sound).then(|| Stop::Exchange(vhost.clone(), thing.source.clone())));
+        is_sound
+    });
+    for stop in wanted.safety_net().intersection(&wanted.dead_ends) {
+        let (kind, vhost, name) = match stop {
+            Stop::Queue(vhost, name) if existing_queue(owners, vhost, name).is_some() => continue,
+            Stop::Queue(vhost, name) => ("queue", vhost, name),
+            Stop::Exchange(vhost, name) => ("a binding from exchange", vhost, name),
+        };
+        findings.block(format!(
+            "dead or unroutable messages would vanish without {kind} {name:?} in vhost {vhost:?}"
+        ));
+    }
+}
+
+fn future_exchange(
+    owners: &Owners,
+    plan: &Planned,
+    vhost: &str,
+    name: &str,
+) -> Result<ExchangeDefinition, Error> {
+    refuse_default(name)?;
+    let existing = owners
+        .topology
+        .vhost(vhost)
+        .ok()
+        .and_then(|at| owners.topology.exchange(at, name.as_bytes()).ok());
+    (existing.map(|key| owners.topology[key].definition.clone()))
+        .or_else(|| plan.exchanges.get(&(vhost.into(), name.into())).cloned())
+        .or_else(|| standard_exchanges().find(|standard| standard.name == name))
+        .ok_or_else(|| Error::not_found("exchange", name.as_bytes(), vhost))
+}
+
+fn plan_exchange(
+    owners: &Owners,
+    plan: &mut Planned,
+    vhost: &str,
+    wanted: &ExchangeDefinition,
+) -> Result<(), Error> {
+    check_exchange(wanted)?;
+    if let Ok(current) = future_exchange(owners, plan, vhost, &wanted.name) {
+        return compare_exchanges(wanted, &current, Comparison("the exchange of that name".into()));
+    }
+    if wanted.name.starts_with("amq.") {
+        return Err(Error::reserved_name("exchange", &wanted.name));
+    }
+    plan.exchanges.insert((vhost.into(), wanted.name.clone()), wanted.clone());
+    Ok(())
+}
+
+fn existing_queue<'a>(owners: &'a Owners, vhost: &str, name: &str) -> Option<&'a Queue> {
+    Some(
+        &owners.queues
+            [owners.queues.find(owners.topology.vhost(vhost).ok()?.key, name.as_bytes())?],
+    )
+}
+
+fn plan_queue(
+    owners: &Owners,
+    plan: &mut Planned,
+    vhost: &str,
+    wanted: &QueueDefinition,
+) -> Result<(), Error> {
+    check_queue_name(&wanted.name, true)?;
+    let details = match plan.vhosts.get(vhost) {
+        Some(planned) => planned,
+        None => owners.topology.details(owners.topology.vhost(vhost)?.key),
+    };
+    let (default_kind, place) = (details.default_queue_type, (vhost.into(), wanted.name.clone()));
+    let current = match (existing_queue(owners, vhost, &wanted.name), plan.queues.entry(place)) {
+        (Some(queue), _) => queue.check_owner(None).map(|()| &queue.definition)?,
+        (None, Entry::Occupied(planned)) => planned.into_mut(),
+        (None, Entry::Vacant(place)) => {
+            let definition = wanted.with_default_kind(default_kind);
+            return definition.rules().map(|_| _ = place.insert(definition));
+        }
+    };
+    wanted.compare(current, default_kind, Comparison("the queue of that name".into()))
+}
+
+fn plan_binding(
+    owners: &Owners,
+    plan: &Planned,
+    vhost: &str,
+    wanted: &BindingDefinition,
+) -> Result<(), Error> {
+    let source = future_exchange(owners, plan, vhost, &wanted.source)?;
+    check_exchange(&source)?.check(&wanted.arguments)?;
+    match &wanted.destination {
+        DestinationName::Exchange(name) => future_exchange(owners, plan, vhost, name).map(drop),
+        DestinationName::Queue(name) if plan.queues.contains_key(&(vhost.into(), name.clone())) => {
+            Ok(())
+        }
+        DestinationName::Queue(name) => match existing_queue(owners, vhost, name) {
+            Some(queue) => queue.check_owner(None),
+            None => Err(Error::not_found("queue", name.as_bytes(), vhost)),
+        },
+    }
+}

@@ -1,0 +1,111 @@
+//! From the names in a request to what they stand for.
+
+use std::collections::BTreeSet;
+
+use crate::access::{Right, Tag, User};
+use crate::broker::accounts::{Actor, Resource};
+use crate::broker::owners::Owners;
+use crate::broker::queues::Queues;
+use crate::broker::topology::{Route, Topology};
+use crate::model::{
+    ConnectionKey, Error, ExchangeKey, Fault, Message, QueueKey, TransactionDefinition,
+    TransactionKey, Vhost,
+};
+
+/// Fails unless the user has permissions in the vhost.
+pub fn actor(owners: &Owners, user: &User, vhost: &str) -> Result<Actor, Error> {
+    owners.accounts.actor(&user.name, owners.topology.vhost(vhost)?)
+}
+
+/// One that the user has permissions in, or any if it has `tag`.
+pub fn vhost(owners: &Owners, user: &User, name: &str, tag: Tag) -> Result<Vhost, Error> {
+    match user.has(tag) {
+        true => owners.topology.vhost(name).cloned(),
+        false => actor(owners, user, name).map(|actor| actor.vhost),
+    }
+}
+
+/// One vhost or all, as far as the user may look into them, by name.
+pub fn visible_vhosts(
+    owners: &Owners,
+    user: &User,
+    only: Option<&str>,
+) -> Result<Vec<Vhost>, Error> {
+    let find = |name: &str| vhost(owners, user, name, Tag::Monitoring);
+    match only {
+        Some(name) => Ok(vec![find(name)?]),
+        None => Ok(owners.topology.vhosts().filter_map(|it| find(&it.name).ok()).collect()),
+    }
+}
+
+/// Without the monitoring tag, a user sees only its own.
+pub fn visible_connections(
+    owners: &Owners,
+    user: &User,
+    only: Option<&str>,
+) -> Result<Vec<ConnectionKey>, Error> {
+    let vhosts = visible_vhosts(owners, user, only)?;
+    let vhosts: BTreeSet<_> = vhosts.iter().map(|vhost| vhost.key).collect();
+    let visible = owners.clients.connections().filter(|(_, connection)| {
+        connection.client.connection.is_some()
+            && connection.is_listening()
+            && vhosts.contains(&connection.actor.vhost.key)
+            && (user.has(Tag::Monitoring) || connection.client.user == user.name)
+    });
+    Ok(visible.map(|(key, _)| key).collect())
+}
+
+/// Fails if the queue is another connection's.
+pub fn queue_if_any(queues: &Queues, actor: &Actor, name: &str) -> Result<Option<QueueKey>, Error> {
+    let found = queues.find(actor.vhost.key, name.as_bytes());
+    found.map(|key| queues[key].check_owner(actor.connection).map(|()| key)).transpose()
+}
+
+/// Fails also if it is missing.
+pub fn queue(queues: &Queues, actor: &Actor, name: &str) -> Result<QueueKey, Error> {
+    queue_if_any(queues, actor, name)?.ok_or_else(|| match actor.connection {
+        Some(_) => Error::not_found("queue", name.as_bytes(), &actor.vhost.name),
+        None => Error::no_such_queue(name),
+    })
+}
+
+/// Fails also if the actor may not read from it.
+pub fn readable_queue(queues: &Queues, actor: &Actor, name: &str) -> Result<QueueKey, Error> {
+    actor.authorize(Right::Read, Resource::Queue(name))?;
+    queue(queues, actor, name)
+}
+
+/// A transaction is for those who may push to and pull from all of its queues.
+pub fn authorize_use(actor: &Actor, definition: &TransactionDefinition) -> Result<(), Error> {
+    definition.push.iter().try_for_each(|name| actor.authorize_push(name))?;
+    definition.pull.iter().try_for_each(|name| actor.authorize(Right::Read, Resource::Queue(name)))
+}
+
+/// One that the actor may use.
+pub fn transaction(owners: &Owners, actor: &Actor, name: &str) -> Result<TransactionKey, Error> {
+    let key = owners.transactions.find(actor.vhost.key, name).ok_or_else(|| {
+        let text = format!("there is no transaction {name:?}; create it first");
+        Error::new(Fault::NoSuchTransaction, text)
+    })?;
+    authorize_use(actor, owners.transactions[key].definition()).map(|()| key)
+}
+
+/// Fills `route` with the queues that a message goes to. Returns its exchange, unless that is the default.
+#[inline]
+pub fn route(
+    topology: &mut Topology,
+    queues: &Queues,
+    vhost: &Vhost,
+    message: &Message<'_>,
+    route: &mut Route,
+) -> Result<Option<ExchangeKey>, Error> {
+    route.queues.clear();
+    if message.exchange.is_empty() {
+        route.queues.extend(message.keys().filter_map(|name| queues.find(vhost.key, name)));
+        route.drop_repeats();
+        return Ok(None);
+    }
+    let exchange = topology.exchange(vhost, message.exchange)?;
+    topology.route(exchange, message, route);
+    Ok(Some(exchange))
+}

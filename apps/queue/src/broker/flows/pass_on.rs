@@ -1,0 +1,128 @@
+//! Messages that the broker itself passes on: dead letters, and delayed messages that are due. Each
+//! leaves one place and reaches the next in one flow, so a crash leaves it in exactly one of the two.
+
+use super::lookup;
+use crate::broker::owners::Owners;
+use crate::broker::port::Halt;
+use crate::broker::queues::{Role, WheelStep};
+use crate::broker::topology::Route;
+use crate::model::{History, Message, Overflow, QueueKey, Reason};
+
+/// How many full queues may pass one message on, each to its own dead-letter exchange.
+const BOUNCES_MAX: usize = 100;
+
+struct Letter {
+    message: Vec<u8>,
+    queues: Vec<QueueKey>,
+    /// Whether it matched any queue, even one that it may not go to again.
+    has_route: bool,
+}
+
+/// Moves the queue's first pending dead letter, and tells whether the next can follow.
+pub fn move_dead_letter(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt> {
+    let (message, reason, was_durable) = owners.queues.read_dead_letter(key, &mut owners.env)?;
+    let has_left = dead_letter(owners, key, &message, reason, was_durable);
+    Ok(owners.queues.settle_dead_letter(key, has_left, &mut owners.env))
+}
+
+/// Stores what becomes of `message` when it dies in this queue. It returns false, and stores nothing,
+/// if the queue has to keep it.
+pub fn dead_letter(
+    owners: &mut Owners,
+    key: QueueKey,
+    message: &[u8],
+    reason: Reason,
+    was_durable: bool,
+) -> bool {
+    let letter = address(owners, key, message, reason);
+    let rules = &owners.queues[key].rules;
+    let is_passed_on = letter.as_ref().is_some_and(|letter| !letter.queues.is_empty());
+    match letter {
+        Some(letter) if is_passed_on => {
+            forward(owners, letter, was_durable || Message::view(message).scan().is_persistent())
+        }
+        _ if rules.spares(reason) => return false,
+        Some(letter) if !letter.has_route && rules.keeps_unroutable() => return false,
+        Some(Letter { has_route, .. }) => {
+            let what =
+                if has_route { "dead letters that would go round a loop" } else { "dead letters" };
+            owners.queues.count_unroutable(key, what, &mut owners.env)
+        }
+        None => {}
+    }
+    owners.queues.count_discarded(key, is_passed_on);
+    true
+}
+
+/// The dead letter that `message` becomes, if the queue has a dead-letter exchange.
+fn address(owners: &mut Owners, key: QueueKey, message: &[u8], reason: Reason) -> Option<Letter> {
+    let Owners { topology, queues, env, .. } = owners;
+    let (queue, message) = (&queues[key], Message::view(message));
+    let (rule, mut history) = (queue.rules.dead_lettering.as_ref()?, History::of(&message));
+    let message =
+        history.record(&message, (&queue.definition.name, reason), rule, env.timers.wall_ms());
+    let mut route = Route::default();
+    // An exchange that is missing routes nowhere.
+    let _ = lookup::route(topology, queues, &queue.vhost, &Message::view(&message), &mut route);
+    let has_route = !route.queues.is_empty();
+    let has_default_limit = |name: &[u8]| {
+        queues
+            .find(queue.vhost.key, name)
+            .is_some_and(|it| queues[it].rules.is_delivery_limit_default)
+    };
+    route.queues.retain(|&to| {
+        !queues[to].has_name()
+            || !history.would_loop_at(&queues[to].definition.name, has_default_limit)
+    });
+    Some(Letter { message, queues: route.queues, has_route })
+}
+
+/// There is no publisher to tell of a refusal, so a full queue puts the message on its waitlist,
+/// unless it is set to dead-letter what it refuses and can.
+fn forward(owners: &mut Owners, letter: Letter, is_persistent: bool) {
+    let (mut letters, mut bounces) = (vec![letter], 0);
+    while let Some(Letter { message, mut queues, .. }) = letters.pop() {
+        let body_bytes = Message::view(&message).body.len() as u64;
+        let is_full = |key: &mut QueueKey| {
+            owners.queues[*key].waitlist.waiting() > 0 || owners.queues[*key].refuses(1, body_bytes)
+        };
+        for full in queues.extract_if(.., is_full).collect::<Vec<_>>() {
+            if owners.queues[full].rules.overflow == Overflow::RefuseAndDeadLetter
+                && bounces < BOUNCES_MAX
+                && let Some(bounced) = address(owners, full, &message, Reason::MaxLength)
+                && !bounced.queues.is_empty()
+            {
+                bounces += 1;
+                letters.push(bounced);
+                owners.queues.count_discarded(full, true);
+            } else {
+                owners.queues.add_to_waitlist(full, &message, is_persistent, &mut owners.env);
+            }
+        }
+        owners.queues.enqueue(&message, is_persistent, &queues, &mut owners.env);
+    }
+}
+
+/// Takes one step with the queue's delayed messages, and tells whether there may be another.
+pub fn release_delayed(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt> {
+    let Owners { topology, queues, env, .. } = owners;
+    let message = match queues.turn_wheel(key, env)? {
+        WheelStep::NothingDue => return Ok(false),
+        WheelStep::Sorted => return Ok(true),
+        WheelStep::Due(message) => message,
+    };
+    let Role::Delaying(exchange) = queues[key].role else {
+        // It has counted toward the queue's limits all along.
+        queues.enqueue(&message, true, &[key], env);
+        return Ok(true);
+    };
+    // An exchange routes by the bindings that it has now.
+    let (view, mut route) = (Message::view(&message), Route::default());
+    topology.route(exchange, &view, &mut route);
+    if route.queues.is_empty() {
+        queues.count_unroutable(key, "delayed messages", env);
+    }
+    let is_persistent = view.scan().is_persistent();
+    forward(owners, Letter { message, queues: route.queues, has_route: true }, is_persistent);
+    Ok(true)
+}

@@ -1,0 +1,194 @@
+//! Pulling. A pull reads and takes its messages, which may mean waiting, and then notes them in the log.
+//! So one that cannot be read is refused before the token changes. A repeat reads them again.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::rounds::{self, Presented, Step};
+use crate::access::User;
+use crate::broker::env::Batch;
+use crate::broker::owners::Owners;
+use crate::broker::port::{Halt, Wait};
+use crate::broker::transactions::Held;
+use crate::model::{Error, Fault, Item, TransactionKey};
+use crate::store::{Miss, Stored};
+
+pub struct Pull {
+    pub call: Presented,
+    /// `None` for all of the transaction's.
+    pub queue: Option<String>,
+    pub count: usize,
+    pub wait: Duration,
+    pub skips_lost: bool,
+    pub progress: Progress,
+}
+
+/// What a pull has done before it had to wait.
+#[derive(Default)]
+pub struct Progress {
+    has_begun: bool,
+    /// The bytes of what it has taken, as far as they could be read then.
+    messages: Vec<Option<Vec<u8>>>,
+    reply: Vec<Pulled>,
+}
+
+pub struct Pulled {
+    pub queue: String,
+    /// In the encoding of [`Message`](crate::model::Message).
+    pub message: Vec<u8>,
+    pub redelivered: bool,
+    /// In a stream.
+    pub offset: Option<u64>,
+}
+
+type Taken = Option<(Held, Option<Vec<u8>>)>;
+
+pub fn pull(
+    owners: &mut Owners,
+    user: &User,
+    pull: &mut Pull,
+) -> Result<(Step, Vec<Pulled>), Halt> {
+    let (key, repeated) = rounds::check_token(owners, user, &pull.call)?;
+    let step = match repeated {
+        Some(step) => step,
+        None => {
+            take_all(owners, key, pull)?;
+            pull.progress.messages = owners.transactions[key].record_pull(&mut owners.env.batch);
+            rounds::end_pull(owners, key);
+            let count = pull.progress.messages.len() as u64;
+            owners.transactions[key].renew_token(Some((&pull.call, count)), &mut owners.env)
+        }
+    };
+    let (transaction, Progress { messages, reply, .. }) =
+        (&owners.transactions[key], &mut pull.progress);
+    let first = transaction.held().len().saturating_sub(step.count as usize);
+    for &Held { source, stored, redelivered, .. } in
+        transaction.held().iter().skip(first + reply.len())
+    {
+        let message = match messages.get_mut(reply.len()).and_then(Option::take) {
+            Some(message) => message,
+            None => owners.env.batch.read(&stored)?.to_vec(),
+        };
+        let queue = &owners.queues[transaction.sources()[source]];
+        let offset = queue.rules.is_stream().then_some(stored.number);
+        reply.push(Pulled { message, queue: queue.definition.name.clone(), redelivered, offset });
+    }
+    Ok((step, std::mem::take(reply)))
+}
+
+/// Succeeds once the pending pull has all that it is going to get.
+fn take_all(owners: &mut Owners, key: TransactionKey, pull: &mut Pull) -> Result<(), Halt> {
+    let sources = owners.transactions[key].sources_named(pull.queue.as_deref())?;
+    match (owners.transactions[key].pending_call(), pull.progress.has_begun) {
+        (Some(call), true) if call == pull.call.fingerprint => {}
+        // Running the earlier tries again weeds out those whose callers have gone.
+        (Some(call), false) if call == pull.call.fingerprint => {
+            owners.env.agenda.wake(Wait::Pull(key))
+        }
+        (Some(_), true) => {
+            let text = "a later call with the same token has ended this pull";
+            return Err(Error::new(Fault::Superseded, text).into());
+        }
+        _ => {
+            owners.transactions[key].check_room_to_pull(pull.count)?;
+            rounds::end_pull(owners, key);
+            let waits_until = owners.env.timers.now() + pull.wait;
+            owners.transactions[key].begin_pull(pull.call.fingerprint, pull.count, waits_until);
+        }
+    }
+    pull.progress.has_begun = true;
+
+    let outcome = take_from_each(owners, key, &sources, pull.skips_lost);
+    let Owners { transactions, env, .. } = owners;
+    match outcome {
+        Ok(()) if transactions.await_messages(key, sources, &mut env.timers) => {
+            return Err(Wait::Pull(key).into());
+        }
+        Ok(()) => {}
+        Err(Halt::Wait(_)) => transactions[key].await_disk(&mut env.timers),
+        // What it has is worth having. The next pull will meet the refusal.
+        Err(Halt::Failed(_)) if transactions[key].has_taken_any() => return Ok(()),
+        Err(Halt::Failed(_)) => {
+            rounds::end_pull(owners, key);
+            owners.transactions[key].note_activity(&mut owners.env.timers);
+        }
+    }
+    outcome
+}
+
+/// Takes from the sources in turn, so that none starves, until all are empty or it has enough.
+fn take_from_each(
+    owners: &mut Owners,
+    key: TransactionKey,
+    sources: &Range<usize>,
+    skips_lost: bool,
+) -> Result<(), Halt> {
+    let mut empty_in_a_row = 0;
+    while empty_in_a_row < sources.len()
+        && let Some(source) = owners.transactions[key].next_source(sources)
+    {
+        let taken =
+            match owners.queues[owners.transactions[key].sources()[source]].rules.is_stream() {
+                true => read_stream(owners, key, source, skips_lost)?,
+                false => take_work(owners, key, source)?,
+            };
+        empty_in_a_row = if taken.is_some() { 0 } else { empty_in_a_row + 1 };
+        owners.transactions[key].add_taken(taken);
+    }
+    Ok(())
+}
+
+fn read_for_reply(stored: &Stored, batch: &mut Batch) -> Result<Option<Vec<u8>>, Miss> {
+    match batch.read(stored) {
+        // The sync that the reply waits for anyway leaves it in the cache.
+        Err(Miss::Unsynced) => Ok(None),
+        read => Ok(Some(read?.to_vec())),
+    }
+}
+
+fn take_work(owners: &mut Owners, key: TransactionKey, source: usize) -> Result<Taken, Halt> {
+    let Owners { queues, transactions, env, .. } = owners;
+    let queue = transactions[key].sources()[source];
+    let Some(front) = queues.first_fresh(queue, env)? else { return Ok(None) };
+    let stored = match &front.item {
+        Item::Stored(stored) if front.item.is_durable() => *stored,
+        transient => {
+            let message = env.batch.load(transient)?.to_vec();
+            env.batch.require_room(|store| store.shortage_for_move(message.len()))?;
+            env.batch.append_one(transactions[key].copies_lane(), 0, &message)
+        }
+    };
+    let (message, redelivered) = (read_for_reply(&stored, &mut env.batch)?, front.redelivered);
+    let item = Some(queues.hold_pulled(queue, front, env));
+    Ok(Some((Held { source, item, stored, redelivered }, message)))
+}
+
+fn read_stream(
+    owners: &mut Owners,
+    key: TransactionKey,
+    source: usize,
+    skips_lost: bool,
+) -> Result<Taken, Halt> {
+    let (transaction, batch) = (&mut owners.transactions[key], &mut owners.env.batch);
+    let stream = &owners.queues[transaction.sources()[source]];
+    let (offset, read_below) = transaction.stream_position(source);
+    let first_offset = stream.offsets(batch).start;
+    if offset < first_offset && !skips_lost {
+        let (name, lost) = (stream.definition.name.as_str(), first_offset - offset);
+        let text = format!(
+            "retention has dropped {lost} unread messages of stream {name:?}; pull with \
+             \"skip_lost\": true to go on from offset {first_offset}"
+        );
+        let error = Error::new(Fault::Overtaken, text).with("queue", name).with("lost", lost);
+        return Err(error.with("first_offset", first_offset).into());
+    }
+    let Some(stored) = stream.message_from(offset, batch)? else {
+        // With nothing read, no commit would take the position past what is lost.
+        if offset < first_offset {
+            transaction.skip_to(source, first_offset);
+        }
+        return Ok(None);
+    };
+    let held = Held { source, item: None, stored, redelivered: stored.number < read_below };
+    Ok(Some((held, read_for_reply(&stored, batch)?)))
+}

@@ -1,0 +1,91 @@
+//! Looking through a backlog, by priority and arrival, without taking anything out.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use super::Backlog;
+use super::heads::Rank;
+use super::track::{Head, Source, Track};
+use crate::broker::env::Batch;
+use crate::model::{Item, Level, Order};
+use crate::store::{Miss, Stored};
+
+/// How far a look has got in each source of each track. The backlog may change between two steps.
+#[derive(Default)]
+pub struct Walk {
+    passed: BTreeMap<(Level, Source), (Order, u64)>,
+    /// What each lane has next. The cache may be too small to hold a page of every lane at once.
+    upcoming: BTreeMap<(Level, Source), Stored>,
+}
+
+pub struct Sight {
+    pub item: Item,
+    pub redelivered: bool,
+    place: (Level, Source),
+    order: Order,
+}
+
+impl Walk {
+    pub fn pass(&mut self, sight: &Sight) {
+        let next_number = if let Item::Stored(stored) = sight.item { stored.number + 1 } else { 0 };
+        self.passed.insert(sight.place, (sight.order, next_number));
+    }
+
+    /// The next of each source.
+    fn heads(&mut self, level: Level, track: &Track, batch: &mut Batch) -> Result<Vec<Head>, Miss> {
+        let passed = |source| self.passed.get(&(level, source)).copied();
+        let is_passed = |source, order| passed(source).is_some_and(|(last, _)| order <= last);
+        let head = |source, order, item, redelivered| Head { item, order, redelivered, source };
+
+        let requeued = |source, items: &BTreeMap<Order, Item>| {
+            let from = passed(source).map_or(Bound::Unbounded, |(last, _)| Bound::Excluded(last));
+            let (&order, item) = items.range((from, Bound::Unbounded)).next()?;
+            Some(head(source, order, item.clone(), true))
+        };
+        let mut heads = Vec::from_iter(requeued(Source::Requeued, &track.requeued));
+        heads.extend(requeued(Source::SentBack, &track.sent_back));
+        let kept = track.in_memory.partition_point(|it| is_passed(Source::Memory, it.order));
+        heads.extend(
+            track
+                .in_memory
+                .get(kept)
+                .map(|it| head(Source::Memory, it.order, Item::InMemory(it.clone()), false)),
+        );
+        for (index, cursor) in
+            track.lanes.iter().enumerate().filter(|(_, cursor)| cursor.waiting() > 0)
+        {
+            let source = Source::Lane(index);
+            let number = batch.numbers_ahead(cursor).start.max(passed(source).map_or(0, |it| it.1));
+            let known = self.upcoming.get(&(level, source)).copied();
+            let next = match known.filter(|it| it.lane == cursor.lane() && it.number >= number) {
+                None => batch.first_from(cursor.lane(), number)?,
+                known => known,
+            };
+            if let Some(stored) = next {
+                self.upcoming.insert((level, source), stored);
+                let item = Item::Stored(stored);
+                heads.push(head(source, item.order(), item, cursor.was_delivered(&stored)));
+            }
+        }
+        Ok(heads)
+    }
+}
+
+impl Backlog {
+    /// The first message that `walk` has not passed.
+    pub fn look(&self, walk: &mut Walk, batch: &mut Batch) -> Result<Option<Sight>, Miss> {
+        let others = self.others.iter().flat_map(|others| &others.0);
+        let mut first: Option<(Rank, Sight)> = None;
+        for (&level, track) in others.chain([(&Level::PLAIN, &self.plain)]) {
+            for Head { item, order, redelivered, source } in walk.heads(level, track, batch)? {
+                let rank = (Reverse(self.priority_of(level, source)), order);
+                if first.as_ref().is_none_or(|other| rank < other.0) {
+                    first =
+                        Some((rank, Sight { item, redelivered, place: (level, source), order }));
+                }
+            }
+        }
+        Ok(first.map(|(_, sight)| sight))
+    }
+}

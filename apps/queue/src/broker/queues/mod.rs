@@ -1,0 +1,250 @@
+//! Queues and the messages in them.
+//!
+//! Anyone may read a [`Queue`], and only [`Queues`] changes one. A message enters by `enqueue`, leaves
+//! the backlog by `hold`, and is then its holder's until `release`.
+
+mod backlog;
+mod dead_letters;
+mod delays;
+mod enqueue;
+mod hand_out;
+mod limits;
+mod queue;
+mod streams;
+mod traffic;
+mod waitlist;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use plainsail_amqp::wire::FieldTable;
+use slotmap::{SecondaryMap, SlotMap};
+
+pub use backlog::{Front, Walk};
+pub use delays::WheelStep;
+pub use hand_out::Fate;
+pub use queue::{Chore, Queue, Role};
+pub use traffic::{MessageStats, Traffic};
+
+use super::env::{Alarm, Batch, Env, StoreKey};
+use crate::model::{ConnectionKey, Error, Item, NameMap, QueueKey, Rules, VhostKey};
+use crate::store::{Id, LaneId, StoreError};
+use backlog::Memory;
+use traffic::Rates;
+
+pub struct Queues {
+    slots: SlotMap<QueueKey, Queue>,
+    by_vhost: SecondaryMap<VhostKey, InOneVhost>,
+    /// By the owners of their lanes: their own ids, and those of their buckets.
+    by_id: BTreeMap<Id, QueueKey>,
+    /// The exclusive ones.
+    by_owner: BTreeSet<(ConnectionKey, QueueKey)>,
+    memory: Memory,
+    /// A buffer that every `enqueue` reuses.
+    lanes: Vec<LaneId>,
+}
+
+#[derive(Default)]
+struct InOneVhost {
+    by_name: NameMap<QueueKey>,
+    /// A message counts once, however many queues it reaches.
+    published: u64,
+    /// That of queues which are gone, and of messages that reached none.
+    other_traffic: Traffic,
+    rates: Rates,
+}
+
+impl Index<QueueKey> for Queues {
+    type Output = Queue;
+
+    fn index(&self, key: QueueKey) -> &Queue {
+        &self.slots[key]
+    }
+}
+
+impl Queues {
+    /// Transient messages stay out of the log until they take `transient_bytes` of memory.
+    pub fn new(transient_bytes: usize) -> Queues {
+        let (slots, by_vhost, by_id, by_owner, lanes) = Default::default();
+        Queues { slots, by_vhost, by_id, by_owner, memory: Memory::new(transient_bytes), lanes }
+    }
+
+    #[inline]
+    pub fn get(&self, key: QueueKey) -> Option<&Queue> {
+        self.slots.get(key)
+    }
+
+    /// Hidden ones too.
+    pub fn iter(&self) -> impl Iterator<Item = (QueueKey, &Queue)> {
+        self.slots.iter()
+    }
+
+    #[inline]
+    pub fn find(&self, vhost: VhostKey, name: &[u8]) -> Option<QueueKey> {
+        self.by_vhost.get(vhost)?.by_name.get(name).copied()
+    }
+
+    /// Like `find`, with the error that a call gets.
+    pub fn named(&self, vhost: VhostKey, name: &str) -> Result<QueueKey, Error> {
+        self.find(vhost, name.as_bytes()).ok_or_else(|| Error::no_such_queue(name))
+    }
+
+    /// Those that have a name, in no particular order.
+    pub fn of_vhost(&self, vhost: VhostKey) -> impl Iterator<Item = QueueKey> {
+        self.by_vhost.get(vhost).into_iter().flat_map(|vhost| vhost.by_name.values().copied())
+    }
+
+    /// Those that clients see, by name.
+    pub fn listed(&self, vhost: VhostKey) -> Vec<QueueKey> {
+        let mut keys: Vec<_> = self.of_vhost(vhost).filter(|&key| self[key].is_listed()).collect();
+        keys.sort_unstable_by_key(|&key| &self[key].definition.name);
+        keys
+    }
+
+    pub fn owned_by(&self, owner: ConnectionKey) -> Vec<QueueKey> {
+        let first = (owner, slotmap::KeyData::from_ffi(0).into());
+        self.by_owner.range(first..).take_while(|it| it.0 == owner).map(|it| it.1).collect()
+    }
+
+    /// The queue that the lanes of this owner belong to.
+    pub fn with_id(&self, id: Id) -> Option<QueueKey> {
+        self.by_id.get(&id).copied()
+    }
+
+    #[inline]
+    fn vhost(&mut self, key: VhostKey) -> &mut InOneVhost {
+        self.by_vhost.entry(key).expect("the vhost exists").or_default()
+    }
+
+    /// The caller has to apply its policy.
+    pub fn add(&mut self, queue: Queue) -> QueueKey {
+        let (id, vhost, owner) = (queue.id, queue.vhost.key, queue.owner);
+        let name = queue.has_name().then(|| queue.definition.name.clone().into_bytes());
+        let key = self.slots.insert(queue);
+        self.vhost(vhost).by_name.extend(name.map(|name| (name, key)));
+        self.by_id.insert(id, key);
+        self.by_owner.extend(owner.map(|owner| (owner, key)));
+        key
+    }
+
+    /// `policy` is a name, and the arguments that the queue gets from it.
+    pub fn apply_policy(
+        &mut self,
+        key: QueueKey,
+        policy: Option<(&str, &FieldTable)>,
+        env: &mut Env,
+    ) {
+        let queue = &mut self.slots[key];
+        let own = [&queue.definition.arguments].into_iter();
+        let tables: Vec<_> = own.chain(policy.map(|(_, arguments)| arguments)).collect();
+        let rules = Rules::combine(queue.rules.kind, &tables);
+        // An `x-expires` that a policy brings counts from now.
+        if queue.rules.expires != rules.expires {
+            queue.last_used = env.timers.now();
+        }
+        queue.policy = policy.map(|(name, _)| name.into());
+        queue.backlog.set_max_age(rules.max_age_ms);
+        queue.rules = rules;
+        env.agenda.schedule_queue(key);
+    }
+
+    /// Returns how many messages it had. Those that consumers hold stay, and so does the waitlist.
+    pub fn purge(&mut self, key: QueueKey, env: &mut Env) -> u64 {
+        let count = self[key].depth()
+            + self.drop_delayed(key, &mut env.batch)
+            + self.drop_dead_letters(key, env);
+        let queue = &mut self.slots[key];
+        queue.backlog.purge(&mut self.memory, &mut env.batch);
+        queue.chore_pauses = Default::default();
+        env.agenda.schedule_queue(key);
+        count
+    }
+
+    pub fn remove(&mut self, key: QueueKey, env: &mut Env) {
+        self.drop_delayed(key, &mut env.batch);
+        self.drop_dead_letters(key, env);
+        let queue = self.slots.remove(key).expect("the queue exists");
+        if let count @ 1.. = queue.waitlist.waiting() {
+            log::warn!("{:?} is deleted with {count} messages on its waitlist", queue.describe());
+        }
+        let vhost = self.vhost(queue.vhost.key);
+        vhost.other_traffic += &queue.traffic;
+        if queue.has_name() {
+            vhost.by_name.remove(queue.definition.name.as_bytes());
+        }
+        self.by_id.remove(&queue.id);
+        queue.owner.map(|owner| self.by_owner.remove(&(owner, key)));
+        queue.backlog.destroy(&mut self.memory, &mut env.batch);
+        env.batch.drop_lane(queue.waitlist.lane());
+        env.batch.undeclare((queue.is_stored && queue.role == Role::Plain).then_some(queue.id));
+        env.timers.cancel(Alarm::Queue(key), queue.timer);
+    }
+
+    /// With all its queues, which it returns.
+    pub fn remove_vhost(&mut self, vhost: VhostKey, env: &mut Env) -> Vec<QueueKey> {
+        let keys = self.iter().filter(|(_, queue)| queue.vhost.key == vhost).map(|(key, _)| key);
+        let keys: Vec<_> = keys.collect();
+        keys.iter().for_each(|&key| self.remove(key, env));
+        self.by_vhost.remove(vhost);
+        keys
+    }
+
+    /// At the start, once the queues and their policies are back. Parks.
+    pub fn reopen_lanes(&mut self, batch: &mut Batch, key: &StoreKey) -> Result<(), StoreError> {
+        for lane in batch.lanes() {
+            if let Some(queue) = self.with_id(lane.owner()).map(|key| &mut self.slots[key])
+                && queue.id == lane.owner()
+                && lane != queue.waitlist.lane()
+            {
+                queue.backlog.reopen(lane, batch);
+            }
+        }
+        for queue in self.slots.values_mut().filter(|queue| queue.counts_bodies()) {
+            batch.wait_for(key, |batch| queue.backlog.measure(batch))?;
+        }
+        Ok(())
+    }
+
+    /// At the start, takes out of a queue the messages that open rounds hold. Parks.
+    pub fn withhold(
+        &mut self,
+        queue: QueueKey,
+        held: &BTreeSet<(LaneId, u64)>,
+        batch: &mut Batch,
+        key: &StoreKey,
+    ) -> Result<(), StoreError> {
+        self.slots[queue].unacked += held.len() as u64;
+        self.slots[queue].backlog.withhold(held, batch, key)
+    }
+
+    /// Before a clean stop, so that the next start flags only what may have been delivered.
+    pub fn note_delivered(&mut self, batch: &mut Batch) {
+        self.slots.values_mut().for_each(|queue| queue.backlog.note_delivered(batch));
+    }
+
+    /// `held` are all messages that consumers and rounds hold.
+    pub fn check_invariants<'a>(&'a self, held: impl Iterator<Item = (QueueKey, &'a Item)>) {
+        let (mut unacked, mut memory_bytes) = (SecondaryMap::<QueueKey, u64>::new(), 0);
+        for (key, item) in held {
+            memory_bytes += item.memory_bytes();
+            if self.slots.contains_key(key) {
+                *unacked.entry(key).expect("it is live").or_default() += 1;
+            }
+        }
+        for (key, queue) in &self.slots {
+            assert_eq!(queue.unacked, unacked.get(key).copied().unwrap_or(0));
+            assert_eq!(self.with_id(queue.id), Some(key));
+            let found = self.find(queue.vhost.key, queue.definition.name.as_bytes());
+            assert_eq!(found == Some(key), queue.has_name());
+            assert!(queue.owner.is_none_or(|owner| self.by_owner.contains(&(owner, key))));
+            queue.delays.check_invariants();
+            memory_bytes += queue.backlog.check_invariants() + queue.dead_letters.memory_bytes();
+        }
+        assert_eq!(memory_bytes, self.memory.used_bytes());
+        assert!(self.by_id.values().all(|&key| self.slots.contains_key(key)));
+        assert!(self.by_owner.iter().all(|&(_, key)| self.slots.contains_key(key)));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,196 @@
+//! One queue, and what can be told from it.
+
+use std::time::Instant;
+
+use super::backlog::Backlog;
+use super::dead_letters::DeadLetters;
+use super::delays::Delays;
+use super::traffic::{Rates, Traffic};
+use crate::broker::env::{Env, Grace};
+use crate::model::{
+    ConnectionKey, Error, ExchangeKey, Fault, Kind, Level, QueueDefinition, Rules, Vhost,
+};
+use crate::store::{Cursor, Id, LaneId};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Plain,
+    /// Hidden, for direct reply-to.
+    Replies,
+    /// Hidden: it only has the delayed messages of this exchange, whose id and name it shares.
+    Delaying(ExchangeKey),
+}
+
+/// What a queue does unasked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Chore {
+    ReleaseDelayed,
+    MoveDeadLetters,
+    EnforceLimits,
+    AdmitWaitlisted,
+}
+
+pub struct Queue {
+    pub id: Id,
+    pub vhost: Vhost,
+    pub role: Role,
+    pub definition: QueueDefinition,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionKey>,
+    /// Durable and not exclusive: an exclusive queue cannot outlive its connection.
+    pub is_stored: bool,
+    /// From its arguments and its policy.
+    pub rules: Rules,
+    pub policy: Option<String>,
+    pub backlog: Backlog,
+    pub delays: Delays,
+    pub dead_letters: DeadLetters,
+    pub waitlist: Cursor,
+    /// The messages that consumers and rounds hold.
+    pub unacked: u64,
+    pub traffic: Traffic,
+    pub(super) rates: Rates,
+    /// It has lost its owner or its last consumer, and stays only until its dead letters have left.
+    pub(super) is_abandoned: bool,
+    /// These two are for `x-expires`.
+    pub(super) last_used: Instant,
+    pub(super) grace: Grace,
+    pub(super) timer: Option<Instant>,
+    /// For each `Chore` that has met an unreadable message, when to try it again.
+    pub(super) chore_pauses: [Option<Instant>; 4],
+}
+
+impl Queue {
+    /// With whatever the store has under `id`.
+    pub fn new(
+        id: Id,
+        vhost: &Vhost,
+        definition: QueueDefinition,
+        owner: Option<ConnectionKey>,
+        role: Role,
+        env: &Env,
+    ) -> Result<Queue, Error> {
+        let (rules, is_stored) = (definition.rules()?, definition.durable && owner.is_none());
+        let lane = if is_stored { LaneId::durable } else { LaneId::volatile };
+        Ok(Queue {
+            id,
+            vhost: vhost.clone(),
+            role,
+            definition,
+            owner,
+            is_stored,
+            policy: None,
+            backlog: Backlog::open(id, rules.kind == Kind::Quorum, &env.batch),
+            rules,
+            delays: Delays::default(),
+            dead_letters: DeadLetters::default(),
+            waitlist: env.batch.cursor(lane(id, Level::WAITLIST.0)),
+            unacked: 0,
+            traffic: Traffic::default(),
+            rates: Rates::default(),
+            is_abandoned: false,
+            last_used: env.timers.now(),
+            grace: Grace::default(),
+            timer: None,
+            chore_pauses: Default::default(),
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        let kind = if self.has_name() { "queue" } else { "exchange" };
+        self.vhost.describe(kind, &self.definition.name)
+    }
+
+    /// Whether the default exchange can reach it.
+    pub fn has_name(&self) -> bool {
+        !matches!(self.role, Role::Delaying(_))
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.role == Role::Plain
+    }
+
+    /// Whether only a request can delete it.
+    pub fn is_lasting(&self) -> bool {
+        self.is_stored && !self.definition.auto_delete && self.rules.expires.is_none()
+    }
+
+    /// The messages that wait, less any that are about to be dropped for being too many.
+    pub fn depth(&self) -> u64 {
+        let drops = !self.rules.refuses_overflow() && !self.rules.is_stream();
+        self.backlog.len().min(self.rules.max_messages.filter(|_| drops).unwrap_or(u64::MAX))
+    }
+
+    /// What `max_bytes` is compared with.
+    pub fn counted_bytes(&self) -> u64 {
+        if self.rules.is_stream() { self.backlog.stored_bytes() } else { self.backlog.body_bytes }
+    }
+
+    pub(super) fn counts_bodies(&self) -> bool {
+        self.rules.max_bytes.is_some() && !self.rules.is_stream()
+    }
+
+    #[inline]
+    pub(super) fn has_to_drop(&self) -> bool {
+        self.rules.is_exceeded_by(self.backlog.len(), self.counted_bytes())
+            && !self.rules.refuses_overflow()
+    }
+
+    /// Whether it turns away this many more messages, with bodies of this size together.
+    #[inline]
+    pub fn refuses(&self, messages: u64, bytes: u64) -> bool {
+        self.rules.refuses_overflow()
+            && (self.waitlist.waiting() > 0 || self.is_too_full_for(messages, bytes))
+    }
+
+    pub(super) fn is_too_full_for(&self, messages: u64, bytes: u64) -> bool {
+        // As in RabbitMQ, a quorum queue takes the message that brings it past its limit.
+        let (messages, bytes) = match self.rules.kind {
+            Kind::Quorum => (messages - 1, bytes - bytes / messages),
+            _ => (messages, bytes),
+        };
+        // One that has to keep its dead letters pushes back on its publishers.
+        let kept = if self.rules.keeps_unroutable() { self.dead_letters.len() as u64 } else { 0 };
+        let held = self.backlog.len() + self.delays.count + kept;
+        self.rules.is_exceeded_by(held + messages, self.counted_bytes() + self.delays.bytes + bytes)
+    }
+
+    #[inline]
+    pub(super) fn keeps_durably(&self, is_persistent: bool) -> bool {
+        self.is_stored
+            && (is_persistent || self.rules.kind != Kind::Classic || self.role != Role::Plain)
+    }
+
+    /// Whether the chore may have anything to do.
+    #[inline]
+    pub fn has_work_for(&self, chore: Chore) -> bool {
+        match chore {
+            Chore::ReleaseDelayed => !self.delays.is_empty(),
+            Chore::MoveDeadLetters => self.dead_letters.len() > 0,
+            Chore::EnforceLimits => true,
+            Chore::AdmitWaitlisted => self.waitlist.waiting() > 0,
+        }
+    }
+
+    pub fn check_owner(&self, connection: Option<ConnectionKey>) -> Result<(), Error> {
+        if self.owner.is_some() && self.owner != connection { Err(self.locked()) } else { Ok(()) }
+    }
+
+    pub fn locked(&self) -> Error {
+        let text = format!(
+            "cannot obtain exclusive access to locked {}. It could be originally declared on \
+             another connection or the exclusive property value does not match that of the \
+             original declaration.",
+            self.describe()
+        );
+        Error::new(Fault::ResourceLocked, text)
+    }
+
+    pub fn refuse_if_stream(&self, what: &str) -> Result<(), Error> {
+        if !self.rules.is_stream() {
+            return Ok(());
+        }
+        let text = format!("{what} not supported by stream {}", self.describe());
+        Err(Error::new(Fault::NotImplemented, text))
+    }
+}

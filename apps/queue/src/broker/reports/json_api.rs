@@ -1,0 +1,93 @@
+//! Queues and named transactions, as the JSON API describes them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::access::User;
+use crate::broker::flows::lookup;
+use crate::broker::owners::Owners;
+use crate::broker::port::Halt;
+use crate::model::{QueueKey, Rules, TransactionDefinition, TransactionKey};
+
+pub struct QueueReport {
+    pub name: String,
+    pub rules: Rules,
+    pub is_durable: bool,
+    pub messages: u64,
+    pub delayed: u64,
+    pub consumers: usize,
+    /// A stream's.
+    pub offsets: Option<Range<u64>>,
+}
+
+pub struct TransactionReport {
+    pub definition: TransactionDefinition,
+    pub is_open: bool,
+    pub round: u64,
+    pub last_committed_round: u64,
+    pub mark: serde_json::Value,
+    /// For each stream, the committed position and how many messages lie beyond it.
+    pub positions: BTreeMap<String, (u64, u64)>,
+    pub pulled: usize,
+    pub staged: u64,
+}
+
+/// One queue, or all by name.
+pub fn queue_reports(
+    owners: &Owners,
+    user: &User,
+    vhost: &str,
+    name: Option<&str>,
+) -> Result<Vec<QueueReport>, Halt> {
+    let (vhost, queues) = (lookup::actor(owners, user, vhost)?.vhost.key, &owners.queues);
+    let keys = match name {
+        Some(name) => vec![queues.named(vhost, name)?],
+        None => queues.listed(vhost),
+    };
+    let report = |key: QueueKey| QueueReport {
+        name: queues[key].definition.name.clone(),
+        rules: queues[key].rules.clone(),
+        is_durable: queues[key].is_stored,
+        messages: queues[key].depth(),
+        delayed: queues[key].delays.count,
+        consumers: owners.clients.consumer_count(key),
+        offsets: queues[key].rules.is_stream().then(|| queues[key].offsets(&owners.env.batch)),
+    };
+    Ok(keys.into_iter().map(report).collect())
+}
+
+/// One transaction, or all by name that the user may use.
+pub fn transaction_reports(
+    owners: &Owners,
+    user: &User,
+    vhost: &str,
+    name: Option<&str>,
+) -> Result<Vec<TransactionReport>, Halt> {
+    let (actor, all) = (lookup::actor(owners, user, vhost)?, &owners.transactions);
+    let may_use =
+        |key: &TransactionKey| lookup::authorize_use(&actor, all[*key].definition()).is_ok();
+    let keys = match name {
+        Some(name) => vec![lookup::transaction(owners, &actor, name)?],
+        None => all.of_vhost(actor.vhost.key).into_iter().filter(may_use).collect(),
+    };
+    let report = |key: TransactionKey| {
+        let (transaction, state) = (&all[key], all[key].state());
+        let positions = transaction.sources().iter().filter_map(|&key| {
+            let (stream, name) = (&owners.queues[key], &owners.queues[key].definition.name);
+            let committed = state.positions.get(name)?.committed;
+            let lag = stream.offsets(&owners.env.batch).end.saturating_sub(committed);
+            Some((name.clone(), (committed, lag)))
+        });
+        TransactionReport {
+            definition: transaction.definition().clone(),
+            is_open: transaction.is_open(),
+            round: state.round,
+            last_committed_round: state.last_committed_round,
+            mark: state.mark.clone(),
+            positions: positions.collect(),
+            pulled: transaction.held().len(),
+            staged: transaction.staged_count(),
+        }
+    };
+    Ok(keys.into_iter().map(report).collect())
+}

@@ -1,0 +1,182 @@
+//! Exchanges.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+
+use super::bindings::Identity;
+use super::{Destination, Router, Topology};
+use crate::broker::env::Batch;
+use crate::model::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
+use crate::model::{Error, ExchangeDefinition, ExchangeKey, Policy, QueueKey, Vhost, VhostKey};
+use crate::store::Id;
+
+/// RabbitMQ copies messages to it while tracing is on, which here it never is.
+const TRACE: &str = "amq.rabbitmq.trace";
+
+/// Every virtual host has these. They are not stored.
+const STANDARD: [(&str, &str); 6] = [
+    ("amq.direct", "direct"),
+    ("amq.fanout", "fanout"),
+    ("amq.topic", "topic"),
+    ("amq.headers", "headers"),
+    ("amq.match", "headers"),
+    (TRACE, "topic"),
+];
+
+const DELAYED_KIND: &str = "x-delayed-message";
+/// How such an exchange routes.
+const DELAYED_TYPE: &str = "x-delayed-type";
+
+pub struct Exchange {
+    /// Of its document, if it is stored.
+    id: Option<Id>,
+    pub vhost: Vhost,
+    pub definition: ExchangeDefinition,
+    pub(super) router: Router,
+    /// Gets what no binding matches.
+    pub alternate: Option<Vec<u8>>,
+    pub policy: Option<String>,
+    /// The hidden queue in which an `x-delayed-message` exchange keeps what is not due.
+    pub delay_queue: Option<QueueKey>,
+    pub(super) outgoing: BTreeMap<Identity, Id>,
+}
+
+impl Exchange {
+    pub fn describe(&self) -> String {
+        self.vhost.describe("exchange", &self.definition.name)
+    }
+
+    pub fn has_bindings(&self) -> bool {
+        !self.outgoing.is_empty()
+    }
+
+    pub fn delays_messages(&self) -> bool {
+        self.definition.kind == DELAYED_KIND
+    }
+}
+
+pub fn standard_exchanges() -> impl Iterator<Item = ExchangeDefinition> {
+    STANDARD.into_iter().map(|(name, kind)| ExchangeDefinition {
+        name: name.into(),
+        kind: kind.into(),
+        durable: true,
+        auto_delete: false,
+        internal: name == TRACE,
+        arguments: Default::default(),
+    })
+}
+
+/// Checks the name, the kind and the arguments, and returns an empty router for them.
+pub fn check_exchange(definition: &ExchangeDefinition) -> Result<Router, Error> {
+    refuse_default(&definition.name)?;
+    arguments::text_of(&definition.arguments, ALTERNATE_EXCHANGE)?;
+    if definition.kind != DELAYED_KIND {
+        return Router::new(&definition.kind);
+    }
+    let router = arguments::text_of(&definition.arguments, DELAYED_TYPE)?.map(Router::new);
+    router.and_then(Result::ok).ok_or_else(|| {
+        arguments::invalid(DELAYED_TYPE, "it has to be direct, fanout, topic or headers")
+    })
+}
+
+pub fn refuse_default(name: &str) -> Result<(), Error> {
+    match name {
+        "" => Err(Error::access_refused("operation not permitted on the default exchange")),
+        _ => Ok(()),
+    }
+}
+
+/// Whether declaring `wanted` finds `current`.
+pub fn compare_exchanges(
+    wanted: &ExchangeDefinition,
+    current: &ExchangeDefinition,
+    what: Comparison,
+) -> Result<(), Error> {
+    what.flag("type", &wanted.kind, &current.kind)?;
+    what.flag("durable", wanted.durable, current.durable)?;
+    what.flag("auto_delete", wanted.auto_delete, current.auto_delete)?;
+    what.flag("internal", wanted.internal, current.internal)?;
+    let names = (wanted.kind == DELAYED_KIND).then_some(DELAYED_TYPE).into_iter();
+    what.arguments(names.chain([ALTERNATE_EXCHANGE]), &wanted.arguments, &current.arguments)
+}
+
+impl Index<ExchangeKey> for Topology {
+    type Output = Exchange;
+
+    fn index(&self, key: ExchangeKey) -> &Exchange {
+        &self.exchanges[key]
+    }
+}
+
+impl Topology {
+    #[inline]
+    pub fn exchange(&self, vhost: &Vhost, name: &[u8]) -> Result<ExchangeKey, Error> {
+        let found = self.vhosts[vhost.key].exchanges.get(name).copied();
+        found.ok_or_else(|| Error::not_found("exchange", name, &vhost.name))
+    }
+
+    /// By name.
+    pub fn exchanges_of(&self, vhost: VhostKey) -> Vec<ExchangeKey> {
+        let mut keys: Vec<_> = self.vhosts[vhost].exchanges.values().copied().collect();
+        keys.sort_unstable_by_key(|&key| &self.exchanges[key].definition.name);
+        keys
+    }
+
+    pub fn add_exchange(
+        &mut self,
+        id: Option<Id>,
+        vhost: &Vhost,
+        definition: ExchangeDefinition,
+    ) -> Result<ExchangeKey, Error> {
+        let (name, router) = (definition.name.clone(), check_exchange(&definition)?);
+        let (vhost, (alternate, policy, delay_queue, outgoing)) =
+            (vhost.clone(), Default::default());
+        let names = &mut self.vhosts[vhost.key].exchanges;
+        let exchange =
+            Exchange { id, vhost, definition, router, alternate, policy, delay_queue, outgoing };
+        let key = self.exchanges.insert(exchange);
+        names.insert(name.into_bytes(), key);
+        self.apply_policy(key);
+        Ok(key)
+    }
+
+    pub fn set_delay_queue(&mut self, key: ExchangeKey, queue: QueueKey) {
+        self.exchanges[key].delay_queue = Some(queue);
+    }
+
+    pub fn apply_policy(&mut self, key: ExchangeKey) {
+        let exchange = &mut self.exchanges[key];
+        let vhost = &self.vhosts[exchange.vhost.key];
+        let policy = vhost.policy_for(&exchange.definition.name, Policy::is_for_exchanges);
+        let alternate = arguments::get(&exchange.definition.arguments, ALTERNATE_EXCHANGE)
+            .or_else(|| arguments::get(&policy?.arguments, ALTERNATE_EXCHANGE));
+        exchange.alternate = alternate.and_then(arguments::text).map(Vec::from);
+        exchange.policy = policy.map(|policy| policy.definition.name.clone());
+    }
+
+    /// With its bindings. Returns the delay queues of all exchanges that go.
+    pub fn remove_exchange(&mut self, key: ExchangeKey, batch: &mut Batch) -> Vec<QueueKey> {
+        let mut delay_queues = Vec::new();
+        let bindings = self.unlink_exchange(key, &mut delay_queues, batch);
+        delay_queues.extend(self.remove_bindings(bindings, batch));
+        delay_queues
+    }
+
+    /// Returns its bindings, which the caller has to remove.
+    pub(super) fn unlink_exchange(
+        &mut self,
+        key: ExchangeKey,
+        delay_queues: &mut Vec<QueueKey>,
+        batch: &mut Batch,
+    ) -> Vec<Id> {
+        let Some(exchange) = self.exchanges.remove(key) else { return Vec::new() };
+        self.vhosts[exchange.vhost.key].exchanges.remove(exchange.definition.name.as_bytes());
+        delay_queues.extend(exchange.delay_queue);
+        batch.undeclare(exchange.id);
+        exchange
+            .outgoing
+            .into_values()
+            .chain(self.bindings_to(Destination::Exchange(key)))
+            .collect()
+    }
+}

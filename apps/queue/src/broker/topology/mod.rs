@@ -1,0 +1,172 @@
+//! Virtual hosts with their policies, exchanges and bindings, and so where a message goes.
+//!
+//! It knows queues only by their keys. Whatever removes an exchange returns the queues in which that
+//! held delayed messages, and the flow removes those.
+
+mod bindings;
+mod exchanges;
+mod headers;
+mod router;
+mod routing;
+mod topic;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use plainsail_amqp::wire::FieldTable;
+use slotmap::SlotMap;
+
+pub use bindings::Binding;
+pub use exchanges::{
+    Exchange, check_exchange, compare_exchanges, refuse_default, standard_exchanges,
+};
+pub use router::{Destination, Router};
+pub use routing::Route;
+
+use super::env::Batch;
+use crate::model::documents::Definition;
+use crate::model::rules::DEAD_LETTER_EXCHANGE;
+use crate::model::*;
+use crate::store::Id;
+
+/// A `put` takes the id of the thing's document if it has one, and otherwise stores one.
+#[derive(Default)]
+pub struct Topology {
+    vhosts: SlotMap<VhostKey, Contents>,
+    vhosts_by_name: BTreeMap<Arc<str>, Vhost>,
+    exchanges: SlotMap<ExchangeKey, Exchange>,
+    bindings: BTreeMap<Id, Binding>,
+    bindings_by_destination: BTreeSet<(Destination, Id)>,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// The id of the vhost's stored document. `None` if salvage could not find it.
+    id: Option<Id>,
+    details: VhostDetails,
+    policies: BTreeMap<String, (Id, Policy)>,
+    exchanges: NameMap<ExchangeKey>,
+}
+
+impl Contents {
+    /// Only one counts: that with the highest priority, and of those the first by name.
+    fn policy_for(&self, name: &str, is_in_scope: impl Fn(&Policy) -> bool) -> Option<&Policy> {
+        let policies = self.policies.values().rev().map(|(_, policy)| policy);
+        policies
+            .filter(|policy| is_in_scope(policy) && policy.matches(name))
+            .max_by_key(|policy| policy.definition.priority)
+    }
+}
+
+impl Topology {
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Error> {
+        let missing = || Error::new(Fault::NoSuchVhost, format!("there is no vhost {name:?}"));
+        self.vhosts_by_name.get(name).ok_or_else(missing)
+    }
+
+    /// By name.
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts_by_name.values()
+    }
+
+    pub fn details(&self, vhost: VhostKey) -> &VhostDetails {
+        &self.vhosts[vhost].details
+    }
+
+    pub fn find_or_add_vhost(&mut self, name: &str) -> Vhost {
+        if let Ok(found) = self.vhost(name) {
+            return found.clone();
+        }
+        let vhost = Vhost { key: self.vhosts.insert(Contents::default()), name: name.into() };
+        self.vhosts_by_name.insert(vhost.name.clone(), vhost.clone());
+        for definition in standard_exchanges() {
+            self.add_exchange(None, &vhost, definition).expect("the kind is known");
+        }
+        vhost
+    }
+
+    pub fn put_details(
+        &mut self,
+        of: &Vhost,
+        new: VhostDetails,
+        id: Option<Id>,
+        batch: &mut Batch,
+    ) {
+        let id =
+            id.unwrap_or_else(|| batch.declare(Some(of), Definition::VhostDetails(new.clone())));
+        self.vhosts[of.key].details = new;
+        batch.undeclare(self.vhosts[of.key].id.replace(id));
+    }
+
+    /// With its exchanges, bindings and policies.
+    pub fn remove_vhost(&mut self, vhost: &Vhost, batch: &mut Batch) {
+        for key in self.exchanges_of(vhost.key) {
+            self.remove_exchange(key, batch);
+        }
+        let Contents { id, policies, .. } = self.vhosts.remove(vhost.key).expect("it exists");
+        batch.undeclare(policies.into_values().map(|(id, _)| id).chain(id));
+        self.vhosts_by_name.remove(&vhost.name);
+    }
+
+    /// By name.
+    pub fn policies(&self, vhost: VhostKey) -> impl Iterator<Item = &Policy> {
+        self.vhosts[vhost].policies.values().map(|(_, policy)| policy)
+    }
+
+    pub fn policy(&self, vhost: VhostKey, name: &str) -> Option<&Policy> {
+        self.vhosts[vhost].policies.get(name).map(|(_, policy)| policy)
+    }
+
+    /// Its name, and the arguments that the queue gets from it.
+    pub fn policy_for_queue(
+        &self,
+        vhost: VhostKey,
+        queue: &QueueDefinition,
+        kind: Kind,
+    ) -> Option<(&str, &FieldTable)> {
+        let vhost = &self.vhosts[vhost];
+        if let Some(policy) = vhost.policy_for(&queue.name, |it| it.is_for_queues_of(kind)) {
+            return Some((&policy.definition.name, &policy.arguments));
+        }
+        let fallback = vhost.policy_for(&queue.name, |it| it.is_fallback_for(kind))?;
+        let has_own = queue.arguments.contains_key(DEAD_LETTER_EXCHANGE);
+        (!has_own).then_some((&fallback.definition.name, &fallback.dead_lettering))
+    }
+
+    /// The caller has to apply the vhost's policies afterwards, as after `remove_policy`.
+    pub fn put_policy(&mut self, vhost: &Vhost, policy: Policy, id: Option<Id>, batch: &mut Batch) {
+        let document = Definition::Policy(policy.definition.clone());
+        let id = id.unwrap_or_else(|| batch.declare(Some(vhost), document));
+        let policies = &mut self.vhosts[vhost.key].policies;
+        batch.undeclare(
+            policies.insert(policy.definition.name.clone(), (id, policy)).map(|it| it.0),
+        );
+    }
+
+    /// Tells whether there was one.
+    pub fn remove_policy(&mut self, vhost: VhostKey, name: &str, batch: &mut Batch) -> bool {
+        self.vhosts[vhost].policies.remove(name).map(|(id, _)| batch.undeclare([id])).is_some()
+    }
+
+    pub fn check_invariants(&self, exists: impl Fn(QueueKey) -> bool) {
+        assert_eq!(self.vhosts.len(), self.vhosts_by_name.len());
+        let named = self.vhosts.values().map(|vhost| vhost.exchanges.len());
+        assert_eq!(named.sum::<usize>(), self.exchanges.len());
+        assert!(self.exchanges.values().filter_map(|it| it.delay_queue).all(&exists));
+        let outgoing = self.exchanges.values().map(|exchange| exchange.outgoing.len());
+        assert_eq!(outgoing.sum::<usize>(), self.bindings.len());
+        assert_eq!(self.bindings_by_destination.len(), self.bindings.len());
+        for &(destination, id) in &self.bindings_by_destination {
+            let binding = &self.bindings[&id];
+            assert!(self.exchanges.contains_key(binding.source));
+            assert!(binding.destination == destination);
+            assert!(match destination {
+                Destination::Queue(key) => exists(key),
+                Destination::Exchange(key) => self.exchanges.contains_key(key),
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

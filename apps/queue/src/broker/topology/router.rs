@@ -1,0 +1,95 @@
+//! The exchange types: how each arranges its bindings, and which of them a message matches.
+
+use std::collections::BTreeMap;
+
+use plainsail_amqp::wire::FieldTable;
+
+use super::headers::{self, HeaderMatch};
+use super::topic::TopicTree;
+use crate::model::{Error, ExchangeKey, Message, NameMap, QueueKey};
+use crate::store::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destination {
+    Queue(QueueKey),
+    Exchange(ExchangeKey),
+}
+
+/// By binding.
+type Destinations = BTreeMap<Id, Destination>;
+
+/// An exchange's bindings, arranged for its kind.
+pub enum Router {
+    Direct(NameMap<Destinations>),
+    Fanout(Destinations),
+    Topic(TopicTree<Id, Destination>),
+    Headers(BTreeMap<Id, (HeaderMatch, Destination)>),
+}
+
+impl Router {
+    pub fn new(kind: &str) -> Result<Router, Error> {
+        Ok(match kind {
+            "direct" => Router::Direct(NameMap::default()),
+            "fanout" => Router::Fanout(Destinations::new()),
+            "topic" => Router::Topic(TopicTree::new()),
+            "headers" => Router::Headers(BTreeMap::new()),
+            _ => return Err(Error::precondition(format!("unknown exchange type '{kind}'"))),
+        })
+    }
+
+    /// Whether `add` would take a binding with these.
+    pub fn check(&self, arguments: &FieldTable) -> Result<(), Error> {
+        if let Router::Headers(_) = self { HeaderMatch::new(arguments).map(drop) } else { Ok(()) }
+    }
+
+    pub fn add(
+        &mut self,
+        id: Id,
+        to: Destination,
+        key: &str,
+        arguments: &FieldTable,
+    ) -> Result<(), Error> {
+        match self {
+            Router::Direct(by_key) => drop(by_key.entry(key.into()).or_default().insert(id, to)),
+            Router::Fanout(all) => drop(all.insert(id, to)),
+            Router::Topic(tree) => tree.add(key.as_bytes(), id, to),
+            Router::Headers(all) => drop(all.insert(id, (HeaderMatch::new(arguments)?, to))),
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, id: Id, key: &str) {
+        match self {
+            Router::Direct(by_key) => {
+                let destinations = by_key.get_mut(key.as_bytes()).expect("the binding was added");
+                destinations.remove(&id);
+                if destinations.is_empty() {
+                    by_key.remove(key.as_bytes());
+                }
+            }
+            Router::Fanout(all) => drop(all.remove(&id)),
+            Router::Topic(tree) => tree.remove(key.as_bytes(), &id),
+            Router::Headers(all) => drop(all.remove(&id)),
+        }
+    }
+
+    #[inline]
+    pub fn find(&mut self, message: &Message<'_>, mut found: impl FnMut(Destination)) {
+        match self {
+            Router::Direct(by_key) => {
+                let matches = message.keys().filter_map(|key| by_key.get(key));
+                matches.flat_map(|all| all.values()).copied().for_each(found);
+            }
+            Router::Fanout(all) => all.values().copied().for_each(found),
+            Router::Topic(tree) => {
+                message.keys().for_each(|key| tree.find(key, |&destination| found(destination)))
+            }
+            Router::Headers(all) => {
+                let headers = headers::of(message);
+                all.values()
+                    .filter(|(rule, _)| rule.accepts(&headers))
+                    .for_each(|&(_, to)| found(to));
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! An open round: its staged pushes, and its end in a commit or a rollback.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{Held, Transaction};
+use crate::broker::env::Batch;
+use crate::broker::port::Halt;
+use crate::model::{Error, Fault, Fingerprint, Message, QueueKey};
+use crate::store::{Cursor, Id, Stored};
+
+/// Pulled and pushed together.
+const ROUND_MESSAGES_MAX: usize = 100_000;
+const ROUND_PUSHED_BYTES_MAX: usize = 64 << 20;
+/// A staged record starts with its id's fingerprint, or this; its stamp is its delay.
+const NO_ID: Fingerprint = [0; _];
+
+/// A pushed message whose queue has been found.
+pub struct Arrival {
+    pub queue: QueueKey,
+    pub message: Bytes,
+    pub id: Option<Fingerprint>,
+    pub delay_ms: u64,
+}
+
+pub(super) struct Round {
+    pub held: Vec<Held>,
+    /// The documents of its pulls.
+    pub pull_records: Vec<Id>,
+    /// What it has read of each stream.
+    pub read: BTreeMap<QueueKey, Range<u64>>,
+    staged: Cursor,
+    /// Staged records that a commit has read back so far.
+    gathered: Vec<(Stored, Bytes)>,
+    gathered_bytes: usize,
+}
+
+impl Round {
+    pub fn new(staged: Cursor) -> Round {
+        let (held, pull_records, read, gathered, gathered_bytes) = Default::default();
+        Round { held, pull_records, read, staged, gathered, gathered_bytes }
+    }
+}
+
+impl Transaction {
+    /// What the round has pulled.
+    pub fn held(&self) -> &[Held] {
+        &self.round.held
+    }
+
+    pub fn staged_count(&self) -> u64 {
+        self.round.staged.waiting() + self.round.gathered.len() as u64
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.held().is_empty() || self.staged_count() > 0
+    }
+
+    pub(super) fn check_room(&self, messages: usize, bytes: usize) -> Result<(), Error> {
+        let staged_bytes = self.round.staged.waiting_bytes() as usize + self.round.gathered_bytes;
+        let limit =
+            if self.held().len() + self.staged_count() as usize + messages > ROUND_MESSAGES_MAX {
+                format!("pull and push at most {ROUND_MESSAGES_MAX} messages")
+            } else if staged_bytes + bytes > ROUND_PUSHED_BYTES_MAX {
+                format!("push at most {ROUND_PUSHED_BYTES_MAX} bytes")
+            } else {
+                return Ok(());
+            };
+        let text = format!("a round may {limit}; commit what it has, and go on in the next");
+        Err(Error::new(Fault::RoundTooLarge, text))
+    }
+
+    pub fn check_room_to_push(&self, arrivals: &[Arrival]) -> Result<(), Error> {
+        let bytes = arrivals.iter().map(|arrival| NO_ID.len() + arrival.message.len()).sum();
+        self.check_room(arrivals.len(), bytes)
+    }
+
+    /// The place of `queue` in one of the definition's lists.
+    pub(super) fn place_in(
+        &self,
+        list: &[String],
+        action: &str,
+        queue: &str,
+    ) -> Result<usize, Error> {
+        list.binary_search_by(|known| known.as_str().cmp(queue)).map_err(|_| {
+            let name = &self.definition.name;
+            let text = format!(
+                "transaction {name:?} may not {action} queue {queue:?}; create one that names it"
+            );
+            Error::new(Fault::OutsideDefinition, text)
+        })
+    }
+
+    /// Fails unless the transaction may push to it.
+    pub fn target(&self, queue: &str) -> Result<QueueKey, Error> {
+        Ok(self.targets[self.place_in(&self.definition.push, "push to", queue)?])
+    }
+
+    pub fn stage(&mut self, arrivals: &[Arrival], batch: &mut Batch) {
+        for Arrival { message, id, delay_ms, .. } in arrivals {
+            let record = [&id.unwrap_or(NO_ID)[..], message].concat();
+            batch.append_to(&mut self.round.staged, *delay_ms, &record);
+        }
+    }
+
+    /// Reads back all that is staged. After a wait it goes on from where it was.
+    pub fn read_staged(&mut self, batch: &mut Batch) -> Result<Vec<Arrival>, Halt> {
+        let round = &mut self.round;
+        while let Some(stored) = batch.peek(&mut round.staged)? {
+            round.gathered.push((stored, Bytes::copy_from_slice(&batch.read(&stored)?)));
+            round.gathered_bytes += stored.size as usize;
+            round.staged.advance();
+        }
+        let arrival = |(stored, record): &(Stored, Bytes)| {
+            let id = record.first_chunk().copied().filter(|id| *id != NO_ID);
+            let message = record.slice(NO_ID.len()..);
+            let queue =
+                self.target(&String::from_utf8_lossy(Message::view(&message).routing_key))?;
+            Ok(Arrival { queue, message, id, delay_ms: stored.stamp })
+        };
+        self.round.gathered.iter().map(arrival).collect()
+    }
+
+    /// Before `end_round`.
+    pub fn note_commit(&mut self, mark: Option<&serde_json::Value>) {
+        self.state.last_committed_round = self.state.round;
+        if let Some(mark) = mark {
+            self.state.mark = mark.clone();
+        }
+    }
+
+    /// Returns what the round held, which the caller has to release. The round's number advances even
+    /// if it was idle, so that no two holders ever share one.
+    pub fn end_round(&mut self, is_committed: bool, batch: &mut Batch) -> Vec<Held> {
+        let round = &mut self.round;
+        round.pull_records.drain(..).for_each(|id| batch.forget(id));
+        std::mem::take(&mut round.gathered).iter().for_each(|(stored, _)| batch.remove(stored));
+        round.gathered_bytes = 0;
+        batch.remove_waiting(&mut round.staged);
+        for (queue, name) in self.sources.iter().zip(&self.definition.pull) {
+            if let Some(read) = round.read.remove(queue)
+                && let Some(position) = self.state.positions.get_mut(name)
+            {
+                position.read_below = position.read_below.max(read.end);
+                position.committed = if is_committed { read.end } else { position.committed };
+            }
+        }
+        self.state.round += 1;
+        std::mem::take(&mut round.held)
+    }
+}

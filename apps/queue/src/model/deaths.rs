@@ -1,0 +1,166 @@
+//! A dead letter's history, in RabbitMQ's `x-death` header and those beside it.
+
+use plainsail_amqp::wire::{FieldTable, PropertiesEditor, TextProperty, Value};
+
+use super::arguments;
+use super::message::{Message, flags};
+
+const HEADER: &str = "x-death";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeadLettering {
+    pub exchange: String,
+    pub key: Option<String>,
+    /// A message that is routed to no queue is kept until it is.
+    pub keeps_unroutable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    Rejected,
+    Expired,
+    MaxLength,
+    DeliveryLimit,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Reason::Rejected => "rejected",
+            Reason::Expired => "expired",
+            Reason::MaxLength => "maxlen",
+            Reason::DeliveryLimit => "delivery_limit",
+        }
+    }
+}
+
+/// One entry for each queue and reason, the latest first.
+pub struct History(Vec<FieldTable>);
+
+fn string(bytes: &[u8]) -> Value {
+    Value::LongString(bytes.into())
+}
+
+fn has(entry: &FieldTable, field: &str, text: &[u8]) -> bool {
+    arguments::get(entry, field).and_then(arguments::text) == Some(text)
+}
+
+impl Message<'_> {
+    /// The headers that its deaths have added, the least useful first.
+    pub fn death_headers(&self) -> &'static [&'static str] {
+        const ADDED: [&str; 7] = [
+            "x-last-death-exchange",
+            "x-last-death-queue",
+            "x-last-death-reason",
+            "x-first-death-exchange",
+            "x-first-death-queue",
+            "x-first-death-reason",
+            HEADER,
+        ];
+        if self.has(flags::HAS_DIED) { &ADDED } else { &[] }
+    }
+}
+
+impl History {
+    /// What a publisher puts in the header is not history, and is replaced.
+    pub fn of(message: &Message<'_>) -> History {
+        let header = message.has(flags::HAS_DIED).then(|| message.edit().header(HEADER)).flatten();
+        let entries = header.iter().filter_map(Value::as_array).flat_map(|array| array.as_slice());
+        History(entries.filter_map(Value::as_field_table).cloned().collect())
+    }
+
+    /// Whether going to `queue` would close a loop with no rejection in it. Passing a default delivery
+    /// limit counts as one, as that limit must never cost a message.
+    pub fn would_loop_at(&self, queue: &str, has_default_limit: impl Fn(&[u8]) -> bool) -> bool {
+        let last_there = self.0.iter().position(|entry| has(entry, "queue", queue.as_bytes()));
+        let is_rejection = |entry| {
+            let is = |reason: Reason| has(entry, "reason", reason.name().as_bytes());
+            let queue = arguments::get(entry, "queue").and_then(arguments::text);
+            is(Reason::Rejected)
+                || (is(Reason::DeliveryLimit) && queue.is_some_and(&has_default_limit))
+        };
+        last_there.is_some_and(|last| !self.0[..=last].iter().any(is_rejection))
+    }
+
+    /// The queue that `message` last died in, and the message as it was addressed there.
+    pub fn undo(&self, message: &Message<'_>) -> Option<(String, Vec<u8>)> {
+        let field = |name| arguments::get(self.0.first()?, name);
+        let queue = str::from_utf8(arguments::text(field("queue")?)?).ok()?;
+        let exchange = arguments::text(field("exchange")?)?;
+        let routing_key = arguments::text(field("routing-keys")?.as_array()?.as_slice().first()?)?;
+        Some((queue.into(), Message { exchange, routing_key, ..*message }.encode()))
+    }
+
+    /// Returns `message` as it leaves `queue`, with this death added to the history.
+    pub fn record(
+        &mut self,
+        message: &Message<'_>,
+        (queue, reason): (&str, Reason),
+        rule: &DeadLettering,
+        now_ms: u64,
+    ) -> Vec<u8> {
+        let (queue, reason) = (queue.as_bytes(), reason.name().as_bytes());
+        let mut properties = message.edit();
+        let occasions = if self.0.is_empty() { &["first", "last"][..] } else { &["last"] };
+        let earlier = self
+            .0
+            .iter()
+            .position(|entry| has(entry, "queue", queue) && has(entry, "reason", reason));
+        let mut entry = earlier.map(|index| self.0.remove(index)).unwrap_or_else(|| {
+            let mut entry = circumstances(message, &properties, now_ms);
+            entry.insert("queue".into(), string(queue)).insert("reason".into(), string(reason));
+            entry
+        });
+        let count = arguments::get(&entry, "count").and_then(arguments::integer).unwrap_or(0);
+        entry.insert("count".into(), Value::LongLongInt(count + 1));
+        self.0.insert(0, entry);
+
+        let mut set =
+            |name: &str, value| properties.set_header(name, &value).expect("it is shallow");
+        let entries: Vec<_> = self.0.iter().cloned().map(Value::FieldTable).collect();
+        set(HEADER, Value::FieldArray(entries.into()));
+        for occasion in occasions {
+            for (field, text) in
+                [("exchange", message.exchange), ("queue", queue), ("reason", reason)]
+            {
+                set(&format!("x-{occasion}-death-{field}"), string(text));
+            }
+        }
+        properties.set_text(TextProperty::Expiration, None).expect("nothing is set");
+        let (routing_key, more_keys) = match &rule.key {
+            Some(key) => (key.as_bytes(), &[][..]),
+            None => (message.routing_key, message.more_keys),
+        };
+        let letter = Message {
+            exchange: rule.exchange.as_bytes(),
+            routing_key,
+            flags: flags::HAS_DIED,
+            more_keys,
+            properties: &properties.encode(),
+            body: message.body,
+        };
+        letter.encode()
+    }
+}
+
+fn circumstances(
+    message: &Message<'_>,
+    properties: &PropertiesEditor<'_>,
+    now_ms: u64,
+) -> FieldTable {
+    let copied = properties.header("CC").filter(|_| !message.more_keys.is_empty());
+    let copied = copied.iter().filter_map(Value::as_array).flat_map(|keys| keys.as_slice());
+    let keys = [message.routing_key].into_iter().chain(copied.filter_map(arguments::text));
+    let mut entry = FieldTable::default();
+    entry
+        .insert("time".into(), Value::Timestamp(now_ms / 1000))
+        .insert("exchange".into(), string(message.exchange))
+        .insert(
+            "routing-keys".into(),
+            Value::FieldArray(keys.map(string).collect::<Vec<_>>().into()),
+        );
+    if let Some(expiration) = properties.text(TextProperty::Expiration) {
+        entry.insert("original-expiration".into(), string(expiration));
+    }
+    entry
+}

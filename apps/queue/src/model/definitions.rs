@@ -1,0 +1,124 @@
+//! What clients and operators define: queues, exchanges, bindings, vhosts and transactions.
+
+use plainsail_amqp::wire::{FieldTable, Value};
+use serde::{Deserialize, Serialize};
+
+use super::arguments::Comparison;
+use super::error::Error;
+use super::rules::{ARGUMENTS, CONSUMER_TIMEOUT, Kind, QUEUE_TYPE, Rules};
+use super::streams::Start;
+use crate::access::Grant;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QueueDefinition {
+    pub name: String,
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    #[serde(with = "super::arguments::stored")]
+    pub arguments: FieldTable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExchangeDefinition {
+    pub name: String,
+    pub kind: String,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    #[serde(with = "super::arguments::stored")]
+    pub arguments: FieldTable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BindingDefinition {
+    pub source: String,
+    pub destination: DestinationName,
+    pub key: String,
+    #[serde(with = "super::arguments::stored")]
+    pub arguments: FieldTable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DestinationName {
+    Queue(String),
+    Exchange(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TransactionDefinition {
+    pub name: String,
+    /// Both are sorted, and have each name once.
+    pub push: Vec<String>,
+    pub pull: Vec<String>,
+    pub start: Start,
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct VhostDetails {
+    pub description: String,
+    pub tags: Vec<String>,
+    /// For durable queues that ask for no type.
+    pub default_queue_type: Kind,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected_from_deletion: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Permission {
+    pub user: String,
+    #[serde(flatten)]
+    pub grant: Grant,
+}
+
+#[derive(Clone, Serialize)]
+pub struct InVhost<T> {
+    pub vhost: String,
+    #[serde(flatten)]
+    pub thing: T,
+}
+
+impl QueueDefinition {
+    /// Checks the definition by itself, and says what its arguments ask for.
+    pub fn rules(&self) -> Result<Rules, Error> {
+        let rules = Rules::parse(&self.arguments)?;
+        if rules.kind != Kind::Classic && !self.is_plainly_durable() {
+            return Err(Error::precondition(format!(
+                "a {} queue has to be named and durable, and neither exclusive nor auto-delete",
+                rules.kind.name()
+            )));
+        }
+        Ok(rules)
+    }
+
+    /// Whether declaring this finds `current`. `default` is the vhost's default kind.
+    pub fn compare(&self, current: &Self, default: Kind, what: Comparison) -> Result<(), Error> {
+        what.flag("durable", self.durable, current.durable)?;
+        what.flag("auto_delete", self.auto_delete, current.auto_delete)?;
+        let kind = Kind::asked_for(&current.arguments)?.unwrap_or_default();
+        let unsaid = if kind == default { default } else { Kind::Classic };
+        let asked_for = Kind::asked_for(&self.arguments)?.unwrap_or(unsaid);
+        what.flag(QUEUE_TYPE, asked_for.name(), kind.name())?;
+        let known = ARGUMENTS.iter().filter(|known| known.kinds.contains(&kind));
+        let names = known.map(|known| known.name).filter(|&name| name != CONSUMER_TIMEOUT);
+        what.arguments(names, &self.arguments, &current.arguments)
+    }
+
+    fn is_plainly_durable(&self) -> bool {
+        self.durable && !self.exclusive && !self.auto_delete && !self.name.is_empty()
+    }
+
+    /// With its vhost's default kind, if it asks for none and can have that.
+    pub fn with_default_kind(&self, default: Kind) -> QueueDefinition {
+        let mut definition = self.clone();
+        let is_open = Kind::asked_for(&self.arguments) == Ok(None) && self.is_plainly_durable();
+        if is_open && default != Kind::Classic {
+            definition
+                .arguments
+                .insert(QUEUE_TYPE.into(), Value::LongString(default.name().into()));
+        }
+        definition
+    }
+}

@@ -1,0 +1,24 @@
+//! The things that the broker and its front ends talk about. Nothing here has state or does I/O.
+
+pub mod arguments;
+mod deaths;
+mod definitions;
+pub mod documents;
+mod error;
+mod item;
+mod keys;
+mod level;
+mod message;
+mod policy;
+pub mod rules;
+pub mod streams;
+
+pub use deaths::{History, Reason};
+pub use definitions::*;
+pub use error::{Error, Fault};
+pub use item::{InMemory, Item, Order, Stamp};
+pub use keys::*;
+pub use level::Level;
+pub use message::{Message, REPLY_TO, TTL_MS_MAX, flags, is_reply_address};
+pub use policy::{Policy, PolicyDefinition};
+pub use rules::{Kind, Overflow, Rules};

@@ -1,0 +1,141 @@
+//! Policies: arguments that an operator gives to every queue or exchange whose name matches a pattern.
+
+use plainsail_amqp::wire::FieldTable;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::arguments::{self, ALTERNATE_EXCHANGE};
+use super::rules::{ARGUMENTS, DEAD_LETTER_EXCHANGE, Kind};
+use crate::access::Pattern;
+use crate::tables;
+
+/// They say where RabbitMQ keeps replicas, which no client can tell on one node. There, each also
+/// keeps its policy off all but these kinds of queue.
+const REPLICA_KEYS: [(&str, &[Kind]); 7] = [
+    ("ha-mode", &[Kind::Classic]),
+    ("ha-params", &[Kind::Classic]),
+    ("ha-promote-on-failure", &[Kind::Classic]),
+    ("ha-promote-on-shutdown", &[Kind::Classic]),
+    ("ha-sync-batch-size", &[Kind::Classic, Kind::Quorum, Kind::Stream]),
+    ("ha-sync-mode", &[Kind::Classic]),
+    ("target-group-size", &[Kind::Quorum, Kind::Stream]),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    #[default]
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+}
+
+/// In the form that RabbitMQ's management API has.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PolicyDefinition {
+    #[serde(default)]
+    pub name: String,
+    pub pattern: Pattern,
+    #[serde(default, rename = "apply-to")]
+    pub scope: Scope,
+    pub definition: Map<String, Value>,
+    #[serde(default)]
+    pub priority: i64,
+}
+
+impl PolicyDefinition {
+    fn replica_keys(&self) -> impl Iterator<Item = (&'static str, &'static [Kind])> {
+        REPLICA_KEYS.into_iter().filter(|(key, _)| self.definition.contains_key(*key))
+    }
+
+    /// Names the keys that are ignored, if it has any.
+    pub fn notice(&self) -> Option<String> {
+        let ignored = self.replica_keys().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
+        (!ignored.is_empty()).then(|| format!("ignored {ignored}, as one node has no replicas"))
+    }
+
+    /// Says why a policy cannot have this key with this value, if it cannot.
+    pub fn check_key(key: &str, value: &Value) -> Result<(), String> {
+        let table = tables::from_json(&Map::from_iter([(key.into(), value.clone())]))?;
+        read_keys(&table, &mut Vec::new()).map(drop)
+    }
+}
+
+/// Gives the keys the names that a declaration would use, and takes out of `kinds` those that cannot
+/// follow all of them.
+fn read_keys(keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, String> {
+    let mut arguments = FieldTable::default();
+    for (key, value) in keys {
+        if REPLICA_KEYS.iter().any(|(ignored, _)| *ignored == key.as_str()) {
+            continue;
+        }
+        if key.as_str() == ALTERNATE_EXCHANGE {
+            arguments::text(value).ok_or_else(|| format!("{key} has to be a string"))?;
+            arguments.insert(key.clone(), value.clone());
+            continue;
+        }
+        let known = ARGUMENTS.iter().find(|known| {
+            known.name.strip_prefix("x-") == Some(key.as_str()) && !known.kinds_by_policy.is_empty()
+        });
+        let known = known.ok_or_else(|| format!("the key {:?} is not supported", key.as_str()))?;
+        known.check(value).map_err(|problem| format!("{key}: {problem}"))?;
+        kinds.retain(|kind| known.kinds_by_policy.contains(kind));
+        arguments.insert(known.name.into(), value.clone());
+    }
+    Ok(arguments)
+}
+
+pub struct Policy {
+    pub definition: PolicyDefinition,
+    /// Under the names that a declaration would use.
+    pub arguments: FieldTable,
+    /// As in RabbitMQ, it passes over a kind of queue that cannot follow all of it.
+    kinds: Vec<Kind>,
+    /// The kinds that it would be for without its replica keys. A queue of these that has no other
+    /// policy and no dead-letter exchange gets only `dead_lettering`, which can lose it nothing.
+    fallback_kinds: Vec<Kind>,
+    pub dead_lettering: FieldTable,
+}
+
+impl Policy {
+    pub fn new(definition: PolicyDefinition) -> Result<Policy, String> {
+        if definition.definition.is_empty() {
+            return Err("its definition is empty".into());
+        }
+        let mut kinds = match definition.scope {
+            Scope::All | Scope::Queues => vec![Kind::Classic, Kind::Quorum, Kind::Stream],
+            Scope::Exchanges => vec![],
+            Scope::ClassicQueues => vec![Kind::Classic],
+            Scope::QuorumQueues => vec![Kind::Quorum],
+            Scope::Streams => vec![Kind::Stream],
+        };
+        let arguments = read_keys(&tables::from_json(&definition.definition)?, &mut kinds)?;
+        let mut dead_lettering = arguments.inner().clone();
+        dead_lettering.retain(|key, _| key.as_str().starts_with("x-dead-letter-"));
+        let fallback_kinds =
+            if arguments.contains_key(DEAD_LETTER_EXCHANGE) { kinds.clone() } else { Vec::new() };
+        kinds.retain(|kind| definition.replica_keys().all(|(_, only)| only.contains(kind)));
+        let dead_lettering = dead_lettering.into();
+        Ok(Policy { definition, arguments, kinds, fallback_kinds, dead_lettering })
+    }
+
+    /// The empty pattern matches every name here, though none in a permission.
+    pub fn matches(&self, name: &str) -> bool {
+        self.definition.pattern.is_empty() || self.definition.pattern.matches(name)
+    }
+
+    pub fn is_for_queues_of(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
+    pub fn is_fallback_for(&self, kind: Kind) -> bool {
+        self.fallback_kinds.contains(&kind)
+    }
+
+    pub fn is_for_exchanges(&self) -> bool {
+        matches!(self.definition.scope, Scope::All | Scope::Exchanges)
+    }
+}

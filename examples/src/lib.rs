@@ -132,9 +132,12 @@ impl Server {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../../docs/databases.md")]
 struct Guide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../framework/README.md")]
 #[doc = include_str!("../../apps/amqp/README.md")]
+#[doc = include_str!("../../framework/postgres/README.md")]
+#[doc = include_str!("../../framework/redis/README.md")]
 struct Readmes;

@@ -7,7 +7,10 @@ use super::body::Framing;
 use super::receive::RequestBody;
 use super::response::Body;
 use super::send::{self, BodyWriter, DateLine, GATHER_BYTES_MAX};
-use super::{Error, Head, IntoResponse, Method, Request, Response, Result, Router, StatusCode};
+use super::{
+    Error, Head, HeaderValue, IntoResponse, Method, Request, Response, Result, Router, StatusCode,
+    header,
+};
 use crate::server::{Connection, Endpoint, Server, with_last_chance};
 use crate::time;
 
@@ -171,8 +174,8 @@ impl Exchange<'_> {
             log::error!("a response cannot be sent: {error}");
             return self.respond(error.into_response(), terms);
         }
-        if status == StatusCode::RESET_CONTENT {
-            response.body = Body::Bytes(Vec::new().into());
+        if matches!(status, StatusCode::RESET_CONTENT | StatusCode::UNAUTHORIZED) {
+            conform(&mut response);
         }
         if matches!(response.body, Body::Stream { .. }) {
             // Earlier responses neither wait for a stream nor fail with it.
@@ -238,6 +241,17 @@ impl Exchange<'_> {
             (true, true) => self.output.extend_from_slice(b"connection: keep-alive\r\n\r\n"),
             (false, _) => self.output.extend_from_slice(b"connection: close\r\n\r\n"),
         }
+    }
+}
+
+/// HTTP allows a 205 no content, and a 401 has to name a way to log in.
+#[cold]
+fn conform(response: &mut Response) {
+    if response.status == StatusCode::RESET_CONTENT {
+        response.body = Body::Bytes(Vec::new().into());
+    } else {
+        let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
+        challenge.or_insert(HeaderValue::from_static("Bearer"));
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::{Server, StopSignal};
 use crate::runtime::unwind_if_crashed;
 use crate::trace::Trace;
@@ -14,8 +16,11 @@ const PAUSE_MAX: Duration = Duration::from_secs(10);
 
 pub(super) struct Job {
     pub name: &'static str,
-    pub run: Box<dyn FnOnce(&StopSignal) + Send + Sync>,
+    /// The lock keeps a `Server` `Sync` whatever its jobs own.
+    pub run: Mutex<Run>,
 }
+
+type Run = Box<dyn FnOnce(&StopSignal) + Send>;
 
 /// Runs `work` under an id of its own, logs a failure, and returns whether there was none.
 fn attempt<E: Display>(name: &'static str, work: impl FnOnce() -> Result<(), E>) -> bool {
@@ -49,7 +54,7 @@ impl Server {
     pub fn job<E: Display>(
         &mut self,
         name: &'static str,
-        mut work: impl FnMut(&StopSignal) -> Result<(), E> + Send + Sync + 'static,
+        mut work: impl FnMut(&StopSignal) -> Result<(), E> + Send + 'static,
     ) {
         let run = move |stop: &StopSignal| {
             let mut pause = Duration::ZERO;
@@ -66,7 +71,7 @@ impl Server {
                 }
             }
         };
-        self.jobs.push(Job { name, run: Box::new(run) });
+        self.jobs.push(Job { name, run: Mutex::new(Box::new(run)) });
     }
 
     /// Runs `work` when the server starts to serve, and then once in each `period` until it stops. Runs
@@ -79,7 +84,7 @@ impl Server {
         &mut self,
         period: Duration,
         name: &'static str,
-        mut work: impl FnMut() -> Result<(), E> + Send + Sync + 'static,
+        mut work: impl FnMut() -> Result<(), E> + Send + 'static,
     ) {
         assert!(!period.is_zero(), "the job {name:?} needs a period that is not zero");
         let run = move |stop: &StopSignal| {
@@ -92,6 +97,6 @@ impl Server {
                 }
             }
         };
-        self.jobs.push(Job { name, run: Box::new(run) });
+        self.jobs.push(Job { name, run: Mutex::new(Box::new(run)) });
     }
 }

@@ -183,7 +183,7 @@ impl Server {
             };
             let start_job = |Job { name, run }| {
                 scope
-                    .spawn_named(name, || run(&state.stop_signal))
+                    .spawn_named(name, || run.into_inner()(&state.stop_signal))
                     .map(|worker| workers.push((name, worker)))
             };
             let started = listeners.into_iter().try_for_each(start);

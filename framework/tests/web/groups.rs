@@ -57,6 +57,8 @@ fn a_nested_controller_answers_framed_calls_behind_its_middleware() {
         assert_eq!(wire.call("/v1/double", json!(2))?["body"], 4);
         assert_eq!(wire.call("/v1/echo", json!(2))?["status"], 404);
         assert_eq!(wire.call("/v2/one", json!(null))?["status"], 401);
+        let refusal = Wire::to(site.http)?.ask(post("/v2/one", ""))?;
+        assert_eq!((refusal.status, refusal.header("www-authenticate")), (401, Some("Bearer")));
         Ok(())
     });
 }

@@ -45,7 +45,8 @@ fn log_in(request: &mut Request) -> Result<Response> {
 
 pub fn require(request: &mut Request, next: Next) -> Result<Response> {
     let find = "select name from sessions where token = $1 and expires > now()";
-    let session = request.state::<Shop>().db.query_opt(find, &[&request.cookie("session")])?;
+    let token = request.cookie("session").filter(|token| !token.contains('\0'));
+    let session = request.state::<Shop>().db.query_opt(find, &[&token])?;
     let name: String = session.ok_or_else(|| Error::unauthorized("log in first"))?.get(0);
     request.insert(User(name.clone()));
     Ok(plainsail::logging::with_field("user", name, || next.run(request)))

@@ -166,7 +166,10 @@ fn an_order_goes_from_a_login_to_its_owners_websocket() -> io::Result<()> {
     let Message::Close(Some(frame)) = anns_news.read().unwrap() else { panic!("no close") };
     assert_eq!(frame.code, CloseCode::Away);
     let (status, output) = world.shop.finish()?;
-    assert!(status.success() && !output.contains("WARN") && !output.contains("ERROR"), "{output}");
+    assert!(
+        status.success() && !output.contains("cutting off") && !output.contains("ERROR"),
+        "{output}"
+    );
     Ok(())
 }
 

@@ -11,7 +11,7 @@ impl Request<'_> {
         let pairs = self.head.values("cookie").flat_map(|all| all.split(|&byte| byte == b';'));
         let mut cookies =
             pairs.filter_map(|pair| Cookie::parse_encoded(str::from_utf8(pair).ok()?).ok());
-        cookies.find(|cookie| cookie.name() == name).map(|found| found.value_trimmed().to_owned())
+        cookies.find(|cookie| cookie.name() == name).map(|found| found.value().to_owned())
     }
 }
 

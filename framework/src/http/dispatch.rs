@@ -44,7 +44,7 @@ enum End<'a> {
     Refusal(fn() -> Response),
 }
 
-impl Next<'_> {
+impl<'a> Next<'a> {
     /// Runs the later middleware and the handler. Parks if they do.
     #[inline]
     pub fn run(self, request: &mut Request<'_>) -> Response {
@@ -56,11 +56,24 @@ impl Next<'_> {
             .unwrap_or_else(|payload| report_panic(&*payload, request))
     }
 
+    /// Merges the two lists as `Group::around` would.
+    #[inline]
+    fn take_layer(&mut self) -> Option<&'a Layer> {
+        if let (Some(outer), Some(inner)) = (self.outer.first(), self.inner.first())
+            && inner.rank != Rank::Custom
+            && inner.rank <= outer.rank
+        {
+            if inner.rank == outer.rank {
+                self.outer = &self.outer[1..];
+            }
+            return self.inner.split_off_first();
+        }
+        self.outer.split_off_first().or_else(|| self.inner.split_off_first())
+    }
+
     #[inline]
     fn run_first(mut self, request: &mut Request<'_>) -> Response {
-        while let Some(layer) =
-            self.outer.split_off_first().or_else(|| self.inner.split_off_first())
-        {
+        while let Some(layer) = self.take_layer() {
             if layer.rank != Rank::Custom || !matches!(self.end, End::Refusal(_)) {
                 return (layer.run)(request, self);
             }
@@ -88,7 +101,12 @@ fn settle(mut response: Response, request: &mut Request<'_>) -> Response {
     });
     let mut response = mapped.unwrap_or(response);
     if let Some(error) = response.take_error().filter(Error::is_unexpected) {
-        log::error!("{request:?} failed: {}", error.explanation());
+        if error.status() == StatusCode::GATEWAY_TIMEOUT {
+            // Any caller can cause these, with a short `timeout-ms`.
+            crate::log_limited!(log::Level::Warn, "{request:?} was late: {}", error.explanation());
+        } else {
+            log::error!("{request:?} failed: {}", error.explanation());
+        }
     }
     response
 }

@@ -121,13 +121,13 @@ impl Error {
         self.0.cause.iter().flat_map(|cause| chain(&**cause))
     }
 
-    /// Whether it is a 500 that arose in this process.
+    /// Whether it is a 500 or a 504 that arose in this process.
     pub(super) fn is_unexpected(&self) -> bool {
-        self.0.cause.is_some() && self.status() == StatusCode::INTERNAL_SERVER_ERROR
+        self.0.cause.is_some() && matches!(self.status().as_u16(), 500 | 504)
     }
 
     /// For the log: the causes of an unexpected error, and the message of any other.
-    pub(super) fn explanation(&self) -> String {
+    pub(crate) fn explanation(&self) -> String {
         let mut texts = self.causes().filter(|_| self.is_unexpected()).map(ToString::to_string);
         let first = texts.next().unwrap_or_else(|| self.message().into());
         // Many errors repeat their source in their own text.
@@ -253,7 +253,7 @@ impl PartialEq for Error {
     }
 }
 
-/// It shows the causes of a 500, which are not for clients.
+/// It shows the causes of a 500 or a 504, which are not for clients.
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}: {}", self.status().as_u16(), self.code(), self.explanation())

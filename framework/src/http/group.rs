@@ -29,6 +29,12 @@ pub(super) struct Layer {
     pub run: Middleware,
 }
 
+/// Keeps `layers` in the order of their ranks. One of the framework's own replaces an earlier one.
+fn add_layer(layers: &mut Vec<Layer>, new: Layer) {
+    layers.retain(|layer| layer.rank != new.rank || new.rank == Rank::Custom);
+    layers.insert(layers.partition_point(|layer| layer.rank <= new.rank), new);
+}
+
 /// In each list the outermost comes first.
 #[derive(Clone, Default)]
 pub(crate) struct Group {
@@ -42,8 +48,10 @@ pub(crate) struct Group {
 impl Group {
     /// What applies to a route of `inner` once that is within this group.
     pub fn around(&self, inner: &Group) -> Group {
+        let mut layers = self.layers.clone();
+        inner.layers.iter().for_each(|layer| add_layer(&mut layers, layer.clone()));
         Group {
-            layers: [&self.layers[..], &inner.layers].concat(),
+            layers,
             states: [&self.states[..], &inner.states].concat(),
             error_maps: [&self.error_maps[..], &inner.error_maps].concat(),
             max_body_bytes: inner.max_body_bytes.or(self.max_body_bytes),
@@ -72,9 +80,7 @@ impl Router {
         rank: Rank,
         run: impl Fn(&mut Request<'_>, Next<'_>) -> Response + Send + Sync + 'static,
     ) -> Router {
-        let layers = &mut self.group.layers;
-        let place = layers.partition_point(|layer| layer.rank <= rank);
-        layers.insert(place, Layer { rank, run: Arc::new(run) });
+        add_layer(&mut self.group.layers, Layer { rank, run: Arc::new(run) });
         self
     }
 

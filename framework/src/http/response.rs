@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 use serde::Serialize;
 
 use super::{Error, HeaderMap, HeaderName, HeaderValue, StatusCode, header, send, types};
+use crate::runtime::Captured;
 use crate::server::Connection;
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -15,6 +16,12 @@ const JSON: &str = "application/json";
 
 type Writer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
 type Protocol = Box<dyn FnOnce(&mut Connection) -> io::Result<()>>;
+
+/// It runs after the middleware has returned, and still needs the locals and spans that that set.
+fn in_context(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'static) -> Writer {
+    let context = Captured::from_caller();
+    Box::new(move |output| context.apply_to(|| write(output)))
+}
 
 pub(super) enum Body {
     Bytes(Cow<'static, [u8]>),
@@ -66,7 +73,7 @@ impl Response {
     /// A body that `write` produces after the handler has returned. `flush` sends what it has written
     /// so far. If it fails, the connection is cut, so the client cannot take the body for whole.
     pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'static) -> Response {
-        Response::of(BINARY, Body::Stream { length: None, write: Box::new(write) })
+        Response::of(BINARY, Body::Stream { length: None, write: in_context(write) })
     }
 
     /// Like [`stream`](Self::stream), for a body that has to have `length` bytes. The client is told so.
@@ -74,14 +81,14 @@ impl Response {
         length: u64,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'static,
     ) -> Response {
-        Response::of(BINARY, Body::Stream { length: Some(length), write: Box::new(write) })
+        Response::of(BINARY, Body::Stream { length: Some(length), write: in_context(write) })
     }
 
     /// A body that is copied from `reader` as it comes. It has to have `length` bytes, if that is given.
     pub fn reader(mut reader: impl Read + 'static, length: Option<u64>) -> Response {
         let write =
             move |output: &mut dyn Write| send::copy_as_it_comes(&mut reader, output, length);
-        Response::of(BINARY, Body::Stream { length, write: Box::new(write) })
+        Response::of(BINARY, Body::Stream { length, write: in_context(write) })
     }
 
     /// Answers 101, and hands the connection to `serve`, with whatever the client has already sent.
@@ -89,6 +96,8 @@ impl Response {
         protocol: &str,
         serve: impl FnOnce(&mut Connection) -> io::Result<()> + 'static,
     ) -> Response {
+        let context = Captured::from_caller();
+        let serve = move |connection: &mut Connection| context.apply_to(|| serve(connection));
         let response = Response::new(StatusCode::SWITCHING_PROTOCOLS);
         Response { body: Body::Upgrade(Box::new(serve)), ..response }
             .with_header(header::UPGRADE, protocol)

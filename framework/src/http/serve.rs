@@ -219,7 +219,8 @@ impl Exchange<'_> {
                         length,
                         is_chunked,
                     );
-                    write(&mut body).and_then(|()| body.finish()).inspect_err(log_cut_off)?;
+                    let sent = write(&mut body).and_then(|()| body.finish());
+                    sent.inspect_err(|error| log_cut_off(error, self.connection))?;
                     self.connection.set_endless(false);
                 }
             }
@@ -257,11 +258,11 @@ fn conform(response: &mut Response) {
 
 /// A stream's own failure is news. A client that leaves or stalls, and a stop, are not.
 #[cold]
-fn log_cut_off(error: &io::Error) {
+fn log_cut_off(error: &io::Error, connection: &Connection) {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut};
     let is_usual =
         matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut);
-    if !is_usual && !crate::is_cancelled() {
+    if !is_usual && !connection.stream().is_peer_gone() && !crate::is_cancelled() {
         crate::log_limited!(log::Level::Warn, "a response was cut off: {error}");
     }
 }

@@ -5,14 +5,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use httpdate::HttpDate;
 
+use super::envelope::members;
 use super::{Error, IntoResponse, Method, Request, Response, StatusCode, header};
 use crate::time;
+
+/// What replaces the last quote of a tag when the response is compressed.
+pub(super) const GZIP_TAG_END: &str = "-gzip\"";
 
 /// Which version of a resource the server has, for answering conditional requests and ranges. Its
 /// calls never park.
 #[derive(Clone, Debug)]
 pub struct Version {
-    /// As `ETag` has it, with its quotes.
+    /// As `ETag` has it, with its quotes. It has no comma.
     pub etag: String,
     /// When the resource last changed, if that is known.
     pub modified: Option<SystemTime>,
@@ -92,14 +96,16 @@ impl Version {
     /// Whether a list of tags has this version's, or `None` if the request has no such header.
     fn is_listed(&self, request: &Request<'_>, name: &str, weak_will_do: bool) -> Option<bool> {
         let (own, is_own_weak) = (self.etag.trim_start_matches("W/"), self.etag.starts_with("W/"));
-        let has_own = |list: &[u8]| {
-            let list = String::from_utf8_lossy(list);
-            // A tag has no quote within it, so its text with both quotes is found only as a whole tag.
-            let mut places = list.match_indices(own).map(|(place, _)| &list[..place]);
-            list.trim() == "*"
-                || places.any(|before| weak_will_do || !(is_own_weak || before.ends_with("W/")))
+        let compressed = own.strip_suffix('"').map(|start| format!("{start}{GZIP_TAG_END}"));
+        let is_own = |member: &[u8]| {
+            let (tag, is_weak) =
+                member.strip_prefix(b"W/").map_or((member, false), |tag| (tag, true));
+            let is_same = tag == own.as_bytes()
+                || compressed.as_ref().is_some_and(|other| tag == other.as_bytes());
+            member == b"*" || (is_same && (weak_will_do || !(is_weak || is_own_weak)))
         };
-        request.head.values(name).map(has_own).reduce(|one, other| one || other)
+        let lists = request.head.values(name);
+        lists.map(|list| members(list).any(is_own)).reduce(|one, other| one || other)
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`park`], and try again. So a spare wake is harmless, and only a missing one is a fault.
 
 mod blocking;
+mod captured;
 mod carrier;
 mod context;
 mod control;
@@ -31,6 +32,7 @@ mod worker;
 use std::sync::atomic;
 
 pub use blocking::{blocking, spawn_blocking};
+pub(crate) use captured::Captured;
 pub(crate) use carrier::stacks_max;
 pub use context::Local;
 pub(crate) use control::{Canceller, Waker};

@@ -12,7 +12,7 @@ pub(crate) fn interrupt_on<R>(
     crate::scope(|scope| {
         let watcher = scope.spawn_local_named("watcher", || event().then(|| scope.cancel()))?;
         let outcome = &mut outcome;
-        let worker = scope.spawn_local(move || {
+        let worker = scope.spawn_local_named("interruptible work", move || {
             *outcome = Some(panic::catch_unwind(panic::AssertUnwindSafe(work)));
             watcher.cancel();
         });

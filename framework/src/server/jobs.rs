@@ -1,12 +1,12 @@
 //! Background work that lives as long as its server.
 
-use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::{Server, StopSignal};
+use crate::http::Error;
 use crate::runtime::unwind_if_crashed;
 use crate::trace::Trace;
 use crate::{WaitError, is_cancelled, logging, time};
@@ -23,12 +23,12 @@ pub(super) struct Job {
 type Run = Box<dyn FnOnce(&StopSignal) + Send>;
 
 /// Runs `work` under an id of its own, logs a failure, and returns whether there was none.
-fn attempt<E: Display>(name: &'static str, work: impl FnOnce() -> Result<(), E>) -> bool {
+fn attempt<E: Into<Error>>(name: &'static str, work: impl FnOnce() -> Result<(), E>) -> bool {
     let run = || {
         match panic::catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => return true,
             Ok(Err(_)) if is_cancelled() => {}
-            Ok(Err(error)) => log::error!("the job failed: {error:#}"),
+            Ok(Err(error)) => log::error!("the job failed: {}", error.into().explanation()),
             Err(_) => {
                 unwind_if_crashed();
                 log::error!("the job panicked");
@@ -49,9 +49,9 @@ fn rest(stop: &StopSignal, pause: Duration) -> bool {
 impl Server {
     /// Runs `work` on a coroutine of its own once the server serves. If it fails or panics, that is
     /// logged and it runs again, after pauses that grow from 0.1 s to 10 s. It should return when the
-    /// signal is given; like a request, it then has [`drain_timeout`](super::Limits::drain_timeout)
+    /// signal is given, which is after the server's last request. It then has [`drain_timeout`](super::Limits::drain_timeout)
     /// before it is cancelled. Never parks.
-    pub fn job<E: Display>(
+    pub fn job<E: Into<Error>>(
         &mut self,
         name: &'static str,
         mut work: impl FnMut(&StopSignal) -> Result<(), E> + Send + 'static,
@@ -80,7 +80,7 @@ impl Server {
     ///
     /// # Panics
     /// If `period` is zero.
-    pub fn every<E: Display>(
+    pub fn every<E: Into<Error>>(
         &mut self,
         period: Duration,
         name: &'static str,

@@ -168,12 +168,14 @@ impl Server {
     }
 
     /// Parks until a [`Stopper`] is used, leaving signals alone. Then it gives the [`StopSignal`], closes
-    /// the listeners and the idle connections, gives requests in progress and jobs [`Limits::drain_timeout`] to
+    /// the listeners and the idle connections, gives requests in progress and then jobs [`Limits::drain_timeout`] to
     /// finish, and cancels the rest. An upgraded connection or an event stream counts as idle once it
     /// has been silent for a second.
     pub fn serve(self) -> io::Result<()> {
         let Server { state, listeners, jobs } = self;
         let (state, room) = (&state, &Room::new(state.limits.max_connections));
+        // Requests that are still in progress may need the jobs, so those stop last.
+        let stop_jobs = &StopSignal::new();
         crate::scope(|scope| {
             let (mut acceptors, mut workers) = (Vec::new(), Vec::new());
             let start = |(listener, protocol): (Listener, Protocol)| {
@@ -183,7 +185,7 @@ impl Server {
             };
             let start_job = |Job { name, run }| {
                 scope
-                    .spawn_named(name, || run.into_inner()(&state.stop_signal))
+                    .spawn_named(name, || run.into_inner()(stop_jobs))
                     .map(|worker| workers.push((name, worker)))
             };
             let started = listeners.into_iter().try_for_each(start);
@@ -200,6 +202,9 @@ impl Server {
                         room.connections()
                     );
                 }
+            });
+            stop_jobs.give();
+            time::timeout(state.limits.drain_timeout, || {
                 for (name, worker) in &workers {
                     if worker.wait().is_err() && !worker.is_finished() && served.is_ok() {
                         log::warn!("cutting off the job {name:?}, which is still busy");

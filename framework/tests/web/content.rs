@@ -60,6 +60,7 @@ fn text_is_compressed_for_those_who_accept_it_and_files_keep_their_conditions() 
         let packed = fetch(&site, "/files/a.txt", &[GZIP])?;
         let tag = packed.headers()["etag"].to_str()?;
         assert_eq!(fetch(&site, "/files/a.txt", &[GZIP, ("if-none-match", tag)])?.status(), 304);
+        assert_eq!(fetch(&site, "/files/a.txt", &[GZIP, ("if-match", tag)])?.status(), 200);
         let resumed = [("if-range", tag), ("range", "bytes=9-")];
         assert_eq!(fetch(&site, "/files/a.txt", &resumed)?.status(), 200);
         Ok(())
@@ -73,7 +74,11 @@ fn a_compressed_stream_is_sent_at_each_flush_and_a_failed_one_never_looks_whole(
         let router = Router::new()
             .get("/events", move |_| {
                 let gate = gate.clone();
-                Response::events(move |events| events.send("first").and_then(|()| Ok(gate.recv()?)))
+                Response::stream(move |output| {
+                    output.write_all(b"data: first\n\n")?;
+                    output.flush().and_then(|()| Ok(gate.recv()?))
+                })
+                .with_header(header::CONTENT_TYPE, "text/plain")
             })
             .get("/short", |_| {
                 Response::reader(Cursor::new(pattern(2000)), Some(2001))

@@ -59,6 +59,16 @@ fn a_malformed_trace_is_dropped_and_a_later_version_is_passed_on_as_the_first() 
 }
 
 #[test]
+fn a_streamed_body_has_the_locals_that_middleware_set() {
+    static TENANT: plainsail::Local<&str> = plainsail::Local::new();
+    let export =
+        || plainsail::http::Response::stream(|output| write!(output, "{:?}", TENANT.get()));
+    let router = Router::new().get("/", move |_| export());
+    let router = router.wrap(|request, next| TENANT.scope("acme", || next.run(request)));
+    assert_eq!(ask(&router, "GET", "/", &[]).body, "Some(\"acme\")");
+}
+
+#[test]
 fn a_callers_timeout_ends_the_handlers_scope_and_spares_its_background_work() {
     simulated(|| {
         let (report, reports) = channel(2);

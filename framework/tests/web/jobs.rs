@@ -67,6 +67,31 @@ fn a_job_finishes_its_item_at_a_stop_and_a_deaf_one_is_cut_off() {
 }
 
 #[test]
+fn a_job_goes_on_until_the_last_request_is_answered() {
+    simulated(|| {
+        let (mut server, (ask, asked), (tell, told)) = (Server::default(), channel(1), channel(1));
+        server.job("echo", move |stop| -> io::Result<()> {
+            while let Some(word) = stop.until(|| asked.recv())? {
+                tell.send(word)?;
+            }
+            Ok(())
+        });
+        let late = Router::new().get("/", move |_| -> io::Result<&'static str> {
+            time::sleep(2 * SECOND)?;
+            ask.send("done")?;
+            Ok(told.recv()?)
+        });
+        let address = server.http(crate::ANY_PORT, late)?;
+        let (running, mut wire) = (Running::start(server)?, Wire::to(address)?);
+        wire.send(get("/"))?;
+        time::sleep(SECOND)?;
+        running.stopper.stop();
+        assert_eq!(wire.reply()?.body, "done");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_job_that_fails_or_panics_runs_again() {
     on_loopback(|| {
         let (mut server, runs) = (Server::default(), Counter::default());

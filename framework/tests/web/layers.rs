@@ -48,6 +48,22 @@ fn cors_goes_outside_the_login_and_only_lets_its_origins_read() {
 }
 
 #[test]
+fn the_innermost_cors_applies_and_goes_outside_an_outer_login() {
+    let admin = Router::new().put("/", |_| ()).cors(Cors::origins([SHOP]));
+    let outer = Router::new().cors(Cors::any_origin()).wrap(|_, _| StatusCode::UNAUTHORIZED);
+    let middle = Router::new().nest("/deep", admin.clone()).cors(Cors::any_origin());
+    let router = outer.nest("/admin", admin).merge(middle);
+    for path in ["/admin", "/deep"] {
+        for (origin, status) in [(SHOP, 204), ("https://other.example", 403)] {
+            let headers = [("origin", origin), ("access-control-request-method", "PUT")];
+            assert_eq!(ask(&router, "OPTIONS", path, &headers).status, status);
+        }
+        let reply = ask(&router, "PUT", path, &[("origin", "https://other.example")]);
+        assert_eq!((reply.status, reply.header("access-control-allow-origin")), (401, None));
+    }
+}
+
+#[test]
 fn metrics_count_by_route_and_see_what_is_shed_before_any_middleware() {
     simulated(|| {
         let (registry, passed) = (Registry::new(), Counter::default());

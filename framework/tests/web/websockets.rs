@@ -98,6 +98,7 @@ fn a_page_of_another_origin_needs_cors() {
         let headers = [
             ("host", "shop.example"),
             ("origin", origin),
+            (if origin.ends_with(":8080") { "cookie" } else { "other" }, "session=1"),
             ("connection", "keep-alive, Upgrade"),
             ("upgrade", "WebSocket"),
             ("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA=="),
@@ -110,5 +111,8 @@ fn a_page_of_another_origin_needs_cors() {
     assert_eq!(status(&router, "https://shop.example", "8"), 400);
     assert_eq!(status(&router, "https://friend.example", "13"), 101);
     assert_eq!(status(&router, "https://other.example", "13"), 403);
+    let visitor = "https://friend.example:8080";
+    assert_eq!(status(&chat().cors(Cors::any_origin()), visitor, "13"), 403);
+    assert_eq!(status(&chat().cors(Cors::origins([visitor]).credentials()), visitor, "13"), 101);
     assert_eq!(status(&chat(), "https://friend.example", "13"), 403);
 }

@@ -50,7 +50,7 @@ fn write_line(request: &Request<'_>, response: &Response, micros: u64) {
         path = request.path(),
         route = request.route(),
         status = response.status().as_u16(),
-        bytes = response.length(),
+        bytes = if request.method() == "HEAD" { Some(0) } else { response.length() },
         micros,
         peer;
         "request"

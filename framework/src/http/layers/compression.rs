@@ -9,6 +9,7 @@ use flate2::write::GzEncoder;
 use crate::http::envelope::members;
 use crate::http::group::Rank;
 use crate::http::response::Body;
+use crate::http::version::GZIP_TAG_END;
 use crate::http::{HeaderValue, Request, Response, Router, StatusCode, header};
 
 /// Less than this goes in one packet anyway.
@@ -21,6 +22,7 @@ const LEVEL: Compression = Compression::new(3);
 impl Router {
     /// Compresses text, JSON, XML and the like with gzip for clients that accept it, streams and files
     /// included; a stream's `flush` still sends at once. It leaves alone a body under 1 KiB, a range,
+    /// an event stream (each would hold a compressor for as long as it lasts),
     /// and a response with `Content-Encoding` or `Cache-Control: no-transform`. Wherever this is
     /// called, it goes outside your own middleware.
     ///
@@ -33,8 +35,11 @@ impl Router {
             if !request.is_framed && (is_unchanged || is_worth_it(&response)) {
                 let headers = response.headers_mut();
                 headers.append(header::VARY, HeaderValue::from_static("accept-encoding"));
+                let known = request.header("if-none-match").unwrap_or_default();
                 if !is_unchanged && accepts_gzip(request) {
                     compress(&mut response);
+                } else if is_unchanged && known.contains(GZIP_TAG_END) {
+                    mark_tag(&mut response);
                 }
             }
             response
@@ -47,6 +52,7 @@ fn is_worth_it(response: &Response) -> bool {
     let kind = kind.split(';').next().unwrap_or_default().trim();
     let endings = ["json", "xml", "javascript", "wasm", "yaml"];
     (kind.starts_with("text/") || endings.iter().any(|ending| kind.ends_with(ending)))
+        && !response.is_endless
         && response.length().is_none_or(|length| length >= BYTES_MIN)
         && !matches!(response.status().as_u16(), 100..200 | 204..=206)
         && response.header(header::CONTENT_ENCODING).is_none()
@@ -65,17 +71,24 @@ fn accepts_gzip(request: &Request<'_>) -> bool {
     is_accepted("gzip").or_else(|| is_accepted("*")).unwrap_or(false)
 }
 
+/// Other bytes need another tag. It stays strong, so that `If-Match` can use it.
+fn mark_tag(response: &mut Response) {
+    if let Some(tag) = response.headers_mut().get_mut(header::ETAG)
+        && let Some(start) = tag.as_bytes().strip_suffix(b"\"")
+    {
+        let marked = [start, GZIP_TAG_END.as_bytes()].concat();
+        *tag = HeaderValue::from_bytes(&marked).expect("it was valid");
+    }
+}
+
 fn compress(response: &mut Response) {
+    mark_tag(response);
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     // These speak of the bytes before compression.
     headers.remove(header::ACCEPT_RANGES);
     headers.remove("content-digest");
     headers.remove("repr-digest");
-    if let Some(tag) = headers.get_mut(header::ETAG).filter(|tag| tag.as_bytes().starts_with(b"\""))
-    {
-        *tag = HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat()).expect("it was valid");
-    }
 
     response.body = match mem::replace(&mut response.body, Body::Bytes(Vec::new().into())) {
         Body::Bytes(bytes) if bytes.len() <= PIECE_BYTES => {

@@ -72,7 +72,13 @@ impl Cors {
 
     fn answer(&self, request: &mut Request<'_>, next: Next<'_>) -> Response {
         let permission = self.permission(request);
-        request.is_origin_allowed |= permission.is_some();
+        // A browser holds back no WebSocket for its credentials, so the server has to.
+        let head = request.head;
+        let is_anonymous =
+            || ["cookie", "authorization"].iter().all(|name| head.values(name).next().is_none());
+        request.is_origin_allowed = permission.is_some()
+            && request.header("upgrade").is_some()
+            && (self.allows_credentials || is_anonymous());
         let is_preflight = request.method() == Method::OPTIONS
             && request.header("origin").is_some()
             && request.header("access-control-request-method").is_some();

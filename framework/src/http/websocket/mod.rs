@@ -81,7 +81,7 @@ impl Request<'_> {
     /// and closes are handled for it, and a message may be as long as the route's bodies. Never parks.
     ///
     /// A browser sends its cookies with any page's WebSocket, so a page of another origin gets 403
-    /// unless [`Router::cors`](super::Router::cors) allows it.
+    /// unless [`Router::cors`](super::Router::cors) allows it, and its credentials if it sends any.
     ///
     /// ```
     /// let router = plainsail::http::Router::new().get("/echo", |request| {

@@ -67,6 +67,22 @@ fn two_workers_that_begin_by_waiting_get_a_thread_each() {
 }
 
 #[test]
+fn children_that_wait_and_then_compute_use_a_thread_that_was_busy_a_moment_ago() {
+    on_both(|| {
+        let hold = || thread::sleep(MOMENT * 3);
+        usually(|| {
+            spawn_afar(move || (0..2).for_each(|_| hold()))?.join()?;
+            time::sleep(MOMENT / 5)?;
+            let work = || time::sleep(MOMENT / 10).map(|()| hold()).map(|()| here());
+            scope(|scope| {
+                let [first, second] = [(); 2].map(|()| scope.spawn(work));
+                Ok(first?.join()? != second?.join()?)
+            })
+        })
+    });
+}
+
+#[test]
 fn the_stages_of_a_pipeline_do_not_all_share_a_thread() {
     with_each_builder(|builder| {
         usually(|| {

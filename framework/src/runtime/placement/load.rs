@@ -79,6 +79,11 @@ impl Load {
         then + (since - then) * (now.micros_since(activity) / MEMORY_MICROS).min(1.0)
     }
 
+    /// It is asleep, or has been for half of the time.
+    pub fn has_time_to_spare(&self, now: Moment) -> bool {
+        self.activity.load(Ordering::Relaxed) & AWAKE == 0 || self.busy_share(now) < 0.5
+    }
+
     /// In connections. Being busy decides among a few; among many, their number does, so that a
     /// burst is not all sent to the thread that was quiet just before it.
     pub fn weight(&self, now: Moment) -> usize {

@@ -32,9 +32,6 @@ use lookout::Lookout;
 use nursery::{Nursery, Patience};
 pub(super) use sites::{Meter, Sites};
 
-/// A thread that is busy for less of its time than this has time to spare.
-const BUSY: f32 = 0.5;
-
 /// A number below `range`. Successive counts give each equally often, but in no short cycle that a
 /// pattern in the program could fall into step with. A count of 0 gives 0.
 fn scatter(count: usize, range: usize) -> usize {
@@ -60,6 +57,13 @@ pub(super) struct Traits {
     is_connection: bool,
     /// How many more times a computing thread may pass it on.
     passes_left: u16,
+}
+
+impl Traits {
+    /// It is one of several that were spread over the threads, and moving it would undo that.
+    fn is_dealt(&self) -> bool {
+        self.is_connection || self.meter.as_ref().is_some_and(Meter::has_living_siblings)
+    }
 }
 
 /// The coroutine that spawns.
@@ -163,7 +167,7 @@ impl Placer {
         let next = (here + elders + scatter(elders / count, count)) % count;
         // Being busy now says little about a long life, and the parent's thread may be busy with
         // nothing but the parent.
-        let is_free = |at: usize| self.seats[at].load.busy_share(now) < BUSY;
+        let is_free = |at: usize| self.seats[at].load.has_time_to_spare(now);
         if !will_end || !(0..count).any(is_free) {
             return next;
         }
@@ -204,10 +208,10 @@ impl Placer {
     ) -> Option<Newborn<SendJob>> {
         let placer = &shared.placer;
         let mut newborn = placer.seats[thread].nursery.pop()?;
-        if is_computing && newborn.traits.passes_left > 0 {
+        if is_computing && newborn.traits.passes_left > 0 && !newborn.traits.is_dealt() {
             let now = Load::now();
             let mut others = placer.threads_from(thread).skip(1);
-            if let Some(other) = others.find(|&at| placer.seats[at].load.busy_share(now) < BUSY) {
+            if let Some(other) = others.find(|&at| placer.seats[at].load.has_time_to_spare(now)) {
                 newborn.traits.passes_left -= 1;
                 Placer::leave_with(shared, other, Some(thread), Patience::Long, newborn);
                 return None;

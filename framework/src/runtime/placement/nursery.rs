@@ -19,7 +19,15 @@ pub(super) enum Patience {
     Long,
 }
 
-const PATIENCES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(10)];
+impl Patience {
+    fn of(self, newborn: &Newborn<SendJob>) -> Duration {
+        match self {
+            Patience::Short => Duration::ZERO,
+            Patience::Long if newborn.traits.is_dealt() => Duration::from_millis(50),
+            Patience::Long => Duration::from_millis(2),
+        }
+    }
+}
 
 #[derive(Default)]
 struct Line {
@@ -98,7 +106,10 @@ impl Nursery {
     pub fn look(&self, now: Instant, is_occupied: bool) -> Sight {
         let mut state = self.state.lock();
         let (arrivals, mut overdue) = (state.arrivals, 0);
-        for (line, patience) in state.by_patience.iter_mut().zip(PATIENCES) {
+        for (line, patience) in state.by_patience.iter_mut().zip([Patience::Short, Patience::Long])
+        {
+            let patience =
+                line.waiting.front().map_or(Duration::ZERO, |(_, first)| patience.of(first));
             match line.seen.filter(|&(below, _)| line.first() < below) {
                 Some((below, since)) if is_occupied && now - since >= patience => {
                     line.overdue_below = below;

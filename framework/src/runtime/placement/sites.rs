@@ -99,6 +99,11 @@ impl Meter {
         (!std::mem::take(&mut self.skips_a_run) && self.used_nanos < HEAVY_NANOS).then(Instant::now)
     }
 
+    pub(super) fn has_living_siblings(&self) -> bool {
+        // The site holds one copy.
+        Arc::strong_count(&self.record) > 2
+    }
+
     pub fn stop(&mut self, started: Instant) {
         let used = u128::from(self.used_nanos) + started.elapsed().as_nanos();
         self.used_nanos = used.min(HEAVY_NANOS.into()) as u32;

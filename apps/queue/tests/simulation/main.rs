@@ -3,13 +3,17 @@
 //! `PLAINSAIL_SEED=17` replays one run, with `RUST_LOG=info` to see it; `PLAINSAIL_SEED=0..20000`
 //! searches.
 
+mod administration;
 mod clients;
 mod cluster;
+mod consumers;
 mod dead_letters;
 mod deaf;
 mod detours;
+mod front_ends;
 mod full_disk;
 mod json;
+mod management;
 mod model;
 mod nemesis;
 mod one_queue;

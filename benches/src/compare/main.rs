@@ -39,6 +39,7 @@ enum Part {
     Scale,
     Primitives,
     Services,
+    Databases,
     Http,
     Middleware,
     Idle,
@@ -92,6 +93,7 @@ impl Part {
             Part::Scale => Work::Run("storage-bench", &["scale"]),
             Part::Primitives => Work::Run("runtime-bench", &["primitives"]),
             Part::Services => Work::Run("runtime-bench", &["services"]),
+            Part::Databases => Work::Run("database-bench", &[]),
             Part::Http => Work::Run("http-bench", &[]),
             Part::Middleware => {
                 Work::Run("http-bench", &["--middleware", "--connections=64", "--pipeline=1"])

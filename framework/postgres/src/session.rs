@@ -105,16 +105,22 @@ impl Driver {
 }
 
 impl Session {
-    /// Tries each server in turn.
+    /// Tries each server once. A failure that may pass is preferred to a lasting one.
     pub fn open(target: &Arc<Target>) -> Result<Session> {
         let mut failure = None;
-        for server in target.servers() {
+        for (index, server) in target.servers() {
             match time::timeout(target.connect_timeout(), || Session::log_in(target, server)) {
-                Ok(session) => return Ok(session),
-                Err(error) => failure = Some(error),
+                Ok(session) => {
+                    target.settle_on(index);
+                    return Ok(session);
+                }
+                Err(error) => {
+                    plainsail::yield_now()?;
+                    failure = failure.filter(Session::is_passing).or(Some(error.into()));
+                }
             }
         }
-        Err(failure.expect("there is a server"))
+        Err(failure.expect("there is a server").into())
     }
 
     fn log_in(target: &Arc<Target>, server: &Server) -> Result<Session> {

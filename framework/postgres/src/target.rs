@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -42,6 +43,8 @@ impl fmt::Display for Server {
 pub(crate) struct Target {
     config: Config,
     servers: Vec<Server>,
+    /// The server to try first.
+    next: AtomicUsize,
     tls: Tls,
 }
 
@@ -65,15 +68,23 @@ impl Target {
         };
         // With these the driver sends nothing before its TLS step, which `AsItIs` skips.
         config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
-        Ok(Target { servers: servers(&config)?, config, tls })
+        Ok(Target { servers: servers(&config)?, config, next: AtomicUsize::new(0), tls })
     }
 
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    pub fn servers(&self) -> &[Server] {
-        &self.servers
+    /// Each server once, from the last that was taken. A caller that runs out of time at one leaves the
+    /// next caller to start after it, unless it [settles on](Self::settle_on) that one.
+    pub fn servers(&self) -> impl Iterator<Item = (usize, &Server)> {
+        let all = self.servers.iter().enumerate().cycle();
+        let round = all.skip(self.next.load(Ordering::Relaxed)).take(self.servers.len());
+        round.inspect(|(index, _)| self.next.store(index + 1, Ordering::Relaxed))
+    }
+
+    pub fn settle_on(&self, index: usize) {
+        self.next.store(index, Ordering::Relaxed);
     }
 
     /// For each server.

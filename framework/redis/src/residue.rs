@@ -1,16 +1,19 @@
 //! What commands leave behind in a session that its next borrower would not expect.
 
-/// Commands after which a session is never again as it was made.
-const LASTING: [&str; 9] = [
+/// Commands after which a session is never again as it was made, or that have several replies.
+const LASTING: &[&str] = &[
     "AUTH",
     "HELLO",
     "MONITOR",
     "PSUBSCRIBE",
+    "PUNSUBSCRIBE",
     "QUIT",
     "RESET",
     "SELECT",
     "SSUBSCRIBE",
     "SUBSCRIBE",
+    "SUNSUBSCRIBE",
+    "UNSUBSCRIBE",
 ];
 
 #[derive(Default)]
@@ -23,6 +26,11 @@ pub(crate) struct Residue {
 impl Residue {
     pub fn is_empty(&self) -> bool {
         !(self.is_watching || self.is_queueing || self.is_lasting)
+    }
+
+    /// A reply may still come, and would be taken for the next command's.
+    pub fn note_unread_reply(&mut self) {
+        self.is_lasting = true;
     }
 
     /// Takes commands as they go on the wire.
@@ -39,7 +47,7 @@ impl Residue {
             }
             self.is_watching = (self.is_watching || is("WATCH")) && !is("UNWATCH");
             self.is_queueing |= is("MULTI");
-            self.is_lasting |= LASTING.into_iter().any(is);
+            self.is_lasting |= LASTING.iter().copied().any(is);
             self.is_lasting |= is("CLIENT") && second.eq_ignore_ascii_case(b"REPLY");
         }
     }

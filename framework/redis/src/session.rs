@@ -72,6 +72,9 @@ impl Session {
             return Err(io::Error::new(io::ErrorKind::NotConnected, message));
         }
         self.residue.note(packed);
+        if count == 0 {
+            self.residue.note_unread_reply();
+        }
         self.stream.write_all(packed)?;
         let replies = (0..count).map(|_| self.receive()).collect::<io::Result<Vec<_>>>()?;
         self.is_broken = false;

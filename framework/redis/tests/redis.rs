@@ -62,7 +62,7 @@ fn commands_pipelines_transactions_and_scripts_work() {
 fn nothing_that_one_caller_leaves_behind_reaches_the_next() {
     with_server(|redis, _| {
         redis.connection()?.set("key", "value")?;
-        for words in ["SELECT 3", "multi", "WATCH key", "SUBSCRIBE news"] {
+        for words in ["SELECT 3", "multi", "WATCH key", "SUBSCRIBE news", "UNSUBSCRIBE a b"] {
             let mut words = words.split(' ');
             cmd(words.next().unwrap())
                 .arg(words.collect::<Vec<_>>())
@@ -71,6 +71,8 @@ fn nothing_that_one_caller_leaves_behind_reaches_the_next() {
             let read: (String,) = pipe().atomic().get("key").query(&mut redis.connection()?)?;
             assert_eq!(read.0, "value");
         }
+        cmd("BLPOP").arg("jobs").arg(0.05).set_no_response(true).exec(&mut redis.connection()?)?;
+        assert_eq!(redis.connection()?.get("key")?.as_deref(), Some("value"));
         let late =
             time::timeout(5 * MOMENT, || redis.connection()?.blpop("jobs", 0.0)).unwrap_err();
         assert_eq!(http::Error::from(late).status(), StatusCode::GATEWAY_TIMEOUT);

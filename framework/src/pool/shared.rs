@@ -17,6 +17,9 @@ use crate::{Builder, Handle, JoinHandle, WaitError, time};
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a connection that no caller may be waiting for.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Connections that may be in the making beyond their callers' deadlines. A pool with no maximum
+/// would otherwise pile them up against a host that does not answer.
+const CONNECTORS_MAX: usize = 4;
 const FILL_PAUSE_MIN: Duration = Duration::from_millis(50);
 const FILL_PAUSE_MAX: Duration = Duration::from_secs(5);
 /// How long the keeper stands back while callers hold every permit.
@@ -31,6 +34,7 @@ pub(super) struct Shared<T> {
     /// One for each connection that is lent, checked or being made. A caller makes one only when none
     /// is idle, so this bounds them all.
     permits: Semaphore,
+    connectors: Semaphore,
     /// Connections are dropped outside this lock.
     state: Mutex<State<T>>,
     wake_keeper: Notifier,
@@ -107,6 +111,7 @@ impl<T: Resource> Shared<T> {
         let shared = Arc::new(Shared {
             name,
             permits: Semaphore::new(options.max),
+            connectors: Semaphore::new(CONNECTORS_MAX),
             options,
             connect,
             state: Mutex::new(state),
@@ -232,18 +237,21 @@ impl<T: Resource> Shared<T> {
     /// A short deadline ends only the caller's wait. Otherwise callers who allow less time than
     /// connecting takes would never fill the pool.
     fn open_for(mut loan: Loan<T>) -> io::Result<(Loan<T>, io::Result<()>)> {
+        let limit = time::now() + CONNECT_TIMEOUT;
+        let is_hurried = time::deadline().is_some_and(|deadline| deadline < limit);
+        let may_detach = is_hurried && Handle::current().is_ok();
+        let connector = may_detach.then(|| loan.pool.connectors.try_acquire()).flatten();
         let open = move || {
             let opened = loan.pool.open(loan.pool.state.lock());
             let opened = opened.map(|entry| loan.entry = Some(entry));
             (loan, opened)
         };
-        let limit = time::now() + CONNECT_TIMEOUT;
-        if time::deadline().is_none_or(|deadline| deadline >= limit) || Handle::current().is_err() {
-            return Ok(open());
-        }
-        Ok(background("pool connector")
-            .spawn_local(move || time::timeout_at(limit, open))?
-            .join()?)
+        let Some(connector) = connector else { return Ok(open()) };
+        let detached = move || {
+            let _connector = connector;
+            time::timeout_at(limit, open)
+        };
+        Ok(background("pool connector").spawn_local(detached)?.join()?)
     }
 
     /// Takes the lock under which the caller found that a connection is needed.
@@ -254,15 +262,22 @@ impl<T: Resource> Shared<T> {
             (self.connect)().inspect_err(|error| {
                 let mut state = self.state.lock();
                 state.stats.connect_failures += 1;
-                if WaitError::of(error).is_none() {
-                    state.failure = Some(error.to_string());
+                // Once for each outage: callers may show no more than that their time ran out.
+                if WaitError::of(error).is_none()
+                    && state.failure.replace(error.to_string()).is_none()
+                {
+                    drop(state);
+                    log::warn!("cannot connect to {}: {error}", self.name);
                 }
             })
         })?;
         let mut state = self.state.lock();
         state.stats.opened += 1;
-        state.failure = None;
+        let was_down = state.failure.take().is_some();
         drop(state);
+        if was_down {
+            log::info!("connected to {} again", self.name);
+        }
         Ok(Entry::new(resource, self.options.lifetime, time::now()))
     }
 

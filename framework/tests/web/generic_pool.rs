@@ -234,6 +234,17 @@ fn callers_with_less_time_than_connecting_takes_still_fill_the_pool() {
 }
 
 #[test]
+fn few_attempts_to_connect_outlive_their_callers() {
+    simulated(|| {
+        let hang = || Err::<Fake, _>(time::sleep(Duration::MAX).unwrap_err().into());
+        let pool = Pool::new("silent", at_most(usize::MAX), hang)?;
+        assert!((0..500).all(|_| time::timeout(MOMENT, || pool.get()).is_err()));
+        assert_eq!(pool.stats().connections, 4);
+        Ok(())
+    });
+}
+
+#[test]
 fn it_works_without_a_runtime() -> Result {
     let (pool, _) = pool_of(Options { max_idle: 1, ..at_most(2) })?;
     drop([pool.get()?, pool.get()?]);

@@ -86,3 +86,17 @@ fn another_kind_of_server_or_a_silent_one_is_named_in_time() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_silent_host_delays_only_the_first_session() {
+    with_table(|_, server| {
+        let silent = TcpListener::bind("127.0.0.1:0")?;
+        let list = server.url().replace('@', &format!("@{},", silent.local_addr()?));
+        let db = crate::pool_of(&list, 3)?;
+        let _sessions = [db.connection()?, db.connection()?, db.connection()?];
+        let accept = || time::timeout(crate::MOMENT, || silent.accept()).ok();
+        assert_eq!(std::iter::from_fn(accept).count(), 1);
+        Ok(())
+    });
+}

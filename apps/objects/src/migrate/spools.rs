@@ -65,7 +65,8 @@ pub fn of_database(shelf: &Shelf, name: &str, data: &Path) -> anyhow::Result<Spo
                     spools.open.push(Spool::open(local, u64::MAX)?);
                 }
             }
-            Err(_) => drop(in_use.insert(folder)),
+            Err(_) if awaited.values().any(|it| it.data == folder) => drop(in_use.insert(folder)),
+            Err(error) => spools.out_of_reach.push(format!("{folder:?} ({error:#})")),
         }
     }
 
@@ -80,6 +81,6 @@ pub fn of_database(shelf: &Shelf, name: &str, data: &Path) -> anyhow::Result<Spo
         });
     }
     let describe = |member: Member| format!("{:?} on {}", member.data, member.host);
-    spools.out_of_reach = awaited.into_values().map(describe).collect();
+    spools.out_of_reach.extend(awaited.into_values().map(describe));
     Ok(spools)
 }

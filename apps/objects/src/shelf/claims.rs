@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{Record, day_partition, home_partition};
+use super::format::{Record, day_partition, home_partition, locked_partition};
 use super::{Fetch, Shelf, Slot};
 use crate::clock::DAY_SECONDS;
 use crate::digest::Digest;
@@ -64,9 +64,12 @@ impl Shelf {
     }
 
     fn is_retry(&self, record: &Record, earlier: Claim) -> Result<bool> {
+        // A delete that was cut off has got only this far.
+        if self.slot(&locked_partition(earlier.id()), earlier.id(), Fetch::Record)?.is_deleted() {
+            return Ok(false);
+        }
         match (self.home_slot(earlier.id())?, earlier, record.fingerprint()) {
             (Slot::Held(object), ..) => Ok(!object.record.has_expired(record.created)),
-            (slot, ..) if slot.is_deleted() => Ok(false),
             (_, Claim::Bound { id, fingerprint }, Some(offered)) if offered != fingerprint => {
                 Err(Error::Differs(id))
             }

@@ -4,7 +4,7 @@
 //! the moment that copy's record is written, and until then nothing has changed. A delete first puts
 //! its tombstone in the same slot, so that one swap decides a race between the two.
 
-use super::format::{self, Tombstone, home_partition, locked_partition};
+use super::format::{self, Record, Tombstone, home_partition, locked_partition};
 use super::{Fetch, Shelf, Slot};
 use crate::error::{Error, Result};
 use crate::id::Id;
@@ -15,7 +15,14 @@ impl Shelf {
     }
 
     pub fn lock(&self, id: Id) -> Result<()> {
-        match self.copy(&mut self.find(id, Fetch::Record)?, &locked_partition(id)) {
+        self.lock_as(id, Some(plainsail::random::u64()))
+    }
+
+    /// A lock that came with its put has no revision, until another call relies on it.
+    pub(super) fn lock_as(&self, id: Id, revision: Option<u64>) -> Result<()> {
+        let mut object = self.find(id, Fetch::Record)?;
+        object.record.revision = revision;
+        match self.copy(&mut object, &locked_partition(id)) {
             // Chunks also go missing when their partition is dropped.
             Err(error @ Error::Damaged(_)) => self.find(id, Fetch::Record).and(Err(error)),
             // A delete has won, and may have been cut off.
@@ -25,9 +32,21 @@ impl Shelf {
     }
 
     pub fn unlock(&self, id: Id) -> Result<()> {
+        self.unlock_if(id, |_| true)
+    }
+
+    /// For an unlock that comes late from a spool. A lock through another server may be the later call.
+    pub fn undo_own_lock(&self, id: Id) -> Result<()> {
+        self.unlock_if(id, |locked| locked.revision.is_none())
+    }
+
+    fn unlock_if(&self, id: Id, may_go: fn(&Record) -> bool) -> Result<()> {
         let partition = locked_partition(id);
         loop {
             let mut slot = self.slot(&partition, id, Fetch::Record)?;
+            if matches!(&slot, Slot::Held(locked) if !may_go(&locked.record)) {
+                return Ok(());
+            }
             // The copy that it goes back to may be damaged, or dropped under a wrong clock.
             if let Slot::Held(locked) = &mut slot
                 && !locked.record.has_expired(self.clock.certain_seconds())

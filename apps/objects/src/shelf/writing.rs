@@ -18,7 +18,7 @@ impl Shelf {
         let home = format::home_partition(record.id);
         let stored = self.write(&home, record, source).and_then(|record| {
             if lock {
-                self.lock(record.id)?;
+                self.lock_as(record.id, None)?;
             }
             Ok(record)
         });

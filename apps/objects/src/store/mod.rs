@@ -240,6 +240,9 @@ impl Store {
     /// Parks until the change is durable.
     pub fn set_lock(&self, id: Id, is_locked: bool) -> Result<()> {
         let turn = self.spool.turns.take(id)?;
+        if !is_locked {
+            self.answers.lock().note_unlock(id);
+        }
         if self.spool.set_lock(id, is_locked, &turn)? {
             return Ok(());
         }

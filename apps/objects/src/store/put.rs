@@ -67,6 +67,10 @@ impl Answers {
         }
     }
 
+    pub(super) fn note_unlock(&mut self, id: Id) {
+        self.by_claim.values_mut().filter(|it| it.id == id).for_each(|it| it.was_locked = false);
+    }
+
     fn recall(&self, record: &Record) -> Option<Answer> {
         let answer = *self.by_claim.get(&record.claim?)?;
         (record.created < answer.created + DAY_SECONDS).then_some(answer)

@@ -168,9 +168,8 @@ impl Spool {
         let _turn = self.turns.take(id)?;
         let Some(mut object) = self.find(id, Fetch::Record)? else { return Ok(false) };
         if object.record.wants_lock == Some(false) {
-            // An earlier replay may have got as far as locking it. Other servers can lock it as soon as
-            // it is copied, so this comes first, and only once.
-            shelf.unlock(id)?;
+            // The put, or an earlier replay, may have got as far as locking it.
+            shelf.undo_own_lock(id)?;
             let unlocked = Record { wants_lock: None, ..object.record.clone() };
             self.local.shelf.set(SPOOL, format::record_key(id), &unlocked)?;
         }
@@ -240,10 +239,14 @@ mod tests {
         local.shelf.write(SPOOL, record, &mut || Ok(Chunk::new(b"only".into()))).unwrap();
         let spool = Spool::open(local, u64::MAX).unwrap();
 
+        // The put has arrived although its server saw an outage, and another server locks it.
+        let mut arrived = spool.find(id, Fetch::Record).unwrap().unwrap();
+        shared.copy(&mut arrived, &format::home_partition(id)).unwrap();
+        shared.lock(id).unwrap();
+
         // The first replay fails after the copy, at a claim that it cannot read.
         shared.swap(&claims, claim, None::<&()>, Some(&"no id")).unwrap();
         spool.replay(id, shared).unwrap_err();
-        shared.lock(id).unwrap();
         shared.backend.remove(&claims, claim..=claim).unwrap();
         assert!(spool.replay(id, shared).unwrap());
         assert!(shared.is_locked(id).unwrap());

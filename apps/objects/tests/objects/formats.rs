@@ -174,3 +174,21 @@ fn a_damaged_file_of_format_1_is_kept_and_hides_no_other() {
     let kept = fs::read(server.folder.path(DAY_FILE).with_extension("damaged")).unwrap();
     assert!(kept[4096..] == bytes[4096..]);
 }
+
+#[test]
+fn a_conversion_keeps_what_lies_between_two_damaged_pages() {
+    let mut server = stopped_on_the_fixture("embedded");
+    pad(&server.folder);
+    let mut bytes = fs::read(server.folder.path(DAY_FILE)).unwrap();
+    for seed in [10, 30] {
+        let page = memchr::memmem::find(&bytes, &content(seed, 100)).unwrap() / 4096 * 4096;
+        bytes[page] = 0xff;
+    }
+    fs::write(server.folder.path(DAY_FILE), &bytes).unwrap();
+    server.restart();
+    assert_whole(&server);
+    let log = fs::read(server.folder.path(DAY_FILE).with_extension("").join("log")).unwrap();
+    for seed in [0, 9, 11, 20, 29, 31, 39] {
+        assert!(memchr::memmem::find(&log, &content(seed, 100)).is_some(), "{seed} is missing");
+    }
+}

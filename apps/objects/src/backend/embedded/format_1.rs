@@ -8,11 +8,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::partition::{Partition, create_private, from_redb, sync_folder};
 use super::{names_in, scratch_path};
-use crate::backend::{Entry, Key};
+use crate::backend::{Entry, Key, Keys};
 
 const TABLE: TableDefinition<Key, &[u8]> = TableDefinition::new("entries");
 const EXTENSION: &str = ".redb";
@@ -21,6 +21,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// The file that a program of format 1 opens first. Without it, it would start an empty store here.
 const BARRIER_FILE: &str = "control.redb";
 const BARRIER: &str = "This file keeps releases that know only format 1 out of this folder.\n";
+
+type Insert<'a> = &'a mut dyn FnMut(Vec<Entry>) -> io::Result<()>;
 
 /// Where an old file is kept if not all of it could be read.
 pub fn damaged_path(partition: &Path) -> PathBuf {
@@ -65,12 +67,10 @@ fn put_up_barrier(folder: &Path) -> io::Result<()> {
 fn convert_file(old: &Path, new: &Path, may_be_damaged: bool) -> io::Result<()> {
     let folder = new.parent().expect("a partition is in a folder");
     let scratch = scratch_path(folder);
-    let built = Partition::build(&scratch, |insert| match read(old, false, insert) {
+    let built = Partition::build(&scratch, |insert| match read(old, insert) {
         Err(damage) if may_be_damaged && is_damage(&damage) => {
             let kept = damaged_path(new);
-            log::error!("{old:?} is damaged ({damage}); converting the rest, and keeping {kept:?}");
-            // From its other end, the file can be read up to the same damage.
-            read(old, true, insert).or_else(|it| if is_damage(&it) { Ok(()) } else { Err(it) })?;
+            log::error!("{old:?} is damaged ({damage}); converted the rest, and keeping {kept:?}");
             if fs::exists(&kept)? { Ok(()) } else { fs::hard_link(old, kept) }
         }
         outcome => outcome,
@@ -86,22 +86,66 @@ fn is_damage(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
 }
 
-/// Gives all entries to `insert`, or those before the first that cannot be read.
-fn read(
-    path: &Path,
+/// redb may panic on a damaged file.
+fn guarded<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    outcome.unwrap_or_else(|_| Err(io::Error::new(ErrorKind::InvalidData, "a page is malformed")))
+}
+
+/// Gives `insert` every entry that can be read, and then fails if some could not.
+fn read(path: &Path, insert: Insert<'_>) -> io::Result<()> {
+    let open = || Database::builder().set_cache_size(CACHE_BYTES).open(path).map_err(from_redb);
+    let database = guarded(open)?;
+    let table =
+        guarded(|| database.begin_read().map_err(from_redb)?.open_table(TABLE).map_err(from_redb))?;
+    let (mut first, mut outcome) = (0, Ok(()));
+    loop {
+        let mut reached = first;
+        match walk(&table, first..=Key::MAX, false, &mut reached, insert) {
+            Err(damage) if is_damage(&damage) => outcome = Err(damage),
+            walked => return walked.and(outcome),
+        }
+        // Strides that double get past the damage, and what they skipped is read from its far end.
+        let mut strides = (0..Key::BITS).map_while(|bit| reached.checked_add(1 << bit));
+        let is_sound = |&key: &Key| {
+            let next = || {
+                table
+                    .range(key..)
+                    .map_err(from_redb)?
+                    .next()
+                    .transpose()
+                    .map_err(from_redb)
+                    .map(drop)
+            };
+            guarded(next).is_ok()
+        };
+        let beyond = strides.find(is_sound);
+        let skipped = reached..=beyond.map_or(Key::MAX, |key| key - 1);
+        if let Err(error) = walk(&table, skipped, true, &mut 0, insert)
+            && !is_damage(&error)
+        {
+            return Err(error);
+        }
+        let Some(beyond) = beyond else { return outcome };
+        first = beyond;
+    }
+}
+
+/// Gives `insert` the entries among `keys` up to the first that cannot be read.
+fn walk(
+    table: &ReadOnlyTable<Key, &[u8]>,
+    keys: Keys,
     is_backwards: bool,
-    insert: &mut dyn FnMut(Vec<Entry>) -> io::Result<()>,
+    reached: &mut Key,
+    insert: Insert<'_>,
 ) -> io::Result<()> {
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    let read_all = || {
-        let database =
-            Database::builder().set_cache_size(CACHE_BYTES).open(path).map_err(from_redb)?;
-        let table =
-            database.begin_read().map_err(from_redb)?.open_table(TABLE).map_err(from_redb)?;
-        let mut entries = table.iter().map_err(from_redb)?;
+    let outcome = guarded(|| {
+        let mut entries = table.range(keys).map_err(from_redb)?;
         while let Some(entry) = if is_backwards { entries.next_back() } else { entries.next() } {
             let (key, value) = entry.map_err(from_redb)?;
             batch.push((key.value(), value.value().to_vec()));
+            *reached = key.value();
             batch_bytes += value.value().len();
             if batch_bytes >= BATCH_BYTES {
                 insert(mem::take(&mut batch))?;
@@ -109,9 +153,6 @@ fn read(
             }
         }
         Ok(())
-    };
-    // redb may panic on a damaged file.
-    let outcome = panic::catch_unwind(AssertUnwindSafe(read_all));
-    insert(batch)?;
-    outcome.unwrap_or_else(|_| Err(io::Error::new(ErrorKind::InvalidData, "a page is malformed")))
+    });
+    insert(batch).and(outcome)
 }

@@ -47,6 +47,8 @@ pub struct Embedded {
 struct Handle {
     path: PathBuf,
     exists: AtomicBool,
+    /// A rewrite has failed, as it always does on some file systems.
+    keeps_holes: AtomicBool,
     /// Waited for on the pool only. Reads and commits share it; all else takes it alone.
     open: RwLock<Option<Partition>>,
     /// The count of `uses` when it was last used, or 0 while it is closed.
@@ -254,13 +256,14 @@ impl Embedded {
         let open = RwLockWriteGuard::downgrade(open);
         let Some(partition) = &*open else { return Ok(()) };
         partition.erase()?;
-        if !partition.is_worth_rewriting() {
+        if !partition.is_worth_rewriting() || handle.keeps_holes.load(Ordering::Relaxed) {
             return Ok(());
         }
         let scratch = scratch_path(&self.folder);
         let copied = partition.copy_to(&scratch);
         drop(open);
         if let Err(error) = copied.and_then(|()| self.exchange(handle, &scratch)) {
+            handle.keeps_holes.store(true, Ordering::Relaxed);
             ::log::debug!("{:?} keeps its holes: {error}", handle.path);
         }
         Ok(())

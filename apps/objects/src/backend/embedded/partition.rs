@@ -24,6 +24,8 @@ const UNSAVED_FRAMES_MAX: usize = 4096;
 /// Content is refused before it takes this last part of the disk, so that deleting still works.
 const RESERVE_BYTES: u64 = 16 << 20;
 const RESERVE_SHARE_MAX: u64 = 20;
+/// A lone entry up to this size, such as a tombstone, may use the reserve.
+const BOOKKEEPING_BYTES_MAX: usize = 512;
 /// A log is rewritten if it is mostly holes, and so little is left that nobody waits long.
 const REWRITTEN_BYTES: Range<u64> = 4 << 20..16 << 20;
 const REWRITTEN_SHARE: u64 = 4;
@@ -60,10 +62,12 @@ pub struct Partition {
 struct Draft<'a> {
     frames: Vec<(Key, Option<&'a [u8]>)>,
     latest: BTreeMap<Key, Option<&'a [u8]>>,
+    bytes: usize,
 }
 
 impl<'a> Draft<'a> {
     fn set(&mut self, key: Key, value: Option<&'a [u8]>) {
+        self.bytes += value.map_or(0, <[u8]>::len);
         self.frames.push((key, value));
         self.latest.insert(key, value);
     }
@@ -167,8 +171,8 @@ impl Partition {
     fn plan<'a>(&self, change: &'a Change, draft: &mut Draft<'a>) -> io::Result<bool> {
         match change {
             Change::Insert(Batch { entries, follows, is_last }) => {
-                if entries.len() > 1 || !is_last {
-                    self.ensure_room(change.bytes() as u64)?;
+                if entries.len() > 1 || !is_last || change.bytes() > BOOKKEEPING_BYTES_MAX {
+                    self.ensure_room((draft.bytes + change.bytes()) as u64)?;
                 }
                 if let Some(key) = *follows
                     && !self.has(key, draft)?

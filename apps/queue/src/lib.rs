@@ -10,6 +10,7 @@ mod broker;
 pub mod config;
 mod front;
 mod model;
+pub mod salvage;
 pub mod server;
 pub mod store;
 mod tables;

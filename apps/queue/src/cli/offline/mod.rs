@@ -1,7 +1,6 @@
 //! The commands that look after a data folder. Findings go to standard output, and progress to
 //! standard error.
 
-mod definitions;
 mod progress;
 mod report;
 
@@ -9,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use plainsail_queue::config::DATA_DEFAULT;
+use plainsail_queue::salvage::Documents;
 use plainsail_queue::store::repair::{self, Meter, Survey};
 
-use self::definitions::Definitions;
 use self::progress::Progress;
 use super::output;
 
@@ -62,10 +61,10 @@ impl Tool {
 
 fn check(data: &Path, meter: Meter<'_>, lines: &mut Vec<String>) -> Result<()> {
     let survey = Survey::open(data, meter)?;
-    let definitions = Definitions::new(survey.definitions());
+    let documents = Documents::new(survey.definitions());
     let findings = survey.check(meter)?;
-    lines.extend(report::damage(&findings, &definitions));
-    lines.extend(report::losses(&findings, &definitions));
+    lines.extend(report::damage(&findings, &documents));
+    lines.extend(report::losses(&findings, &documents));
     ensure!(
         findings.damage.is_empty(),
         "{data:?} is damaged; `plainsail-queue salvage` can copy {} sound messages",
@@ -81,17 +80,17 @@ fn salvage(
     lines: &mut Vec<String>,
 ) -> Result<()> {
     let survey = Survey::open(data, meter)?;
-    let mut definitions = Definitions::new(survey.definitions());
+    let mut documents = Documents::new(survey.definitions());
     let (has_gaps, mut changes) = (survey.has_gaps(), Vec::new());
     let define = |owners| {
         if has_gaps {
-            changes = definitions.mend(&owners);
+            changes = documents.mend(&owners);
         }
-        definitions.stored()
+        documents.stored()
     };
     let findings = survey.salvage(to, define, meter)?;
-    lines.extend(report::damage(&findings, &definitions));
-    lines.extend(report::losses(&findings, &definitions));
+    lines.extend(report::damage(&findings, &documents));
+    lines.extend(report::losses(&findings, &documents));
     lines.extend(changes);
     if has_gaps {
         lines.push("part of the log is lost: what it published or declared may be missing, and what it acknowledged or deleted may be back, flagged as redelivered".into());
@@ -106,7 +105,7 @@ fn backup(
     lines: &mut Vec<String>,
 ) -> Result<()> {
     let findings = repair::backup(data, to, meter)?;
-    lines.extend(report::damage(&findings, &Definitions::default()));
+    lines.extend(report::damage(&findings, &Documents::default()));
     ensure!(
         findings.damage.is_empty(),
         "the copy is damaged, and stays marked as unfinished; run `plainsail-queue check` on {data:?}"

@@ -1,12 +1,11 @@
 //! Findings as lines of text.
 
+use plainsail_queue::salvage::Documents;
 use plainsail_queue::store::repair::{Findings, Messages};
-
-use super::definitions::Definitions;
 
 const RANGES_SHOWN_MAX: usize = 20;
 
-pub fn damage(findings: &Findings, definitions: &Definitions) -> Vec<String> {
+pub fn damage(findings: &Findings, documents: &Documents) -> Vec<String> {
     let mut lines = Vec::new();
     for damage in &findings.damage {
         lines.push(format!(
@@ -16,8 +15,7 @@ pub fn damage(findings: &Findings, definitions: &Definitions) -> Vec<String> {
         if damage.hides_operations {
             lines.push("  it may affect any queue".into());
         }
-        lines
-            .extend(list(&damage.affected, definitions).map(|line| format!("  it affects {line}")));
+        lines.extend(list(&damage.affected, documents).map(|line| format!("  it affects {line}")));
     }
     lines.extend(findings.torn_tail.iter().map(|(path, offset)| {
         format!("{path:?} ends in a torn write at offset {offset}, which was never confirmed and is harmless")
@@ -25,18 +23,18 @@ pub fn damage(findings: &Findings, definitions: &Definitions) -> Vec<String> {
     lines
 }
 
-pub fn losses(findings: &Findings, definitions: &Definitions) -> Vec<String> {
-    let lost = list(&findings.lost, definitions).map(|line| format!("lost from {line}"));
+pub fn losses(findings: &Findings, documents: &Documents) -> Vec<String> {
+    let lost = list(&findings.lost, documents).map(|line| format!("lost from {line}"));
     let doubtful = findings.doubtful.iter().map(|(&lane, count)| {
         format!(
             "in doubt in {}: {count} messages, which may have been acknowledged",
-            definitions.describe(lane)
+            documents.describe(lane)
         )
     });
     lost.chain(doubtful).collect()
 }
 
-fn list(messages: &Messages, definitions: &Definitions) -> impl Iterator<Item = String> {
+fn list(messages: &Messages, documents: &Documents) -> impl Iterator<Item = String> {
     messages.iter().map(|(&lane, numbers)| {
         let count: u64 = numbers.iter().map(|range| range.end - range.start).sum();
         let mut shown: Vec<_> = (numbers.iter().take(RANGES_SHOWN_MAX))
@@ -49,6 +47,6 @@ fn list(messages: &Messages, definitions: &Definitions) -> impl Iterator<Item = 
             shown.push("...".into());
         }
         let noun = if count == 1 { "message" } else { "messages" };
-        format!("{}: {count} {noun}, numbered {}", definitions.describe(lane), shown.join(", "))
+        format!("{}: {count} {noun}, numbered {}", documents.describe(lane), shown.join(", "))
     })
 }

@@ -128,6 +128,9 @@ impl Queues {
         if let Halt::Failed(_) | Halt::Wait(Wait::Disk) = halt {
             self.slots[key].dead_letters.are_stuck = true;
             env.agenda.wake(Wait::DeadLetters(key));
+        } else if let Halt::Wait(Wait::Memory) = halt {
+            // The disk has room again, and a backlog of syncs will pass.
+            self.slots[key].dead_letters.are_stuck = false;
         }
         Err(halt)
     }

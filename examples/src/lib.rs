@@ -136,6 +136,7 @@ impl Server {
 struct Guide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../framework/README.md")]
 #[doc = include_str!("../../apps/amqp/README.md")]
 #[doc = include_str!("../../framework/postgres/README.md")]

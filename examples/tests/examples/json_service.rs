@@ -27,7 +27,8 @@ fn an_order_keeps_its_numbers_and_dates_and_is_logged() {
             "card": "谢谢, 李明",
         });
         assert_eq!(post(server, "/v1/order", &order())?, (200, receipt));
-        assert_eq!(server.await_output("order 18446744073709551614 is from ")?, "\"李明\"");
+        let logged = server.await_output("order 18446744073709551614 is from ")?;
+        assert_eq!(logged.split_once(" request_id=").map(|(name, _)| name), Some("\"李明\""));
         Ok(())
     });
 }

@@ -10,7 +10,7 @@ use plainsail_amqp::{AckMode, Channel, Message, Properties, QueueOptions};
 use plainsail_queue::client::Client;
 use serde_json::json;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, millis};
 use crate::detours::table;
 use crate::json::{Api, black_out, pause};
 
@@ -263,6 +263,30 @@ fn a_queue_whose_dead_letters_are_stuck_is_not_empty() {
         let client = Client::new("http://test:secret@broker:15672")?;
         assert!(client.manage(Method::DELETE, "queues/%2F/q?if-empty=true", b"").is_err());
         assert_eq!(channel.delete_queue("q")?, 5);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_requeued_message_that_came_before_a_jump_was_believed_keeps_its_ttl() {
+    const HOUR_MS: u64 = 3_600_000;
+    with_channel(|cluster, channel| {
+        let ttl = Value::LongInt(HOUR_MS as i32);
+        declare(channel, &[("x-queue-type", text("quorum")), ("x-message-ttl", ttl)])?;
+        channel.declare_queue("dead")?;
+        cluster.host.set_wall_clock(plainsail::time::wall_clock() + millis(3 * HOUR_MS));
+        publish(channel, 1)?;
+        assert_eq!(depth(channel, "q")?, 1);
+        let holder = cluster.connect()?.0;
+        let holding = holder.channel()?;
+        assert!(holding.get("q", AckMode::Manual)?.is_some());
+        pause(310_000);
+        assert_eq!(depth(channel, "q")?, 0);
+        holder.close()?;
+        pause(1000);
+        assert_eq!((depth(channel, "q")?, depth(channel, "dead")?), (1, 0));
+        pause(HOUR_MS);
+        assert_eq!((depth(channel, "q")?, depth(channel, "dead")?), (0, 1));
         Ok(())
     });
 }

@@ -74,8 +74,8 @@ impl Queues {
         {
             self.discard_front(key, front, Reason::Expired, env)?;
         }
-        while let Some(expiry) = self[key].backlog.first_requeued_expiry_ms()
-            && self.has_come(key, expiry, &mut env.timers)
+        while let Some((arrival, expiry)) = self.slots[key].backlog.first_requeued_to_expire()
+            && self.has_come(key, env.timers.expiry_ms(arrival, expiry), &mut env.timers)
         {
             self[key].dead_letters.check_room(key)?;
             let item = self.slots[key].backlog.take_requeued_to_expire();

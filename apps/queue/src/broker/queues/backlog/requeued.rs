@@ -64,10 +64,13 @@ impl Backlog {
         others.chain([&self.plain]).any(|track| !track.requeued.is_empty())
     }
 
-    /// Of those that `first_to_expire` may not see.
+    /// Of those that `first_to_expire` may not see: when the first arrived, and when it was to expire.
     #[inline]
-    pub fn first_requeued_expiry_ms(&self) -> Option<u64> {
-        self.requeued_by_expiry.first().map(|first| first.0)
+    pub fn first_requeued_to_expire(&mut self) -> Option<(u64, u64)> {
+        let &(expiry_ms, level, order) = self.requeued_by_expiry.first()?;
+        let track = self.track(level);
+        let item = track.requeued.get(&order).or_else(|| track.sent_back.get(&order))?;
+        Some((item.arrival_ms(), expiry_ms))
     }
 
     /// Takes out the message that has that expiry.

@@ -30,6 +30,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const ROLE_KNOWN_FOR: Duration = Duration::from_secs(1);
 const CONNECTIONS_DEFAULT: u32 = 64;
 const DUPLICATE_KEY: i32 = 11000;
+const QUERY_PLAN_KILLED: i32 = 175;
 const UNAUTHORIZED: i32 = 13;
 const UNKNOWN_FIELD: i32 = 40415;
 /// With this many calls that timed out and have not ended, no more are made.
@@ -115,12 +116,19 @@ impl Mongo {
             .batch_size(limit as u32 + 1)
             .build();
         let parsed = self.reads.run(async move {
-            let (mut cursor, mut parsed) =
-                (collection.find(filter).with_options(options).await?, Vec::new());
-            while cursor.advance().await? {
-                parsed.push(parse(cursor.current()));
+            let read = async || {
+                let query = collection.find(filter.clone()).with_options(options.clone());
+                let (mut cursor, mut parsed) = (query.await?, Vec::new());
+                while cursor.advance().await? {
+                    parsed.push(parse(cursor.current()));
+                }
+                mongodb::error::Result::Ok(parsed.into_iter().collect::<Option<_>>())
+            };
+            match read().await {
+                // The partition was dropped under the query, which is no outage.
+                Err(error) if has_code(&error, QUERY_PLAN_KILLED) => read().await,
+                read => read,
             }
-            Ok(parsed.into_iter().collect::<Option<_>>())
         })?;
         parsed.ok_or_else(|| Error::Damaged(format!("a document in {partition}")))
     }
@@ -176,6 +184,10 @@ async fn configure(url: String) -> mongodb::error::Result<Mongo> {
 fn journaled(mut concern: WriteConcern) -> WriteConcern {
     concern.journal = Some(true);
     concern
+}
+
+fn has_code(error: &mongodb::error::Error, code: i32) -> bool {
+    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == code)
 }
 
 /// Whatever waiting will not cure is a failure. All else, such as an election, is an outage.
@@ -242,9 +254,7 @@ async fn drop_by_uuid(collection: Collection<RawDocumentBuf>) -> mongodb::error:
     };
     match database.run_command(command).await {
         // Servers before 6.0 can drop by name only.
-        Err(error) if matches!(&*error.kind, ErrorKind::Command(it) if it.code == UNKNOWN_FIELD) => {
-            collection.drop().await
-        }
+        Err(error) if has_code(&error, UNKNOWN_FIELD) => collection.drop().await,
         Ok(reply) if reply.contains_key("writeConcernError") => {
             Err(mongodb::error::Error::custom("no majority has the drop"))
         }

@@ -247,7 +247,7 @@ impl Broker {
                 if transactions[key].is_pull_overdue(env.timers.now()) {
                     self.resume_pulls(key);
                 }
-                flows::rounds::check_timeouts(&mut self.owners, key);
+                flows::transactions::rounds::check_timeouts(&mut self.owners, key);
             }
             Alarm::RecentIds => recent_ids.timer_rang(env),
         }

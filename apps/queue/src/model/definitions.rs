@@ -1,4 +1,4 @@
-//! What clients and operators define: queues, exchanges, bindings, vhosts and transactions.
+//! What clients and operators define: queues, exchanges, bindings and vhosts.
 
 use plainsail_amqp::wire::{FieldTable, Value};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::arguments::Comparison;
 use super::error::Error;
 use super::rules::{ARGUMENTS, CONSUMER_TIMEOUT, Kind, QUEUE_TYPE, Rules};
-use super::streams::Start;
 use crate::access::Grant;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,16 +43,6 @@ pub struct BindingDefinition {
 pub enum DestinationName {
     Queue(String),
     Exchange(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TransactionDefinition {
-    pub name: String,
-    /// Both are sorted, and have each name once.
-    pub push: Vec<String>,
-    pub pull: Vec<String>,
-    pub start: Start,
-    pub timeout_ms: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod message;
 mod policy;
 pub mod rules;
 pub mod streams;
+pub mod transactions;
 
 pub use deaths::{History, Reason};
 pub use definitions::*;
@@ -22,3 +23,4 @@ pub use level::Level;
 pub use message::{Message, REPLY_TO, TTL_MS_MAX, flags, is_reply_address};
 pub use policy::{Policy, PolicyDefinition};
 pub use rules::{Kind, Overflow, Rules};
+pub use transactions::TransactionDefinition;

@@ -1,6 +1,6 @@
 //! Purging and deleting queues, and deleting exchanges and bindings.
 
-use super::{declare, lookup};
+use super::{declare, lookup, transactions};
 use crate::access::{Right, User};
 use crate::broker::accounts::{Actor, Resource};
 use crate::broker::clients::Answer;
@@ -43,13 +43,13 @@ pub(super) fn delete_queue(
     if if_empty && messages > 0 {
         return refuse("not empty");
     }
-    if if_unused && owners.clients.consumer_count(key) > 0 {
-        return refuse("in use");
-    }
-    if let Some(transaction) = owners.transactions.naming(key) {
-        let name = &transaction.definition().name;
+    if let Some(name) = owners.transactions.depending_on(key) {
         return refuse(&format!("in use by transaction '{name}'; drop that first"));
     }
+    if if_unused && is_in_use(owners, key) {
+        return refuse("in use");
+    }
+    transactions::remove_workers_of(owners, key);
     remove_queue(owners, key);
     Ok(Some(messages))
 }
@@ -77,11 +77,14 @@ pub(super) fn abandon_queue(owners: &mut Owners, key: QueueKey) {
 /// Deletes a queue that has been abandoned, or has gone unused for its `x-expires`.
 #[inline]
 pub(in crate::broker) fn remove_if_ended(owners: &mut Owners, key: QueueKey) {
-    let Owners { queues, clients, transactions, env, .. } = owners;
-    let is_unused = clients.consumer_count(key) == 0 && transactions.naming(key).is_none();
-    if is_unused && queues.has_ended(key, &mut env.timers) {
+    if !is_in_use(owners, key) && owners.queues.has_ended(key, &mut owners.env.timers) {
         remove_queue(owners, key);
     }
+}
+
+#[inline]
+fn is_in_use(owners: &Owners, key: QueueKey) -> bool {
+    owners.clients.consumer_count(key) > 0 || owners.transactions.naming(key).next().is_some()
 }
 
 /// No transaction may name it.

@@ -1,28 +1,16 @@
 //! Bringing everything back from the store at a start. It parks to read.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::{declare, transactions};
+use super::declare;
+use super::transactions::restore::StoredTransactions;
 use crate::broker::accounts::Actor;
 use crate::broker::env::StoreKey;
 use crate::broker::owners::Owners;
 use crate::broker::queues::{Queue, Role};
-use crate::broker::transactions::{Held, lanes_of};
 use crate::model::documents::*;
-use crate::model::{Error, Item, Policy, QueueKey, TransactionDefinition, TransactionKey, Vhost};
-use crate::store::{Id, LaneId, StoreError};
-
-/// One transaction's documents. Only a salvaged folder lacks any that it should have.
-#[derive(Default)]
-struct Documents {
-    definition: Option<(Vhost, TransactionDefinition)>,
-    state: Option<(Id, TransactionState)>,
-    pulls: Vec<(Id, PullRecord)>,
-}
-
-/// The messages of each work queue that open rounds hold.
-type Claims = BTreeMap<QueueKey, BTreeSet<(LaneId, u64)>>;
+use crate::model::{Error, Policy, Vhost};
+use crate::store::{Id, StoreError};
 
 /// Returns the settings that were last applied. Ids grow with time, so a binding comes after both of
 /// its ends.
@@ -32,7 +20,7 @@ pub fn restore(
 ) -> Result<Option<(Id, Configured)>, StoreError> {
     let stored: Vec<_> =
         owners.env.batch.definitions().map(|(id, json)| (id, json.clone())).collect();
-    let (mut transactions, mut configured) = (BTreeMap::new(), None);
+    let (mut transactions, mut configured) = (StoredTransactions::default(), None);
     for (id, json) in stored {
         // The document is not quoted, as it may hold a token or a password's hash.
         let unusable =
@@ -56,14 +44,7 @@ pub fn restore(
         declare::apply_policies(owners, vhost);
     }
     owners.queues.reopen_lanes(&mut owners.env.batch, key)?;
-    let mut claims = Claims::new();
-    // Of two with one name, the older was dropped.
-    for (id, documents) in transactions.into_iter().rev() {
-        restore_transaction(owners, id, documents, &mut claims, key)?;
-    }
-    for (queue, held) in claims {
-        owners.queues.withhold(queue, &held, &mut owners.env.batch, key)?;
-    }
+    transactions.restore(owners, key)?;
     Ok(configured)
 }
 
@@ -72,7 +53,7 @@ fn restore_in_vhost(
     id: Id,
     vhost: Vhost,
     definition: Definition,
-    transactions: &mut BTreeMap<Id, Documents>,
+    transactions: &mut StoredTransactions,
 ) -> Result<(), Error> {
     let Owners { accounts, topology, queues, env, .. } = owners;
     match definition {
@@ -87,16 +68,9 @@ fn restore_in_vhost(
                 owners.topology.add_binding(id, ends, &binding, true)?;
             }
         }
-        Definition::Transaction(it) => {
-            transactions.entry(id).or_default().definition = Some((vhost, it))
-        }
-        Definition::TransactionState(state) => {
-            let of = state.of;
-            transactions.entry(of).or_default().state = Some((id, state));
-        }
-        Definition::Pull(record) => {
-            transactions.entry(record.of).or_default().pulls.push((id, record))
-        }
+        Definition::Transaction(it) => transactions.add_definition(id, vhost, it),
+        Definition::TransactionState(state) => transactions.add_state(id, state),
+        Definition::Pull(record) => transactions.add_pull(id, record),
         Definition::Bucket(bucket) => match queues.with_id(bucket.owner) {
             Some(queue) => queues.add_bucket(queue, id, bucket, &env.batch),
             None => log::warn!("delayed messages are out of reach, as their queue is lost"),
@@ -113,64 +87,4 @@ fn restore_in_vhost(
         | Definition::Configured(_) => {}
     }
     Ok(())
-}
-
-/// With its open round.
-fn restore_transaction(
-    owners: &mut Owners,
-    id: Id,
-    documents: Documents,
-    claims: &mut Claims,
-    store_key: &StoreKey,
-) -> Result<(), StoreError> {
-    let Documents { definition, state, pulls } = documents;
-    let ids = [definition.as_ref().map(|_| id), state.as_ref().map(|state| state.0)];
-    let added = definition.zip(state).and_then(|(it, state)| add_transaction(owners, it, state));
-    let Owners { queues, transactions, env, .. } = owners;
-    let Some(key) = added else {
-        log::warn!("a transaction is dropped, as part of it or one of its queues is lost");
-        env.batch.undeclare(ids.into_iter().flatten().chain(pulls.iter().map(|pull| pull.0)));
-        lanes_of(id).into_iter().for_each(|lane| env.batch.drop_lane(lane));
-        return Ok(());
-    };
-    let (transaction, batch) = (&mut transactions[key], &mut env.batch);
-    let (copies, mut next_copy) = (transaction.copies_lane(), 0);
-    for (id, PullRecord { stretches, .. }) in pulls {
-        let mut held = Vec::new();
-        for Stretch { source, are_copies, level, numbers, redelivered } in stretches {
-            let queue = transaction.sources()[source];
-            let lane = if are_copies { copies } else { LaneId::durable(queues[queue].id, level) };
-            let is_work = !are_copies && !queues[queue].rules.is_stream();
-            next_copy = if are_copies { next_copy.max(numbers.end) } else { next_copy };
-            for number in numbers {
-                let found = batch.wait_for(store_key, |batch| batch.first_from(lane, number))?;
-                let Some(stored) = found.filter(|found| found.number == number) else { continue };
-                if !is_work || claims.entry(queue).or_default().insert((lane, number)) {
-                    let item = is_work.then_some(Item::Stored(stored));
-                    held.push(Held { source, item, stored, redelivered });
-                }
-            }
-        }
-        transaction.restore_pull(id, held);
-    }
-    // A pull that the crash interrupted may have made copies without getting to record them.
-    while let Some(copy) = batch.wait_for(store_key, |batch| batch.first_from(copies, next_copy))? {
-        next_copy = copy.number + 1;
-        batch.remove(&copy);
-    }
-    transaction.note_activity(&mut env.timers);
-    Ok(())
-}
-
-fn add_transaction(
-    Owners { queues, transactions: all, env, .. }: &mut Owners,
-    (vhost, definition): (Vhost, TransactionDefinition),
-    (state_id, mut state): (Id, TransactionState),
-) -> Option<TransactionKey> {
-    let named = transactions::queues_of(queues, vhost.key, &definition).ok();
-    let named = named.filter(|_| all.find(vhost.key, &definition.name).is_none())?;
-    for stream in named[0].iter().map(|&key| &queues[key]).filter(|it| it.rules.is_stream()) {
-        state.positions.entry(stream.definition.name.clone()).or_default();
-    }
-    Some(all.add(&vhost, definition, named, (state_id, state), env))
 }

@@ -20,7 +20,8 @@ pub use rounds::Arrival;
 pub use tokens::{Presented, Step};
 
 use super::env::{Alarm, Env, Grace, Timers};
-use crate::model::documents::{Definition, TransactionState};
+use crate::model::documents::Definition;
+use crate::model::transactions::TransactionState;
 use crate::model::{Item, QueueKey, TransactionDefinition, TransactionKey, Vhost, VhostKey};
 use crate::store::{Id, LaneId, SyncPoint};
 use line::Line;
@@ -89,10 +90,14 @@ impl Transactions {
         self.by_name.get(&vhost).into_iter().flat_map(|all| all.values().copied()).collect()
     }
 
-    /// One of those that name the queue.
     #[inline]
-    pub fn naming(&self, queue: QueueKey) -> Option<&Transaction> {
-        Some(&self[*self.by_queue.get(queue)?.named_by.first()?])
+    pub fn naming(&self, queue: QueueKey) -> impl Iterator<Item = TransactionKey> {
+        self.by_queue.get(queue).into_iter().flat_map(|usage| usage.named_by.iter().copied())
+    }
+
+    /// The name of one that keeps the queue from being deleted.
+    pub fn depending_on(&self, queue: QueueKey) -> Option<&str> {
+        self.naming(queue).map(|key| &*self[key].definition.name).next()
     }
 
     /// `queues` are those that the definition pulls from, and those that it pushes to.
@@ -160,8 +165,7 @@ impl Transactions {
 
     /// Retention must not drop what an open round has read of a stream.
     pub fn first_offset_in_use(&self, stream: QueueKey) -> u64 {
-        let readers = self.by_queue.get(stream).into_iter().flat_map(|usage| &usage.named_by);
-        let read = readers.filter_map(|&key| self[key].round.read.get(&stream));
+        let read = self.naming(stream).filter_map(|key| self[key].round.read.get(&stream));
         read.map(|offsets| offsets.start).min().unwrap_or(u64::MAX)
     }
 

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::{Transaction, Transactions};
 use crate::broker::env::{Agenda, Batch, Timers};
 use crate::broker::port::Wait;
-use crate::model::documents::{Definition, PullRecord, StreamPosition, Stretch};
+use crate::model::documents::Definition;
+use crate::model::transactions::{PullRecord, StreamPosition, Stretch};
 use crate::model::{Error, Item, QueueKey, TransactionKey};
 use crate::store::{Id, Stored};
 

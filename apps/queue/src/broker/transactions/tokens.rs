@@ -4,7 +4,7 @@ use subtle::ConstantTimeEq;
 
 use super::Transaction;
 use crate::broker::env::Env;
-use crate::model::documents::{LastCall, Takeover};
+use crate::model::transactions::{LastCall, Takeover};
 use crate::model::{Error, Fault, generate_name};
 
 /// Takeovers whose `request_id` is remembered.

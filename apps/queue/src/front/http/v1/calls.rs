@@ -5,8 +5,9 @@ use std::time::Duration;
 use plainsail::http::{Error, Result};
 
 use super::{input, messages, output};
-use crate::broker::flows::transactions::Seeking;
-use crate::broker::flows::{declare, delete, pull, push, rounds, transactions};
+use crate::broker::flows::transactions::define::{self, Seeking};
+use crate::broker::flows::transactions::{pull, rounds};
+use crate::broker::flows::{declare, delete, push};
 use crate::broker::reports;
 use crate::client::types::*;
 use crate::front::http::caller::Caller;
@@ -77,8 +78,7 @@ pub(super) fn create_transaction(
     let mut seeking = Seeking::default();
     caller.ask(move |owners, user| {
         let vhost = input::vhost(&call.vhost);
-        let token =
-            transactions::create_transaction(owners, user, vhost, &definition, &mut seeking)?;
+        let token = define::create_transaction(owners, user, vhost, &definition, &mut seeking)?;
         let mut reports =
             reports::transaction_reports(owners, user, vhost, Some(&definition.name))?;
         Ok(output::transaction(reports.remove(0), token))
@@ -107,12 +107,7 @@ pub(super) fn drop_transaction(caller: &Caller<'_>, call: DropTransaction) -> Re
     input::name("transaction", &call.transaction)?;
     caller
         .ask(move |owners, user| {
-            transactions::drop_transaction(
-                owners,
-                user,
-                input::vhost(&call.vhost),
-                &call.transaction,
-            )
+            define::drop_transaction(owners, user, input::vhost(&call.vhost), &call.transaction)
         })
         .map(|()| Done {})
 }

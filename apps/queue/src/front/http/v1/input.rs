@@ -6,7 +6,7 @@ use plainsail::http::{Error, Result, StatusCode};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::broker::flows::rounds::Presented;
+use crate::broker::flows::transactions::rounds::Presented;
 use crate::client::types;
 use crate::model::streams::Start;
 

@@ -9,8 +9,8 @@ use plainsail::http::{Error, Result, StatusCode};
 use plainsail_amqp::wire::{PropertiesEditor, TextProperty};
 
 use super::input::{self, MESSAGES_MAX, bad_field};
-use crate::broker::flows::pull::Pulled;
 use crate::broker::flows::push::Push;
+use crate::broker::flows::transactions::pull::Pulled;
 use crate::client::types::{self, Received};
 use crate::config::Config;
 use crate::model::{Message, TTL_MS_MAX};

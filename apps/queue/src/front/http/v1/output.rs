@@ -1,6 +1,6 @@
 //! The broker's answers as the API's replies.
 
-use crate::broker::flows::rounds;
+use crate::broker::flows::transactions::rounds;
 use crate::broker::reports::{QueueReport, TransactionReport};
 use crate::client::types::{Kind, Queue, State, Step, Transaction};
 

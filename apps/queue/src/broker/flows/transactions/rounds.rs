@@ -3,9 +3,9 @@
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::lookup;
-use super::push::{self, Push};
 use crate::access::User;
+use crate::broker::flows::lookup;
+use crate::broker::flows::push::{self, Push};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Fate;

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{lookup, rounds};
+use super::rounds;
 use crate::access::{Right, User};
 use crate::broker::accounts::Resource;
+use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Queues;
-use crate::model::documents::{Definition, StreamPosition, TransactionState};
+use crate::model::documents::Definition;
 use crate::model::streams::Place;
+use crate::model::transactions::{StreamPosition, TransactionState};
 use crate::model::{
     Error, QueueKey, TransactionDefinition, TransactionKey, VhostKey, generate_name,
 };
@@ -90,7 +92,14 @@ pub fn drop_transaction(
     Ok(())
 }
 
-pub(super) fn remove_transaction(owners: &mut Owners, key: TransactionKey) {
+/// Only temporary transactions may name a queue that is deleted, and they go with it.
+pub fn remove_workers_of(owners: &mut Owners, queue: QueueKey) {
+    for key in owners.transactions.naming(queue).collect::<Vec<_>>() {
+        remove_transaction(owners, key);
+    }
+}
+
+pub fn remove_transaction(owners: &mut Owners, key: TransactionKey) {
     rounds::end_round(owners, key, false);
     for queue in owners.transactions.remove(key, &mut owners.env) {
         owners.queues.note_used(queue, &mut owners.env.timers);

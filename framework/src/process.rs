@@ -25,6 +25,22 @@ pub fn resident_bytes() -> Option<u64> {
     if is_simulated() { None } else { sys::resident_bytes() }
 }
 
+/// Gives freed memory back to the system, which glibc otherwise keeps after a burst. It can block the
+/// thread for many milliseconds, so call it in [`blocking`](crate::blocking).
+pub fn release_free_memory() {
+    if !is_simulated() {
+        sys::allocator::release_free_memory();
+    }
+}
+
+/// Lowers what glibc may keep at the end of each thread's heap, where [`release_free_memory`] does not
+/// reach, from 64 MiB to 16. Call it once, at the start. Never parks.
+pub fn limit_idle_memory() {
+    if !is_simulated() {
+        sys::allocator::limit_idle_memory();
+    }
+}
+
 /// A text that two processes share only if a process id means the same to both: they run in one boot
 /// of one machine, and in one namespace. `None` where the system does not tell. Never parks.
 pub fn id_space() -> Option<String> {

@@ -54,6 +54,18 @@ impl Stream {
         on_any!(self, |stream| stream.is_quiet())
     }
 
+    /// Has TCP acknowledge what has arrived now, and not with the next write or after 40 ms. A peer that
+    /// leaves Nagle's algorithm on sends nothing more until then, so call this after input that gets no
+    /// reply. It costs a system call. Never parks.
+    pub fn acknowledge_input(&self) {
+        match self {
+            Stream::Tcp(stream) => stream.acknowledge_input(),
+            Stream::Unix(_) => {}
+            #[cfg(feature = "tls")]
+            Stream::Tls(stream) => stream.socket.acknowledge_input(),
+        }
+    }
+
     /// Whether the peer has stopped sending for good, even if input is still unread. Never parks.
     pub fn is_peer_gone(&self) -> bool {
         match self {

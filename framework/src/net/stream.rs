@@ -122,6 +122,12 @@ impl TcpStream {
         }
     }
 
+    pub(super) fn acknowledge_input(&self) {
+        if let Socket::Real(source) = &self.socket {
+            sys::acknowledge_input(source.get().as_fd());
+        }
+    }
+
     pub(super) fn is_peer_gone(&self) -> bool {
         match &self.socket {
             Socket::Real(source) => sys::readiness::is_peer_gone(source.get().as_fd()),

@@ -175,7 +175,6 @@ impl Worker {
         match message {
             Message::Completion(Completion::Woken(key)) => self.schedule(key),
             Message::Completion(Completion::TimerFired(key)) => self.timer_fired(key),
-            Message::Completion(Completion::Ready(batch)) => self.watched.announce(&batch),
             Message::SourceClosed(key) => self.watched.forget(key),
             Message::Dump => {
                 let requests = mem::take(&mut *self.shared.dump_requests[self.index].lock());
@@ -188,7 +187,10 @@ impl Worker {
                 self.controls().iter().for_each(|control| control.cancel());
             }
             // These are for the loop.
-            Message::Newborn | Message::Overdue | Message::Exit => {}
+            Message::Completion(Completion::Ready(_))
+            | Message::Newborn
+            | Message::Overdue
+            | Message::Exit => {}
         }
     }
 

@@ -32,7 +32,7 @@ impl Semaphore {
         self.acquire_many(1)
     }
 
-    /// Parks until `count` permits are available. Later callers wait behind it, whatever they need.
+    /// Parks until `count` permits are available. Later callers wait behind it, unless they need none.
     #[track_caller]
     pub fn acquire_many(&self, count: usize) -> Result<Permit, WaitError> {
         note_wait("a semaphore's permit");

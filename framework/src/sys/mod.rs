@@ -2,6 +2,7 @@
 //! std, mio, socket2 and signal-hook. Linux gets every feature. Other Unix systems, for which
 //! it is only type-checked, get ordinary guard pages and keep idle stacks' pages.
 
+pub(crate) mod allocator;
 pub(crate) mod overflow;
 pub(crate) mod readiness;
 pub(crate) mod stack;
@@ -47,6 +48,13 @@ pub(crate) fn send_parts(socket: BorrowedFd<'_>, parts: &[IoSlice<'_>]) -> io::R
 
 pub(crate) fn set_nonblocking(descriptor: BorrowedFd<'_>) -> io::Result<()> {
     Ok(rustix::io::ioctl_fionbio(descriptor, true)?)
+}
+
+/// Has the kernel acknowledge at once what has arrived. Only Linux can.
+pub(crate) fn acknowledge_input(_socket: BorrowedFd<'_>) {
+    // It fails only on a connection that is already lost.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_quickack(_socket, true);
 }
 
 /// Whether a non-blocking socket is open and has nothing to read.

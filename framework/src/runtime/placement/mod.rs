@@ -149,7 +149,7 @@ impl Placer {
     }
 
     /// Every thread, starting with `first`.
-    fn threads_from(&self, first: usize) -> impl Iterator<Item = usize> + Clone {
+    fn threads_from(&self, first: usize) -> impl Iterator<Item = usize> {
         let count = self.seats.len();
         (0..count).map(move |step| (first + step) % count)
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::{fmt, io, iter};
 
@@ -17,17 +18,49 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A refusal, sent as a status and `{"error": {"code": ..., "message": ...}}`. None of its calls park.
 ///
-/// `?` turns any other error, boxed ones too, into a 500 that tells the client nothing, or into a 504
-/// if the deadline has passed. So that this works, it is not itself a `std::error::Error`. The causes of
-/// a 500 are logged if it becomes the answer, and not if you handle it.
+/// `?` turns any other `Send + Sync` error, boxed or not, into a 500 that tells the client nothing, or
+/// into a 504 if the deadline has passed. So that this works, it is not itself a `std::error::Error`,
+/// though it derefs to one. The causes of a 500 are logged if it becomes the answer, and not if you
+/// handle it.
 ///
 /// To answer an error of your own type in your own way, implement [`IntoResponse`] for it and return
-/// `Result<T, YourError>`. To answer one that `?` has made into this type, use
-/// [`Router::map_error`](super::Router::map_error).
+/// `Result<T, YourError>`, or use [`Router::map_error`](super::Router::map_error). Rust allows no
+/// `From<YourError>` for this type beside the conversion above, unless yours is no `std::error::Error`.
+///
+/// ```
+/// use plainsail::http::{Error, IntoResponse, Request, Response};
+///
+/// #[derive(Debug, thiserror::Error)]
+/// enum ShopError {
+///     #[error("sold out")]
+///     SoldOut,
+///     #[error(transparent)]
+///     Http(#[from] Error),
+/// }
+///
+/// impl IntoResponse for ShopError {
+///     fn into_response(self) -> Response {
+///         match self {
+///             ShopError::SoldOut => Error::conflict("sold out").into_response(),
+///             other => Error::from(other).into_response(),
+///         }
+///     }
+/// }
+///
+/// fn buy(request: &mut Request) -> Result<(), ShopError> {
+///     if request.json::<u32>()? > 3 { Err(ShopError::SoldOut) } else { Ok(()) }
+/// }
+/// ```
 #[derive(Clone)]
-pub struct Error(Box<Inner>);
+pub struct Error(Box<Outer>);
 
-#[derive(Clone, Serialize, Deserialize)]
+/// What an [`Error`] is among std's errors. `#[error(transparent)]` hides it and keeps its source, so
+/// the substance is one level further down.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+struct Outer(#[source] Inner);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Inner {
     #[serde(skip)]
     status: StatusCode,
@@ -45,6 +78,10 @@ struct Envelope<T> {
 }
 
 impl Error {
+    fn of(inner: Inner) -> Error {
+        Error(Box::new(Outer(inner)))
+    }
+
     /// `code` is for programs, such as `no_such_queue`. `message` names the value at fault and the way
     /// out.
     pub fn new(
@@ -52,13 +89,13 @@ impl Error {
         code: impl Into<Cow<'static, str>>,
         message: impl Into<String>,
     ) -> Error {
-        Error(Box::new(Inner {
+        Error::of(Inner {
             status,
             code: code.into(),
             message: message.into(),
             details: Map::new(),
             cause: None,
-        }))
+        })
     }
 
     /// A 400 with the code `bad_request`.
@@ -86,30 +123,40 @@ impl Error {
         Error::from(cause.to_string())
     }
 
+    /// What `?` would make of an error that is not `Send + Sync`, such as a `Box<dyn std::error::Error>`:
+    /// `.map_err(Error::from_local)?`. Of its causes only the text is kept.
+    pub fn from_local(error: impl Into<Box<dyn StdError>>) -> Error {
+        let error = error.into();
+        let text = joined(chain(&*error));
+        let mut refusal = answer_to(&*error);
+        refusal.0.0.cause.get_or_insert_with(|| Arc::new(io::Error::other(text)));
+        refusal
+    }
+
     /// Adds a field beside `code` and `message`.
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Error {
-        self.0.details.insert(name.into(), value.into());
+        self.0.0.details.insert(name.into(), value.into());
         self
     }
 
     /// The HTTP status.
     pub fn status(&self) -> StatusCode {
-        self.0.status
+        self.0.0.status
     }
 
     /// The code for programs.
     pub fn code(&self) -> &str {
-        &self.0.code
+        &self.0.0.code
     }
 
     /// The message for people.
     pub fn message(&self) -> &str {
-        &self.0.message
+        &self.0.0.message
     }
 
     /// A field that [`with`](Self::with) added.
     pub fn detail(&self, name: &str) -> Option<&Value> {
-        self.0.details.get(name)
+        self.0.0.details.get(name)
     }
 
     /// The first error of type `E` among those that `?` made this one from.
@@ -118,26 +165,23 @@ impl Error {
     }
 
     pub(super) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        self.0.cause.iter().flat_map(|cause| chain(&**cause))
+        self.0.0.causes()
     }
 
     /// Whether it is a 500 or a 504 that arose in this process.
     pub(super) fn is_unexpected(&self) -> bool {
-        self.0.cause.is_some() && matches!(self.status().as_u16(), 500 | 504)
+        self.0.0.is_unexpected()
     }
 
     /// For the log: the causes of an unexpected error, and the message of any other.
     pub(crate) fn explanation(&self) -> String {
-        let mut texts = self.causes().filter(|_| self.is_unexpected()).map(ToString::to_string);
-        let first = texts.next().unwrap_or_else(|| self.message().into());
-        // Many errors repeat their source in their own text.
-        texts.fold(first, |all, text| if all.contains(&text) { all } else { all + ": " + &text })
+        self.0.0.explanation()
     }
 
     /// Reads a reply's body back. Any other text becomes the message.
     pub fn from_reply(status: StatusCode, body: &[u8]) -> Error {
         match serde_json::from_slice(body) {
-            Ok(Envelope { error }) => Error(Box::new(Inner { status, ..error })),
+            Ok(Envelope { error }) => Error::of(Inner { status, ..error }),
             Err(_) => Error::new(status, "error", String::from_utf8_lossy(body)),
         }
     }
@@ -150,6 +194,39 @@ impl Error {
     pub(crate) fn too_slow() -> Error {
         Error::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the request arrived too slowly")
     }
+}
+
+impl Inner {
+    fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.source().into_iter().flat_map(chain)
+    }
+
+    fn is_unexpected(&self) -> bool {
+        self.cause.is_some() && matches!(self.status.as_u16(), 500 | 504)
+    }
+
+    fn explanation(&self) -> String {
+        if self.is_unexpected() { joined(self.causes()) } else { self.message.clone() }
+    }
+}
+
+impl fmt::Display for Inner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}: {}", self.status.as_u16(), self.code, self.explanation())
+    }
+}
+
+impl StdError for Inner {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+/// Many errors repeat their source in their own text, which is then left out.
+fn joined<'a>(errors: impl Iterator<Item = &'a (dyn StdError + 'static)>) -> String {
+    let join =
+        |all: String, text: String| if all.contains(&text) { all } else { all + ": " + &text };
+    errors.map(ToString::to_string).reduce(join).unwrap_or_default()
 }
 
 /// An error and its sources. `io::Error::source` skips the error that it wraps, and this does not.
@@ -166,14 +243,14 @@ impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
     fn from(error: E) -> Error {
         let cause = error.into();
         let mut refusal = answer_to(&*cause);
-        refusal.0.cause.get_or_insert_with(|| cause.into());
+        refusal.0.0.cause.get_or_insert_with(|| cause.into());
         refusal
     }
 }
 
 fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
-    if let Some(Carried(refusal)) = chain(cause).find_map(<dyn StdError>::downcast_ref) {
-        return refusal.clone();
+    if let Some(refusal) = chain(cause).find_map(<dyn StdError>::downcast_ref::<Inner>) {
+        return Error::of(refusal.clone());
     }
     // Another service shares our deadline, and may notice its end a moment before we do.
     let refusal = chain(cause).find_map(|error| error.downcast_ref::<CallError>()?.refusal());
@@ -192,20 +269,33 @@ fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
     }
 }
 
-/// An [`Error`] on its way through code that speaks `io::Error`.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Carried(Error);
+/// It lets an enum of errors hold this one as its source.
+impl Deref for Error {
+    type Target = dyn StdError + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> io::Error {
-        io::Error::other(Carried(error))
+        io::Error::other(*error.0)
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        error.0
     }
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        Json(Envelope { error: &self.0 }).into_response().with_status(self.status()).caused_by(self)
+        Json(Envelope { error: &self.0.0 })
+            .into_response()
+            .with_status(self.status())
+            .caused_by(self)
     }
 }
 
@@ -235,28 +325,24 @@ impl<T> IntoResponse for crate::sync::SendError<T> {
     }
 }
 
-/// It cannot leave its thread, so only its text is kept.
 impl IntoResponse for Box<dyn StdError> {
     fn into_response(self) -> Response {
-        let texts: Vec<_> = chain(&*self).map(ToString::to_string).collect();
-        let mut refusal = answer_to(&*self);
-        refusal.0.cause.get_or_insert_with(|| Arc::new(io::Error::other(texts.join(": "))));
-        refusal.into_response()
+        Error::from_local(self).into_response()
     }
 }
 
 /// Errors are equal if clients would get the same.
 impl PartialEq for Error {
     fn eq(&self, other: &Error) -> bool {
-        (self.status(), self.code(), self.message(), &self.0.details)
-            == (other.status(), other.code(), other.message(), &other.0.details)
+        (self.status(), self.code(), self.message(), &self.0.0.details)
+            == (other.status(), other.code(), other.message(), &other.0.0.details)
     }
 }
 
 /// It shows the causes of a 500 or a 504, which are not for clients.
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}: {}", self.status().as_u16(), self.code(), self.explanation())
+        self.0.fmt(formatter)
     }
 }
 

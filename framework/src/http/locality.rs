@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::Request;
 use super::authority::host_name;
+use crate::server::Connection;
 
 /// A header whose name has one of these was added by a proxy, a tunnel or a CDN.
 const FORWARDING_PARTS: [&str; 10] = [
@@ -37,8 +38,8 @@ fn names_this_machine(host: &str) -> bool {
 
 impl Request<'_> {
     /// Whether a program on this machine made the request, as far as a server can tell: the peer is a
-    /// loopback address, no header such as `Forwarded`, `X-Forwarded-For`, `X-Real-IP` or `Via` shows
-    /// a proxy, and `Host`, if there is one, is `localhost` or a loopback address.
+    /// loopback address, no PROXY header and none such as `Forwarded`, `X-Forwarded-For`, `X-Real-IP` or
+    /// `Via` shows a proxy, and `Host`, if there is one, is `localhost` or a loopback address.
     ///
     /// The peer of a Unix socket is unknown, and so is not local. Nor is HTTP/1.0, which is the only sign
     /// that a bare nginx gives. A proxy that gives none cannot be told from a local program.
@@ -48,6 +49,7 @@ impl Request<'_> {
             false => !is_forwarding_header(name),
         };
         self.peer().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+            && self.body.connection().is_none_or(Connection::is_local)
             && !self.head.is_http_10
             && self.head.fields().all(is_harmless)
     }

@@ -155,6 +155,16 @@ impl<'a> Request<'a> {
         self.peer
     }
 
+    /// Whether the client uses TLS, to this server or to a proxy that says so in a PROXY header.
+    pub fn is_tls(&self) -> bool {
+        self.body.connection().is_some_and(Connection::is_tls)
+    }
+
+    /// Whether it came on a [spare connection](crate::server::Endpoint::spare_connections).
+    pub fn is_spare(&self) -> bool {
+        self.body.connection().is_some_and(Connection::is_spare)
+    }
+
     /// The body's length, unless it is chunked.
     pub fn content_length(&self) -> Option<u64> {
         self.length

@@ -14,7 +14,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const BINARY: &str = "application/octet-stream";
 const JSON: &str = "application/json";
 
-type Writer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
+pub(super) type Writer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
 type Protocol = Box<dyn FnOnce(&mut Connection) -> io::Result<()>>;
 
 /// It runs after the middleware has returned, and still needs the locals and spans that that set.
@@ -36,8 +36,8 @@ pub struct Response {
     pub(super) content_type: Option<&'static str>,
     pub(super) headers: Option<Box<HeaderMap>>,
     pub(super) body: Body,
-    /// Its stream has no end of its own, so a stopping server does not wait for one.
-    pub(super) is_endless: bool,
+    /// Its stream is one of server-sent events.
+    pub(super) is_events: bool,
     /// Set from when a failure is made into a response until it leaves its handler or middleware.
     failure: Option<Failure>,
 }
@@ -53,7 +53,7 @@ impl Response {
             content_type: None,
             headers: None,
             body: Body::Bytes(Cow::Borrowed(&[])),
-            is_endless: false,
+            is_events: false,
             failure: None,
         }
     }
@@ -65,7 +65,7 @@ impl Response {
             content_type: Some(content_type),
             headers: None,
             body,
-            is_endless: false,
+            is_events: false,
             failure: None,
         }
     }

@@ -9,7 +9,7 @@ use super::response::Body;
 use super::send::{self, BodyWriter, DateLine, GATHER_BYTES_MAX};
 use super::{
     Error, Head, HeaderValue, IntoResponse, Method, Request, Response, Result, Router, StatusCode,
-    header,
+    events, header,
 };
 use crate::server::{Connection, Endpoint, Server, with_last_chance};
 use crate::time;
@@ -25,6 +25,15 @@ impl Server {
     ) -> io::Result<SocketAddr> {
         let router = router.into();
         self.listen_as("HTTP", endpoint, move |connection| serve(connection, &router))
+    }
+}
+
+impl Router {
+    /// Serves HTTP on `connection` until it ends, for a [protocol of your own](Server::listen) that
+    /// has first read a preamble. Parks.
+    pub fn serve(&self, connection: &mut Connection) -> io::Result<()> {
+        connection.forget_requests();
+        serve(connection, self)
     }
 }
 
@@ -211,7 +220,7 @@ impl Exchange<'_> {
                 self.end_head(terms);
                 if !terms.omits_body {
                     self.connection.end_request();
-                    self.connection.set_endless(response.is_endless);
+                    let stop = response.is_events.then(|| self.connection.stop_signal());
                     let is_chunked = length.is_none() && !ends_with_close;
                     let mut body = BodyWriter::new(
                         &mut *self.connection,
@@ -219,16 +228,16 @@ impl Exchange<'_> {
                         length,
                         is_chunked,
                     );
-                    let sent = write(&mut body).and_then(|()| body.finish());
+                    let sent =
+                        events::write_body(write, &mut body, stop).and_then(|()| body.finish());
                     sent.inspect_err(|error| log_cut_off(error, self.connection))?;
-                    self.connection.set_endless(false);
                 }
             }
             Body::Upgrade(serve) => {
                 self.output.extend_from_slice(b"connection: upgrade\r\n\r\n");
                 self.flush()?;
                 self.connection.end_request();
-                self.connection.set_endless(true);
+                self.connection.set_endless();
                 return serve(self.connection).map(|()| false);
             }
         }

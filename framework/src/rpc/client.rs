@@ -174,15 +174,30 @@ impl Client {
         self.keep_trying(path, input, Some(patience))
     }
 
+    /// Like [`call`](Self::call), with one try only: a refused connection fails at once, as `NotSent`.
+    /// It suits a caller that has other addresses to turn to. Parks.
+    pub fn call_once<Out: DeserializeOwned>(
+        &self,
+        path: &str,
+        input: &impl Serialize,
+    ) -> Result<Out, CallError> {
+        let body = encode(input)?;
+        time::timeout(self.limit(), || self.attempt(path, &body, &mut false))
+    }
+
+    /// The client's own timeout applies only to a caller with no deadline.
+    fn limit(&self) -> Duration {
+        if time::deadline().is_some() { Duration::MAX } else { self.settings.timeout }
+    }
+
     fn keep_trying<Out: DeserializeOwned>(
         &self,
         path: &str,
         input: &impl Serialize,
         patience: Option<Duration>,
     ) -> Result<Out, CallError> {
-        let body = serde_json::to_vec(input).map_err(|error| CallError::NotSent(error.into()))?;
-        let limit = if time::deadline().is_some() { Duration::MAX } else { self.settings.timeout };
-        time::timeout(limit, || {
+        let body = encode(input)?;
+        time::timeout(self.limit(), || {
             let mut backoff = Backoff::default();
             let (mut unanswered, mut earlier) = (None, None);
             loop {
@@ -238,6 +253,10 @@ impl Client {
             .receive(self.settings.target.reply_bytes_max, read)
             .map_err(CallError::NoReply)?
     }
+}
+
+fn encode(input: &impl Serialize) -> Result<Vec<u8>, CallError> {
+    serde_json::to_vec(input).map_err(|error| CallError::NotSent(error.into()))
 }
 
 /// Whether a refusal says only "not now".

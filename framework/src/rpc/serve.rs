@@ -27,6 +27,14 @@ impl Server {
     }
 }
 
+impl Router {
+    /// Like [`serve`](Self::serve), for framed TCP. Parks.
+    pub fn serve_framed(&self, connection: &mut Connection) -> io::Result<()> {
+        connection.forget_requests();
+        serve(connection, self)
+    }
+}
+
 fn serve(connection: &mut Connection, router: &Router) -> io::Result<()> {
     let mut head = Head::default();
     head.method = Method::POST;

@@ -8,52 +8,16 @@ use std::time::Duration;
 use log::Level;
 use parking_lot::Mutex;
 
-use super::endpoint::{Listener, Security};
+use super::endpoint::{Listener, Preamble};
+use super::room::Room;
 use super::state::State;
 use super::{Connection, Protocol};
 use crate::net::Stream;
-use crate::sync::{Permit, Semaphore};
+use crate::sync::Semaphore;
 use crate::{Scope, WaitError, log_limited, time};
 
-/// Descriptors that connections leave to the rest of the program. Under a low limit it is half.
-const DESCRIPTORS_RESERVED: u64 = 1024;
-/// Connections leave one stack in this many to what handlers spawn, and to the rest of the program.
-const STACKS_PER_RESERVED: usize = 8;
 const PAUSE_MIN: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(500);
-
-/// What connections take up while they last.
-pub(super) struct Room {
-    places: Semaphore,
-    places_max: usize,
-    stacks: Semaphore,
-    stacks_max: usize,
-}
-
-impl Room {
-    pub fn new(connections_max: usize) -> Room {
-        let descriptors = crate::process::raise_descriptor_limit();
-        let spare = usize::try_from(descriptors - DESCRIPTORS_RESERVED.min(descriptors / 2));
-        let places_max = connections_max.min(spare.unwrap_or(usize::MAX)).max(1);
-        let stacks = crate::runtime::stacks_max();
-        let stacks_max = stacks - stacks / STACKS_PER_RESERVED;
-        let (places, stacks) = (Semaphore::new(places_max), Semaphore::new(stacks_max));
-        Room { places, places_max, stacks, stacks_max }
-    }
-
-    fn enter(&self, coroutines: usize) -> Result<[Permit; 2], WaitError> {
-        Ok([self.places.acquire()?, self.stacks.acquire_many(coroutines.min(self.stacks_max))?])
-    }
-
-    pub fn connections(&self) -> usize {
-        self.places_max - self.places.available()
-    }
-
-    /// Parks until no connection is left.
-    pub fn await_empty(&self) -> Result<(), WaitError> {
-        self.places.acquire_many(self.places_max).map(drop)
-    }
-}
 
 /// Tries `step` until it succeeds, with growing pauses.
 fn patiently<T>(name: &str, mut step: impl FnMut() -> io::Result<T>) -> Result<T, WaitError> {
@@ -80,22 +44,24 @@ pub(super) fn accept_all<'scope>(
     state: &'scope Arc<State>,
     room: &Room,
 ) -> Result<(), WaitError> {
+    let spares = (listener.spares > 0).then(|| Semaphore::new(listener.spares));
     loop {
         let (stream, peer) = patiently(listener.name, || listener.accept())?;
-        if peer.is_some_and(|peer| !state.limits.admits(peer.ip())) {
-            state.count_refusal();
+        // A proxy's client is judged once it is known.
+        if peer.is_some_and(|peer| !listener.preamble.is_proxy(peer) && state.refuses(peer)) {
             continue;
         }
         // At a limit this client waits here, and the rest in the kernel's backlog. A spawn that fails
         // drops its closure, so the closure shares the client and does not own it.
-        let client = Arc::new(Mutex::new(Some((stream, room.enter(listener.coroutines)?))));
+        let place = room.enter(listener.coroutines, spares.as_ref())?;
+        let client = Arc::new(Mutex::new(Some((stream, place))));
         patiently(listener.name, || {
             let (client, protocol) = (client.clone(), protocol.clone());
-            let security = listener.security.clone();
+            let preamble = listener.preamble.clone();
             scope.spawn_named(listener.name, move || {
-                let (stream, _permits) = client.lock().take().expect("one spawn succeeds");
+                let (stream, place) = client.lock().take().expect("one spawn succeeds");
                 drop(client);
-                serve(stream, peer, &security, &protocol, state);
+                serve(stream, peer, place.is_spare(), &preamble, &protocol, state);
             })
         })?;
     }
@@ -105,13 +71,15 @@ pub(super) fn accept_all<'scope>(
 fn serve(
     stream: Stream,
     peer: Option<SocketAddr>,
-    security: &Security,
+    is_spare: bool,
+    preamble: &Preamble,
     protocol: &Protocol,
     state: &Arc<State>,
 ) {
-    let ended = Connection::open(stream, peer, security, state).and_then(|mut connection| {
-        protocol(&mut connection).inspect(|()| connection.say_goodbye())
-    });
+    let ended =
+        Connection::open(stream, peer, is_spare, preamble, state).and_then(|mut connection| {
+            protocol(&mut connection).inspect(|()| connection.say_goodbye())
+        });
     if let Err(error) = ended {
         log::debug!("the connection from {peer:?} ended: {error}");
     }

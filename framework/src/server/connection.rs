@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::endpoint::Security;
+use super::endpoint::Preamble;
 use super::state::{Seat, State};
 use super::{Limits, StopSignal};
 use crate::net::{InputBuffer, Stream};
@@ -24,7 +24,8 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Connection {
     stream: Stream,
     pub(crate) input: InputBuffer,
-    peer: Option<SocketAddr>,
+    origin: Origin,
+    is_spare: bool,
     server: Arc<State>,
     seat: (usize, Arc<Seat>),
     requests: u64,
@@ -32,25 +33,42 @@ pub struct Connection {
     load: Option<usize>,
 }
 
+/// Who is at the far end, past any proxy.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub peer: Option<SocketAddr>,
+    pub is_tls: bool,
+    pub is_proxied: bool,
+}
+
+impl Origin {
+    pub fn is_local(&self) -> bool {
+        !self.is_proxied && self.peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+    }
+}
+
 impl Connection {
+    /// Apart, so that an idle connection's stack does not hold its frame.
+    #[inline(never)]
     pub(super) fn open(
         stream: Stream,
         peer: Option<SocketAddr>,
-        security: &Security,
+        is_spare: bool,
+        preamble: &Preamble,
         server: &Arc<State>,
     ) -> io::Result<Connection> {
-        let stream = match security {
-            Security::Plain => stream,
-            #[cfg(feature = "tls")]
-            Security::Tls(acceptor) => {
-                time::timeout(server.limits.read_timeout, || acceptor.accept(stream))?
-            }
-        };
+        let mut origin = preamble.origin(&stream, peer, &server.limits)?;
+        if origin.peer.is_some_and(|client| server.refuses(client)) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let stream = preamble.secure(stream, &server.limits)?;
+        origin.is_tls |= !matches!(stream, Stream::Tcp(_) | Stream::Unix(_));
         let (input, seat) = (InputBuffer::default(), server.take_seat());
         Ok(Connection {
             stream,
             input,
-            peer,
+            origin,
+            is_spare,
             server: server.clone(),
             seat,
             requests: 0,
@@ -129,6 +147,11 @@ impl Connection {
         }
     }
 
+    /// A preamble does not use up a connection that allows one request.
+    pub(crate) fn forget_requests(&mut self) {
+        self.requests = 0;
+    }
+
     /// For a heartbeat or the like, which does not use up a connection that allows one request.
     pub(crate) fn was_no_request(&mut self) {
         self.requests -= 1;
@@ -136,7 +159,30 @@ impl Connection {
 
     /// The client's address, or `None` on a Unix socket.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.peer
+        self.origin.peer
+    }
+
+    /// Whether the client uses TLS, to this server or to a proxy that says so.
+    pub fn is_tls(&self) -> bool {
+        self.origin.is_tls
+    }
+
+    /// Whether the peer is a loopback address, and no [proxy](super::Endpoint) that the listener knows of
+    /// stands between.
+    pub fn is_local(&self) -> bool {
+        self.origin.is_local()
+    }
+
+    /// Whether the server was full, and this took one of its listener's
+    /// [spare places](super::Endpoint::spare_connections).
+    pub fn is_spare(&self) -> bool {
+        self.is_spare
+    }
+
+    /// Replaces [`peer`](Self::peer) and [`is_tls`](Self::is_tls), for a protocol in which a trusted
+    /// relay names its client.
+    pub fn set_client(&mut self, peer: Option<SocketAddr>, is_tls: bool) {
+        self.origin = Origin { peer, is_tls, is_proxied: false };
     }
 
     /// What tells that the server is stopping.
@@ -144,18 +190,14 @@ impl Connection {
         self.server.stop_signal.clone()
     }
 
-    /// While this is on, a stopping server closes the connection if it falls silent.
-    pub(crate) fn set_endless(&self, is_endless: bool) {
-        self.seat.1.is_endless.store(is_endless, Ordering::Relaxed);
+    /// From now on, a stopping server closes the connection if it falls silent.
+    pub(crate) fn set_endless(&self) {
+        self.seat.1.is_endless.store(true, Ordering::Relaxed);
     }
 
     #[inline(always)]
     fn note_traffic(&self) {
         self.seat.1.has_spoken.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn is_tls(&self) -> bool {
-        !matches!(self.stream, Stream::Tcp(_) | Stream::Unix(_))
     }
 
     /// The server's limits.
@@ -260,6 +302,6 @@ impl Write for Connection {
 
 impl fmt::Debug for Connection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Connection").field("peer", &self.peer).finish_non_exhaustive()
+        formatter.debug_struct("Connection").field("peer", &self.peer()).finish_non_exhaustive()
     }
 }

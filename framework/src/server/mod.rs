@@ -28,11 +28,15 @@ mod endpoint;
 mod interrupt;
 mod jobs;
 mod limits;
+#[cfg(feature = "proxy-protocol")]
+mod proxy;
+mod room;
 mod state;
 mod stop;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -47,13 +51,14 @@ pub(crate) use stop::with_last_chance;
 use crate::metrics::Registry;
 use crate::process::{Signal, Signals};
 use crate::{Builder, time};
-use accept::{Room, accept_all};
+use accept::accept_all;
 use endpoint::Listener;
 use jobs::Job;
+use room::Room;
 use state::State;
 
-/// How long an upgraded connection or an event stream may be silent once the server is stopping.
-const SILENCE_AT_STOP_MAX: Duration = Duration::from_secs(1);
+/// How long an upgraded connection may be silent, and an event stream go on, once the server is stopping.
+pub(crate) const GRACE_AT_STOP: Duration = Duration::from_secs(1);
 
 type Protocol = Arc<dyn Fn(&mut Connection) -> io::Result<()> + Send + Sync>;
 
@@ -169,11 +174,13 @@ impl Server {
 
     /// Parks until a [`Stopper`] is used, leaving signals alone. Then it gives the [`StopSignal`], closes
     /// the listeners and the idle connections, gives requests in progress and then jobs [`Limits::drain_timeout`] to
-    /// finish, and cancels the rest. An upgraded connection or an event stream counts as idle once it
-    /// has been silent for a second.
+    /// finish, and cancels the rest. An upgraded connection counts as idle once it has been silent
+    /// for a second, and an event stream is cancelled after a second.
     pub fn serve(self) -> io::Result<()> {
         let Server { state, listeners, jobs } = self;
         let (state, room) = (&state, &Room::new(state.limits.max_connections));
+        let coroutines = listeners.iter().map(|(listener, _)| listener.coroutines).max();
+        state.connections_max.store(room.capacity(coroutines.unwrap_or(1)), Ordering::Relaxed);
         // Requests that are still in progress may need the jobs, so those stop last.
         let stop_jobs = &StopSignal::new();
         crate::scope(|scope| {
@@ -219,7 +226,7 @@ impl Server {
 
 /// Parks until every connection has ended, and returns false if the deadline passes first.
 fn drain(state: &State, room: &Room) -> bool {
-    while time::timeout(SILENCE_AT_STOP_MAX, || room.await_empty()).is_err() {
+    while time::timeout(GRACE_AT_STOP, || room.await_empty()).is_err() {
         if crate::yield_now().is_err() {
             return false;
         }

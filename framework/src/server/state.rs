@@ -1,6 +1,7 @@
 //! What a server's connections share: its counts, and the list by which it closes the idle ones.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
@@ -15,6 +16,7 @@ pub(super) struct State {
     pub stop_signal: StopSignal,
     is_stopping: AtomicBool,
     connections: Mutex<Slab<Arc<Seat>>>,
+    pub connections_max: AtomicUsize,
     pub requests_in_progress: AtomicUsize,
     accepted: AtomicU64,
     refused: AtomicU64,
@@ -26,7 +28,7 @@ pub(super) struct Seat {
     /// Set while it waits for a request. Whoever clears it decides: the connection to go on, or the
     /// server to close it.
     pub is_idle: AtomicBool,
-    /// Set while it serves something that has no end of its own.
+    /// Set while it is upgraded, and so has no end of its own.
     pub is_endless: AtomicBool,
     /// Set by traffic, and cleared by a stopping server that looks for silence.
     pub has_spoken: AtomicBool,
@@ -38,6 +40,7 @@ impl State {
         let (is_stopping, connections, requests_in_progress, accepted, refused, shed) =
             Default::default();
         State {
+            connections_max: limits.max_connections.into(),
             limits,
             stop_signal: StopSignal::new(),
             is_stopping,
@@ -56,8 +59,13 @@ impl State {
         self.is_stopping.load(Ordering::SeqCst)
     }
 
-    pub fn count_refusal(&self) {
-        self.refused.fetch_add(1, Ordering::Relaxed);
+    /// Whether the address lists turn `peer` away, which is then counted.
+    pub fn refuses(&self, peer: SocketAddr) -> bool {
+        let is_refused = !self.limits.admits(peer.ip());
+        if is_refused {
+            self.refused.fetch_add(1, Ordering::Relaxed);
+        }
+        is_refused
     }
 
     /// For the calling coroutine.
@@ -104,6 +112,9 @@ pub struct Stopper(pub(super) Arc<State>);
 pub struct Stats {
     /// Open now.
     pub connections: usize,
+    /// [`Limits::max_connections`], or once the server serves, what the process has room for if that
+    /// is fewer.
+    pub connections_max: usize,
     /// Being handled now.
     pub requests: usize,
     /// Connections served so far.
@@ -126,7 +137,9 @@ impl Stopper {
         let [accepted, refused, shed] = [&state.accepted, &state.refused, &state.shed]
             .map(|count| count.load(Ordering::Relaxed));
         let requests = state.requests_in_progress.load(Ordering::Relaxed);
-        Stats { connections: state.connections.lock().len(), requests, accepted, refused, shed }
+        let connections_max = state.connections_max.load(Ordering::Relaxed);
+        let connections = state.connections.lock().len();
+        Stats { connections, connections_max, requests, accepted, refused, shed }
     }
 }
 

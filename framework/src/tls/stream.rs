@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 
+use super::certificate::Certificate;
 use crate::net::{InputBuffer, Polled, Stream};
 use crate::{sync, time};
 
@@ -55,6 +56,16 @@ impl TlsStream {
     /// The certificate that the other side showed, in DER. Never parks.
     pub fn peer_certificate(&self) -> Option<CertificateDer<'static>> {
         self.session.lock().peer_certificates()?.first().cloned()
+    }
+
+    /// The subject of that certificate as RFC 4514 writes it, such as `CN=ann,O=Acme`. Never parks.
+    pub fn peer_subject(&self) -> Option<String> {
+        Some(Certificate::parse(&self.peer_certificate()?)?.subject())
+    }
+
+    /// The common name in that subject. Never parks.
+    pub fn peer_common_name(&self) -> Option<String> {
+        Certificate::parse(&self.peer_certificate()?)?.common_name()
     }
 
     pub(crate) fn shutdown(&self, how: Shutdown) -> io::Result<()> {

@@ -126,6 +126,26 @@ fn events_arrive_one_by_one_and_cannot_forge_fields() {
 }
 
 #[test]
+fn a_quiet_event_stream_is_kept_alive_and_ends_once_its_client_has_gone() {
+    simulated(|| {
+        let quiet = |events: &mut plainsail::http::Events<'_>| {
+            time::sleep(10 * SECOND).map(|()| events.send("a"))??;
+            Ok(time::sleep(3600 * SECOND)?)
+        };
+        let site = Site::start(routes().get("/events", move |_| Response::events(quiet)))?;
+        let (mut wire, started) = (Wire::to(site.http)?, time::now());
+        wire.send(get("/events"))?.head()?;
+        for (chunk, second) in [("data: a\n\n", 10), (":\n\n", 25), (":\n\n", 40)] {
+            assert_eq!((&*wire.chunk()?, crate::seconds_since(started)), (chunk, second));
+        }
+        drop(wire);
+        time::sleep(31 * SECOND)?;
+        assert_eq!(site.stats().connections, 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_client_that_takes_none_of_its_reply_is_dropped() {
     simulated(|| {
         let site = Site::start(routes().get("/big", |_| vec![0; 1 << 20]))?;

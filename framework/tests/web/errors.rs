@@ -16,6 +16,8 @@ enum ShopError {
     SoldOut,
     #[error("the stock is unknown")]
     Stock(#[from] io::Error),
+    #[error(transparent)]
+    Http(#[from] Error),
 }
 
 impl IntoResponse for ShopError {
@@ -50,6 +52,34 @@ fn an_error_answers_in_its_own_way_and_never_as_a_success() {
     }
     let reply = ask(&router, "POST", "/text", &[]);
     assert!(reply.status == 500 && !reply.body.contains("secret"), "{reply:?}");
+}
+
+#[test]
+fn a_refusal_keeps_its_status_through_the_error_types_that_handlers_use() {
+    type Boxed<T> = Result<T, Box<dyn std::error::Error>>;
+    struct Plain;
+    impl From<Plain> for Error {
+        fn from(Plain: Plain) -> Error {
+            Error::bad_request("plain")
+        }
+    }
+    fn number(request: &mut Request<'_>) -> Boxed<u8> {
+        Ok(request.json()?)
+    }
+    fn in_enum(request: &mut Request<'_>) -> Result<u8, ShopError> {
+        Ok(request.json()?)
+    }
+
+    let router = Router::new()
+        .post("/box", |request| number(request).map(Json))
+        .post("/unboxed", |request| number(request).map(Json).map_err(Error::from_local))
+        .post("/enum", |request| in_enum(request).map(Json))
+        .post("/through-enum", |request| -> Result<_> { Ok(Json(in_enum(request)?)) })
+        .post("/io", |request| -> io::Result<Json<u8>> { Ok(Json(request.json()?)) })
+        .post("/from", |_| -> Result<()> { Err(Plain)? });
+    for path in ["/box", "/unboxed", "/enum", "/through-enum", "/io", "/from"] {
+        assert_eq!(ask(&router, "POST", path, &[]).status, 400, "{path}");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use plainsail::http::Response;
 use plainsail::net::TcpStream;
-use plainsail::server::{AddressRange, Limits, Server};
+use plainsail::server::{AddressRange, Endpoint, Limits, Server};
 use plainsail::time;
 use serde_json::json;
 
@@ -74,6 +74,31 @@ fn a_client_that_the_lists_exclude_is_closed_unheard() {
             assert_eq!(Wire::to(site.http)?.ask(get("/")).is_ok(), refused == 0);
             assert_eq!((site.stats().refused, site.stats().accepted), (refused, 1 - refused));
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_full_server_still_gives_out_a_listeners_spare_places() {
+    simulated(|| {
+        let mut server = Server::new(Limits { max_connections: 1, ..Limits::default() });
+        let router = routes().get("/spare", |request| request.is_spare().to_string());
+        let address = server.http(Endpoint::from(ANY_PORT).spare_connections(1), router)?;
+        let running = Running::start(server)?;
+        let (mut first, mut second) = (Wire::to(address)?, Wire::to(address)?);
+        assert_eq!(first.ask(get("/spare"))?.body, "false");
+        assert_eq!(second.ask(get("/spare"))?.body, "true");
+        let mut third = Wire::to(address)?;
+        assert!(time::timeout(SECOND, || third.ask(get("/spare"))).is_err());
+        drop(second);
+        assert_eq!(third.reply()?.body, "true");
+        assert_eq!(running.stopper.stats().connections_max, 1);
+
+        drop(first);
+        third.send(post("/sleep", "3"))?;
+        time::sleep(SECOND)?;
+        running.stopper.stop();
+        assert_eq!(third.reply()?.body, "3", "a stop waits for a spare connection too");
         Ok(())
     });
 }
@@ -196,15 +221,19 @@ fn shutdown_closes_the_idle_finishes_the_busy_and_cuts_off_the_rest() {
 }
 
 #[test]
-fn a_stop_reaches_whoever_waits_for_it_and_silent_streams_do_not_delay_it() {
+fn a_stop_reaches_whoever_waits_for_it_and_endless_streams_do_not_delay_it() {
     simulated(|| {
         let router = routes()
             .get("/poll", |request| request.stop_signal().wait().map(|()| "bye"))
             .get("/raw", |_| Response::upgrade("raw", |connection| connection.fill_buf().map(drop)))
             .get("/quiet", |_| Response::events(|_| Ok(time::sleep(Duration::MAX)?)))
+            .get("/polite", |request| {
+                let stop = request.stop_signal();
+                Response::events(move |events| stop.wait().map(|()| events.send("bye"))?)
+            })
             .get("/busy", |_| {
                 Response::events(|events| {
-                    (0..8).try_for_each(|_| time::sleep(SECOND / 2).map(|()| events.send("a"))?)
+                    (0..).try_for_each(|_| time::sleep(SECOND / 3).map(|()| events.send("a"))?)
                 })
             });
         let site = Site::start(router)?;
@@ -213,19 +242,19 @@ fn a_stop_reaches_whoever_waits_for_it_and_silent_streams_do_not_delay_it() {
             wire.send(get(path))?;
             Ok(wire)
         };
-        let [mut poll, mut raw, mut quiet, mut busy] =
-            [open("/poll")?, open("/raw")?, open("/quiet")?, open("/busy")?];
+        let [mut poll, mut raw, mut quiet, mut busy, mut polite] =
+            [open("/poll")?, open("/raw")?, open("/quiet")?, open("/busy")?, open("/polite")?];
         time::sleep(SECOND)?;
         let started = time::now();
         site.running.stopper.stop();
 
         assert_eq!((poll.reply()?.brief(), seconds_since(started)), ((200, "bye"), 0));
+        assert_eq!(polite.reply()?.body, "data: bye\n\n");
         raw.rest().and(quiet.rest())?;
-        assert_eq!(seconds_since(started), 1);
-        assert_eq!(busy.reply()?.body, "data: a\n\n".repeat(8));
-        drop((poll, busy));
+        assert!(busy.rest()?.contains("data: a"));
+        drop((poll, polite));
         site.running.served.wait()?;
-        assert_eq!(seconds_since(started), 3);
+        assert_eq!(seconds_since(started), 1);
         Ok(())
     });
 }

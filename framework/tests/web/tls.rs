@@ -3,11 +3,15 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::path::Path;
+use std::time::SystemTime;
 
 use plainsail::net::{Stream, TcpListener, TcpStream};
 use plainsail::server::{Endpoint, Server};
-use plainsail::tls::{Acceptor, Connector};
+use plainsail::sim::Host;
+use plainsail::tls::rustls::pki_types::{CertificateDer, pem::PemObject};
+use plainsail::tls::{Acceptor, Connector, rustls};
 use plainsail::{fs, http, rpc, time};
+use rcgen::{DnType, KeyPair};
 
 use crate::wire::{Wire, get};
 use crate::{
@@ -23,7 +27,7 @@ fn issue(folder: &Path) -> Result<(Connector, String)> {
     Ok((Connector::from_pem_file(folder.join("chain.pem"))?, issued.signing_key.serialize_pem()))
 }
 
-fn identity(folder: &Path) -> Result<(Acceptor, Connector)> {
+pub fn identity(folder: &Path) -> Result<(Acceptor, Connector)> {
     fs::create_dir_all(folder)?;
     let (connector, key) = issue(folder)?;
     fs::write(folder.join("key.pem"), key)?;
@@ -133,5 +137,74 @@ fn shutdown_frees_a_writer_whose_peer_does_not_read() {
             assert!(writer.join().unwrap().is_err());
             Ok(())
         })
+    });
+}
+
+/// Writes a certificate for `HOST` that is valid from the start of one year to the start of another.
+fn issue_for_years(from: i32, until: i32) -> Result<SystemTime> {
+    let (mut wanted, key) = (rcgen::CertificateParams::new([HOST.into()])?, KeyPair::generate()?);
+    wanted.not_before = rcgen::date_time_ymd(from, 1, 1);
+    wanted.not_after = rcgen::date_time_ymd(until, 1, 1);
+    fs::write("/chain.pem", wanted.self_signed(&key)?.pem())?;
+    fs::write("/key.pem", key.serialize_pem())?;
+    time::sleep(2 * SECOND)?;
+    Ok(wanted.not_after.into())
+}
+
+#[test]
+fn a_certificate_outside_its_dates_does_not_replace_one_within_them() {
+    simulated(|| {
+        let set_year =
+            |year| Host::current().set_wall_clock(rcgen::date_time_ymd(year, 6, 1).into());
+        set_year(2030);
+        let first = issue_for_years(2029, 2035)?;
+        let acceptor = Acceptor::from_pem_files("/chain.pem", "/key.pem")?;
+        issue_for_years(2020, 2021)?;
+        assert_eq!(acceptor.expiry(), Some(first));
+        let early = issue_for_years(2032, 2040)?;
+        assert_eq!(acceptor.expiry(), Some(first));
+        set_year(2032);
+        time::sleep(2 * SECOND)?;
+        assert_eq!(acceptor.expiry(), Some(early));
+        Ok(())
+    });
+}
+
+/// A client that trusts the server in `/tls`, and shows a new certificate, whose PEM is returned too.
+fn client_named(name: &str) -> Result<(Connector, String)> {
+    let (mut wanted, key) = (rcgen::CertificateParams::default(), KeyPair::generate()?);
+    wanted.distinguished_name = rcgen::DistinguishedName::new();
+    wanted.distinguished_name.push(DnType::OrganizationName, "Acme, Inc");
+    wanted.distinguished_name.push(DnType::CommonName, name);
+    let own = wanted.self_signed(&key)?;
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(&fs::read("/tls/chain.pem")?)?)?;
+    #[allow(deprecated, reason = "it is the provider that the framework builds")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(vec![own.der().clone()], key.serialize_der().try_into()?)?;
+    Ok((Connector::new(config.into()), own.pem()))
+}
+
+#[test]
+fn only_a_client_certificate_from_a_listed_authority_gives_a_name() {
+    simulated(|| {
+        let (acceptor, anonymous) = identity(Path::new("/tls"))?;
+        let ((ann, authority), (impostor, _)) = (client_named("ann")?, client_named("ann")?);
+        fs::write("/clients.pem", authority)?;
+        let names = |is_required, client: &Connector| -> Result<_> {
+            let acceptor = acceptor.clone().verifying_clients("/clients.pem", is_required)?;
+            let (listener, client) = (TcpListener::bind(ANY_PORT)?, client.clone());
+            let socket = TcpStream::connect(listener.local_addr()?)?;
+            let _near = plainsail::spawn(move || client.connect(HOST, socket))?;
+            let Stream::Tls(far) = acceptor.accept(listener.accept()?.0)? else { panic!("no TLS") };
+            Ok(far.peer_common_name().zip(far.peer_subject()))
+        };
+        assert_eq!(names(true, &ann)?, Some(("ann".into(), "CN=ann,O=Acme\\, Inc".into())));
+        assert_eq!(names(false, &anonymous)?, None);
+        assert!(names(true, &anonymous).is_err() && names(false, &impostor).is_err());
+        Ok(())
     });
 }

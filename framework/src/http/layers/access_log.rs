@@ -1,11 +1,15 @@
 //! One log line for each request.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::mem;
+use std::net::SocketAddr;
+use std::time::Instant;
 
 use log::Level;
 
 use crate::http::group::Rank;
-use crate::http::{HeaderName, Next, Request, Response, Router};
+use crate::http::response::Body;
+use crate::http::{HeaderName, Next, Request, Response, Router, StatusCode};
 use crate::time;
 use crate::trace::{self, Trace};
 
@@ -15,10 +19,10 @@ const TARGET: &str = "access";
 const ADDRESS_BYTES_MAX: usize = 48;
 
 impl Router {
-    /// Logs each request when its response is ready, at `info` with the target `access` and the fields
-    /// `method`, `path`, `route`, `status`, `bytes`, `micros` and `peer`. The query is left out, as it
-    /// may hold secrets. The response gets the [request's id](Trace) as `x-request-id`. Wherever this is
-    /// called, it goes outside all other middleware.
+    /// Logs each request when its response is ready, or its streamed body has ended, at `info` with the
+    /// target `access` and the fields `method`, `path`, `route`, `status`, `bytes`, `micros` and `peer`.
+    /// The query is left out, as it may hold secrets. The response gets the [request's id](Trace) as
+    /// `x-request-id`. Wherever this is called, it goes outside all other middleware.
     pub fn access_log(self) -> Router {
         self.layer(Rank::AccessLog, log_request)
     }
@@ -28,7 +32,7 @@ fn log_request(request: &mut Request<'_>, next: Next<'_>) -> Response {
     let started = time::now();
     let mut response = next.run(request);
     if log::log_enabled!(target: TARGET, Level::Info) {
-        write_line(request, &response, (time::now() - started).as_micros() as u64);
+        log_or_defer(request, &mut response, started);
     }
     if let Some(id) = Trace::current().and_then(|trace| trace.request_id().parse().ok()) {
         response.headers_mut().insert(ID_HEADER, id);
@@ -38,21 +42,73 @@ fn log_request(request: &mut Request<'_>, next: Next<'_>) -> Response {
 
 /// Apart, so that a parked handler's stack does not hold its frame.
 #[inline(never)]
-fn write_line(request: &Request<'_>, response: &Response, micros: u64) {
-    let mut address = std::io::Cursor::new([0; ADDRESS_BYTES_MAX]);
-    let peer = request.peer().and_then(|peer| {
-        write!(address, "{}", peer.ip().to_canonical()).ok()?;
-        str::from_utf8(&address.get_ref()[..address.position() as usize]).ok()
-    });
-    log::info!(
-        target: TARGET,
-        method = request.method().as_str(),
-        path = request.path(),
-        route = request.route(),
-        status = response.status().as_u16(),
-        bytes = if request.method() == "HEAD" { Some(0) } else { response.length() },
-        micros,
-        peer;
-        "request"
-    );
+fn log_or_defer(request: &Request<'_>, response: &mut Response, started: Instant) {
+    let method = request.method().as_str();
+    let (path, route, peer) = (request.path(), request.route(), request.peer());
+    let status = response.status();
+    let Body::Stream { write, .. } = &mut response.body else {
+        let bytes = if method == "HEAD" { Some(0) } else { response.length() };
+        return Line { method, path, route, peer, status, bytes, started }.log();
+    };
+    let (method, path, route) = (method.into(), path.into(), route.map(String::from));
+    let mut line = LogOnDrop(Line { method, path, route, peer, status, bytes: Some(0), started });
+    let inner = mem::replace(write, Box::new(|_| Ok(())));
+    *write = Box::new(move |output| inner(&mut Counted { output, line: &mut line }));
+}
+
+struct Line<Text> {
+    method: Text,
+    path: Text,
+    route: Option<Text>,
+    peer: Option<SocketAddr>,
+    status: StatusCode,
+    bytes: Option<u64>,
+    started: Instant,
+}
+
+impl<Text: AsRef<str>> Line<Text> {
+    fn log(&self) {
+        let mut address = io::Cursor::new([0; ADDRESS_BYTES_MAX]);
+        let peer = self.peer.and_then(|peer| {
+            write!(address, "{}", peer.ip().to_canonical()).ok()?;
+            str::from_utf8(&address.get_ref()[..address.position() as usize]).ok()
+        });
+        log::info!(
+            target: TARGET,
+            method = self.method.as_ref(),
+            path = self.path.as_ref(),
+            route = self.route.as_ref().map(Text::as_ref),
+            status = self.status.as_u16(),
+            bytes = self.bytes,
+            micros = (time::now() - self.started).as_micros() as u64,
+            peer;
+            "request"
+        );
+    }
+}
+
+/// A streamed body may end, fail or never be asked for. Each of those drops this.
+struct LogOnDrop(Line<String>);
+
+impl Drop for LogOnDrop {
+    fn drop(&mut self) {
+        self.0.log();
+    }
+}
+
+struct Counted<'a> {
+    output: &'a mut dyn Write,
+    line: &'a mut LogOnDrop,
+}
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.output.write(bytes)?;
+        *self.line.0.bytes.get_or_insert(0) += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
 }

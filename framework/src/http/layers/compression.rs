@@ -52,7 +52,7 @@ fn is_worth_it(response: &Response) -> bool {
     let kind = kind.split(';').next().unwrap_or_default().trim();
     let endings = ["json", "xml", "javascript", "wasm", "yaml"];
     (kind.starts_with("text/") || endings.iter().any(|ending| kind.ends_with(ending)))
-        && !response.is_endless
+        && !response.is_events
         && response.length().is_none_or(|length| length >= BYTES_MIN)
         && !matches!(response.status().as_u16(), 100..200 | 204..=206)
         && response.header(header::CONTENT_ENCODING).is_none()

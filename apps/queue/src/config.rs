@@ -47,6 +47,18 @@ pub struct Config {
     pub segment_bytes: u32,
     /// Memory for messages, split among the cache, transient messages and unsynced writes.
     pub memory_bytes: usize,
+    /// This node's address for its peers. With it, the server is part of a cluster.
+    pub node: Option<String>,
+    /// The addresses of all nodes, separated by commas.
+    pub cluster: Option<String>,
+    /// The file with the secret that the nodes share.
+    pub cluster_secret: Option<PathBuf>,
+    /// Where the port for peers is bound, if not at `node`.
+    pub cluster_listen: Option<String>,
+    /// How long a silent leader keeps its place. All other timing in a cluster follows from it.
+    pub cluster_timeout_ms: u64,
+    /// The rate at which a node that is far behind copies files.
+    pub cluster_copy_bytes_per_second: u64,
 }
 
 /// A login.
@@ -122,6 +134,12 @@ impl Default for Config {
             limits: Limits::default(),
             segment_bytes: 32 << 20,
             memory_bytes: 80 << 20,
+            node: None,
+            cluster: None,
+            cluster_secret: None,
+            cluster_listen: None,
+            cluster_timeout_ms: 600,
+            cluster_copy_bytes_per_second: 100 << 20,
         }
     }
 }
@@ -156,6 +174,8 @@ impl Config {
         )?;
         within("segment_bytes", self.segment_bytes.into(), 16 << 10, 1 << 30)?;
         within("memory_bytes", self.memory_bytes as u64, 16 << 10, 1 << 40)?;
+        within("cluster_timeout_ms", self.cluster_timeout_ms, 100, 60_000)?;
+        within("cluster_copy_bytes_per_second", self.cluster_copy_bytes_per_second, 1024, 1 << 40)?;
         let (least, most) = COSTS.into_inner();
         within("password_cost", self.password_cost.into(), least.into(), most.into())?;
         let mut names = BTreeSet::new();

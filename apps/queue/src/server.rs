@@ -32,6 +32,8 @@ pub struct Server {
 impl Server {
     /// Parks while it recovers.
     pub fn open(config: Config) -> anyhow::Result<Server> {
+        let is_alone = config.node.is_none() && config.cluster.is_none();
+        anyhow::ensure!(is_alone, "this build cannot run as a node of a cluster");
         let acceptor =
             config.tls.as_ref().map(|tls| Acceptor::from_pem_files(&tls.certificate, &tls.key));
         let acceptor = acceptor.transpose()?;

@@ -108,7 +108,9 @@ impl Broker {
     pub fn run(mut self) -> Result<(), StoreError> {
         let served = self.serve().and_then(|()| self.store().sync());
         let mut error = Error::new(Fault::Internal, "the broker cannot write to its data folder");
-        if served.is_ok() {
+        if let Err(deposed @ StoreError::Deposed) = &served {
+            error = Error::new(Fault::Forced, deposed.to_string());
+        } else if served.is_ok() {
             self.answer_all_synced();
             error = Error::new(
                 Fault::Forced,
@@ -150,6 +152,7 @@ impl Broker {
                 recv(inputs) -> received => input = Some(received.unwrap_or(Input::Stop)),
                 after(pause) => {},
             }?;
+            self.store().await_lease()?;
             let env = &mut self.owners.env;
             env.timers.read_clocks();
             env.timers.store_clock_if_due(event.is_some(), &mut env.batch);

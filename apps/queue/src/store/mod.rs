@@ -18,14 +18,17 @@
 //! | `read` | Recovery, and reading messages back through the cache |
 //! | `report`, `write` | The open batch, and the helpers that write, index and collect |
 //! | [`Store`], `cursor` | The owner's side |
+//! | [`replica`] | The log of a node in a cluster |
 //! | [`repair`] | Check, salvage and backup |
 
 mod catalog;
 mod cursor;
 mod files;
 mod format;
+mod helpers;
 mod read;
 pub mod repair;
+pub mod replica;
 mod report;
 mod write;
 
@@ -36,7 +39,6 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use plainsail::sync::{self, Receiver};
-use plainsail::{Builder, JoinHandle};
 
 pub use cursor::Cursor;
 pub use files::error::StoreError;
@@ -46,16 +48,19 @@ pub use report::Event;
 pub use write::journal::SyncPoint;
 
 use catalog::Catalog;
-use files::folder::Folder;
+use files::folder::{Folder, Name};
 use files::space::Space;
 use format::op::Op;
+use helpers::Helpers;
 use read::cache::Cache;
 use read::{fetch, recover};
+use replica::Lease;
 use report::Report;
+use write::appender::Appender;
 use write::housekeeper::Housekeeper;
 use write::journal::Journal;
 use write::room::Room;
-use write::writer::Writer;
+use write::writer;
 
 /// Helpers park when this many of their reports are unread.
 const EVENTS_MAX: usize = 64;
@@ -101,9 +106,11 @@ pub struct Store {
     room: Room,
     /// A checkpoint is on its way, so that garbage need not ask for another.
     checkpointing: bool,
+    /// `None` on a single server.
+    lease: Option<Lease>,
     space: Arc<Space>,
     events: Receiver<Event>,
-    helpers: Vec<JoinHandle<()>>,
+    _helpers: Helpers,
 }
 
 struct Removal {
@@ -116,58 +123,68 @@ impl Store {
     /// Locks the folder, creating it if need be, and recovers what is in it. Parks.
     pub fn open(path: &Path, settings: Settings) -> Result<Store, StoreError> {
         let folder = Arc::new(Folder::lock(path)?);
-
+        if folder.has(Name::Ledger)? {
+            return Err(StoreError::InCluster(path.into()));
+        }
         let (reports, events) = sync::channel(EVENTS_MAX);
-        let space = Arc::new(Space::new(folder.clone(), settings.segment_bytes)?);
+        let space = Arc::new(Space::new(folder, settings.segment_bytes)?);
         let recovered = recover::recover(&space)?;
         space.measure_again()?;
         space.prepare_spare()?;
-        let (snapshots, housekeeper) =
+
+        let (journal, jobs) = Journal::new(Position::new(recovered.last_segment, u32::MAX));
+        let (checkpoints, housekeeper) =
             Housekeeper::new(space.clone(), recovered.indexed_below, reports.clone());
-        let (jobs, writer) =
-            Writer::new(space.clone(), recovered.next_sequence, snapshots, reports.clone());
-
-        let mut helpers = Vec::new();
-        let mut start = |name, work: Box<dyn FnOnce() -> Result<(), StoreError>>| {
-            let reports = reports.clone();
-            let helper = Builder::new().name(name).without_deadline().spawn_local(move || {
-                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-                if let Err(error) = outcome.unwrap_or(Err(StoreError::Panicked(name))) {
-                    let _ = reports.send(Event(Report::Failed(error)));
-                }
-            })?;
-            helpers.push(helper);
-            io::Result::Ok(())
-        };
-        start("log writer", Box::new(|| writer.run()))?;
-        start("housekeeper", Box::new(|| housekeeper.run()))?;
-        let (fetches, wanted) = sync::channel(fetch::FETCHERS);
-        for _ in 0..fetch::FETCHERS {
-            let (folder, wanted, reports) = (folder.clone(), wanted.clone(), reports.clone());
-            let report = move |page| Ok(reports.send(Event(Report::Fetched(page)))?);
-            start("log reader", Box::new(move || fetch::serve(&folder, &wanted, report)))?;
-        }
-
-        let definitions = recovered.catalog.definitions.values();
-        let definition_bytes = definitions.map(|definition| definition.len() as u64).sum();
-        let mut store = Store {
-            settings,
-            catalog: recovered.catalog,
-            journal: Journal::new(jobs, recovered.last_segment),
-            cache: Cache::new(settings.cache_bytes, fetches),
-            removing: None,
-            room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
-            checkpointing: false,
-            space,
-            events,
-            helpers,
-        };
+        let appender = Appender::new(space.clone(), recovered.next_sequence, reports.clone());
+        let mut helpers = Helpers::new(reports);
+        helpers.start("log writer", move || writer::run(appender, &jobs, &checkpoints))?;
+        helpers.start("housekeeper", || housekeeper.run())?;
+        let mut store =
+            Store::assemble(settings, space, recovered.catalog, journal, events, helpers)?;
         // Never append after a tail that may be torn. And until `Start` is on disk, a crash would
         // still look like the clean stop before it, so nothing may be delivered.
         store.roll();
         store.record(Op::Start);
         store.sync()?;
         Ok(store)
+    }
+
+    /// Adds the readers to `helpers`, whose reports arrive in `events`.
+    fn assemble(
+        settings: Settings,
+        space: Arc<Space>,
+        catalog: Catalog,
+        journal: Journal,
+        events: Receiver<Event>,
+        mut helpers: Helpers,
+    ) -> Result<Store, StoreError> {
+        let (fetches, wanted) = sync::channel(fetch::FETCHERS);
+        for _ in 0..fetch::FETCHERS {
+            let (space, wanted, reports) = (space.clone(), wanted.clone(), helpers.reports());
+            let report = move |page| Ok(reports.send(Event(Report::Fetched(page)))?);
+            helpers.start("log reader", move || fetch::serve(space.folder(), &wanted, report))?;
+        }
+        let definition_bytes = catalog.definitions.values().map(|it| it.len() as u64).sum();
+        Ok(Store {
+            settings,
+            catalog,
+            journal,
+            cache: Cache::new(settings.cache_bytes, fetches),
+            removing: None,
+            room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
+            checkpointing: false,
+            lease: None,
+            space,
+            events,
+            _helpers: helpers,
+        })
+    }
+
+    /// In a cluster, parks until this node is sure that it still leads, or fails. Call it before
+    /// answering anyone.
+    #[inline]
+    pub fn await_lease(&mut self) -> Result<(), StoreError> {
+        self.lease.as_mut().map_or(Ok(()), Lease::hold)
     }
 
     /// Marks the stop as clean, seals the log and waits for the helpers. Parks.
@@ -386,7 +403,8 @@ impl Store {
         self.journal.hurry()
     }
 
-    /// Everything up to this point survives power loss.
+    /// Everything up to this point survives power loss. In a cluster, it is on the disks of a
+    /// majority, and on ours.
     pub fn synced(&self) -> SyncPoint {
         self.journal.synced()
     }
@@ -456,13 +474,9 @@ impl Store {
     fn roll(&mut self) {
         self.checkpointing = true;
         self.journal.roll(self.catalog.seal());
-    }
-}
-
-impl Drop for Store {
-    /// The helpers hold the folder's lock until they end.
-    fn drop(&mut self) {
-        self.helpers.iter().for_each(JoinHandle::cancel);
-        plainsail::shield(|| self.helpers.iter().for_each(|helper| _ = helper.wait()));
+        if self.lease.is_some() {
+            // Only the first batch of a segment tells the other nodes of it.
+            self.journal.demand_batch();
+        }
     }
 }

@@ -9,7 +9,7 @@ use plainsail::server::Limits;
 use plainsail::sim::Host;
 use plainsail::{JoinError, JoinHandle, sync, time};
 use plainsail_amqp::Connection;
-use plainsail_queue::config::{Config, Secret, User};
+use plainsail_queue::config::Config;
 use plainsail_queue::server::Server;
 use plainsail_queue::store::StoreError;
 
@@ -40,7 +40,10 @@ impl Cluster {
         let config = Config {
             data: "/var/lib/queue".into(),
             amqp: "0.0.0.0:5672".into(),
-            users: Some(vec![User { name: "test".into(), password: Secret("secret".into()) }]),
+            users: serde_json::from_value(
+                serde_json::json!([{"name": "test", "password": "secret"}]),
+            )
+            .unwrap(),
             password_cost: 4,
             heartbeat_seconds: 1,
             http: "0.0.0.0:15672".into(),

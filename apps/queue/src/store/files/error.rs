@@ -13,6 +13,15 @@ pub enum StoreError {
         "another process is using the data folder {0:?}; stop it, or choose another with --data"
     )]
     InUse(PathBuf),
+    /// A single server was given a node's folder.
+    #[error(
+        "the data folder {0:?} belongs to a node of a cluster; start it with --node, --cluster and \
+         --cluster-secret, or make a single server of a backup"
+    )]
+    InCluster(PathBuf),
+    /// This node no longer leads its cluster.
+    #[error("the cluster is changing its leader")]
+    Deposed,
     /// A tool was pointed at something else.
     #[error("{0:?} is not a data folder")]
     NotADataFolder(PathBuf),

@@ -29,6 +29,29 @@ pub enum Name {
     BackupLock,
     /// Marks a folder that a tool is still filling.
     Unfinished,
+    /// What a node of a cluster keeps beside its log.
+    Ledger,
+    LedgerDraft,
+    /// A file that a node has copied from another, and does not use yet.
+    Incoming(Incoming),
+    IncomingDraft,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Incoming {
+    pub segment: u32,
+    /// It has all that is live in the checkpoint of this segment, and so in any later one.
+    pub as_of: u32,
+    /// The low bits of the cluster's id.
+    pub cluster: u32,
+    pub part: Part,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Segment,
+    Index,
+    Checkpoint,
 }
 
 impl Name {
@@ -45,16 +68,27 @@ impl Name {
             Name::Lock => "lock".into(),
             Name::BackupLock => "backup.lock".into(),
             Name::Unfinished => "unfinished".into(),
+            Name::Ledger => "raft".into(),
+            Name::LedgerDraft => "raft.draft".into(),
+            Name::Incoming(Incoming { segment, as_of, cluster, part }) => {
+                let part = ["log", "index", "checkpoint"][part as usize];
+                format!("{segment:010}.{as_of}.{cluster}.incoming-{part}")
+            }
+            Name::IncomingDraft => "incoming.draft".into(),
         }
     }
 
     fn parse(text: &str) -> Option<Name> {
         use Name::*;
-        let number = |part| text.split('.').nth(part)?.parse().ok();
-        let (segment, offset) = (number(0).unwrap_or(0), number(1).unwrap_or(0));
-        let numbered = [Segment(segment), Index(segment), Torn(segment, offset)];
+        let number = |part| text.split('.').nth(part).and_then(|it| it.parse().ok()).unwrap_or(0);
+        let [segment, second, cluster] = [0, 1, 2].map(number);
+        let numbered = [Segment(segment), Index(segment), Torn(segment, second)];
+        let incoming = [Part::Segment, Part::Index, Part::Checkpoint]
+            .map(|part| Incoming(self::Incoming { segment, as_of: second, cluster, part }));
         let fixed = [Checkpoint, Seal, Spare, Reserve, Draft, Lock, BackupLock, Unfinished];
-        numbered.into_iter().chain(fixed).find(|name| name.text() == text)
+        let of_a_node = [Ledger, LedgerDraft, IncomingDraft];
+        let mut all = numbered.into_iter().chain(fixed).chain(of_a_node).chain(incoming);
+        all.find(|name| name.text() == text)
     }
 }
 
@@ -116,17 +150,27 @@ impl Folder {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn path_of(&self, name: Name) -> PathBuf {
         self.path.join(name.text())
     }
 
-    /// The segments and then the indexes, each in order.
-    pub fn numbered_files(&self) -> Result<Vec<Name>, StoreError> {
+    /// All the store's files, in order.
+    pub fn files(&self) -> Result<Vec<Name>, StoreError> {
         let names = fs::list_dir(&self.path).doing("list", &self.path)?;
         let mut files: Vec<_> =
             names.iter().filter_map(|name| Name::parse(name.to_str()?)).collect();
-        files.retain(|name| matches!(name, Name::Segment(_) | Name::Index(_)));
         files.sort();
+        Ok(files)
+    }
+
+    /// The segments and then the indexes, each in order.
+    pub fn numbered_files(&self) -> Result<Vec<Name>, StoreError> {
+        let mut files = self.files()?;
+        files.retain(|name| matches!(name, Name::Segment(_) | Name::Index(_)));
         Ok(files)
     }
 
@@ -158,10 +202,20 @@ impl Folder {
     /// Gives `name` new contents in one step, which is durable after the next [`sync`](Self::sync).
     /// Only the housekeeper may call this, as it uses the draft.
     pub fn replace(&self, name: Name, contents: &[u8]) -> Result<(), StoreError> {
-        let draft = self.create(Name::Draft)?;
-        draft.write(contents, 0)?;
-        draft.sync()?;
-        self.rename(Name::Draft, name)
+        self.replace_through(Name::Draft, name, contents)
+    }
+
+    /// Likewise for whoever has a draft of its own.
+    pub fn replace_through(
+        &self,
+        draft: Name,
+        name: Name,
+        contents: &[u8],
+    ) -> Result<(), StoreError> {
+        let file = self.create(draft)?;
+        file.write(contents, 0)?;
+        file.sync()?;
+        self.rename(draft, name)
     }
 
     pub fn rename(&self, from: Name, to: Name) -> Result<(), StoreError> {

@@ -2,7 +2,7 @@
 //! spare file that the next segment overwrites.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use plainsail::sync::{self, Mutex, MutexGuard, Receiver, Sender};
@@ -33,6 +33,8 @@ pub struct Space {
     spare: Mutex<()>,
     /// Of about the last eight.
     mean_batch_bytes: AtomicU64,
+    /// Segments from this one on stay as they were written, as other nodes may need their batches.
+    kept_from: AtomicU32,
 }
 
 impl Space {
@@ -49,6 +51,7 @@ impl Space {
             is_pressed: AtomicBool::new(false),
             spare: Mutex::new(()),
             mean_batch_bytes: AtomicU64::new(0),
+            kept_from: AtomicU32::new(u32::MAX),
         })
     }
 
@@ -58,6 +61,14 @@ impl Space {
 
     pub fn segment_bytes(&self) -> u64 {
         self.segment_bytes
+    }
+
+    pub fn keep_from(&self, segment: u32) {
+        self.kept_from.store(segment, Ordering::Relaxed);
+    }
+
+    pub fn kept_from(&self) -> u32 {
+        self.kept_from.load(Ordering::Relaxed)
     }
 
     /// Beside the reserve, and none while that is short.

@@ -20,15 +20,29 @@ const HEADLESS_TAIL_BYTES_MAX: usize = 1 << 20;
 pub const END_MARK: [u8; BATCH_HEADER_BYTES] = [0; _];
 
 /// Fills in the header at the start of `batch`. Every earlier batch must be synced.
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn stamp(batch: &mut [u8], start: Position, salt: u64, sequence: u64) {
+    stamp_after(sequence - 1, batch, start, salt, sequence);
+}
+
+/// Likewise when the batches are synced only up to the sequence `durable`.
+pub fn stamp_after(durable: u64, batch: &mut [u8], start: Position, salt: u64, sequence: u64) {
     let (header, payload) = batch.split_at_mut(BATCH_HEADER_BYTES);
     let length_and_checksum = join(payload.len() as u32, crc32fast::hash(payload));
-    write_words(header, &[salt, sequence, sequence - 1, length_and_checksum], start);
+    write_words(header, &[salt, sequence, durable, length_and_checksum], start);
+}
+
+/// Whether `batch`, which was read from `start`, is whole and has this sequence.
+pub fn is_sound(batch: &[u8], start: Position, sequence: u64) -> bool {
+    read_words(batch, start).is_some_and(|[_, found, _, last]| {
+        let payload = &batch[BATCH_HEADER_BYTES..];
+        (found, last) == (sequence, join(payload.len() as u32, crc32fast::hash(payload)))
+    })
 }
 
 pub struct BatchHeader {
     pub sequence: u64,
-    durable: u64,
+    pub durable: u64,
     pub payload: Range<usize>,
     pub payload_checksum: u32,
 }

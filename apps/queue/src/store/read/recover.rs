@@ -12,9 +12,11 @@ use crate::store::files::seal::Seal;
 use crate::store::files::segment::SegmentHeader;
 use crate::store::files::space::{Space, unless_out_of_space};
 use crate::store::format::address::Position;
-use crate::store::format::batch::{BATCH_HEADER_BYTES, Scanner, Tail};
+use crate::store::format::batch::{BATCH_HEADER_BYTES, BatchHeader, Scanner, Tail};
 
 pub const FIRST_SEGMENT: u32 = 1;
+
+type Note<'a> = &'a mut dyn FnMut(Position, &BatchHeader);
 
 pub struct Recovered {
     pub catalog: Catalog,
@@ -60,6 +62,11 @@ pub fn recover(space: &Space) -> Result<Recovered, StoreError> {
 
 /// Changes nothing. It blocks, so call it on the blocking pool.
 pub fn read(folder: &Folder) -> Result<Recovered, StoreError> {
+    read_noting(folder, &mut |_, _| {})
+}
+
+/// Likewise, and tells `note` where each batch after the checkpoint starts, and its header.
+pub fn read_noting(folder: &Folder, note: Note<'_>) -> Result<Recovered, StoreError> {
     let files = folder.numbered_files()?;
     let (checkpoint, seal) = (Checkpoint::read(folder)?, Seal::read(folder)?);
     let segments = files.iter().filter_map(|name| match name {
@@ -94,7 +101,7 @@ pub fn read(folder: &Folder) -> Result<Recovered, StoreError> {
         torn: None,
     };
     for segment in replayed {
-        recovered.replay(folder, segment, seal)?;
+        recovered.replay(folder, segment, seal, note)?;
         recovered.catalog.close_runs();
     }
     Ok(recovered)
@@ -105,7 +112,13 @@ fn missing(folder: &Folder, name: Name) -> StoreError {
 }
 
 impl Recovered {
-    fn replay(&mut self, folder: &Folder, segment: u32, seal: Seal) -> Result<(), StoreError> {
+    fn replay(
+        &mut self,
+        folder: &Folder,
+        segment: u32,
+        seal: Seal,
+        note: Note<'_>,
+    ) -> Result<(), StoreError> {
         let file = folder.open(Name::Segment(segment))?;
         let header = SegmentHeader::read(&file, segment)?;
         // The next segment says where this one ends. Anything past that was set aside as torn.
@@ -129,7 +142,10 @@ impl Recovered {
             self.catalog.apply_batch(start, &contents[payload.clone()]).map_err(|misfit| {
                 file.damaged(misfit.offset().into(), "an operation does not fit the log")
             })?;
-            last_batch = Some(payload.start - BATCH_HEADER_BYTES..payload.end);
+            let offset = payload.start - BATCH_HEADER_BYTES;
+            let header = scanner.header_at(offset).expect("the batch is sound");
+            note(Position::new(segment, offset as u32), &header);
+            last_batch = Some(offset..payload.end);
         }
         self.next_sequence = scanner.next_sequence;
         if Some(scanner.next_sequence) == end_sequence {

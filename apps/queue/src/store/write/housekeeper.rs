@@ -31,6 +31,8 @@ pub struct Housekeeper {
     reports: Sender<Event>,
     indexed_below: u32,
     has_checkpointed: bool,
+    /// How far the garbage of the latest checkpoint is gone.
+    collected_below: Option<u32>,
     /// Of sealed segments and their indexes, as far as they have been measured.
     sizes: BTreeMap<Name, u64>,
     /// Left as they are, for `salvage`.
@@ -44,7 +46,7 @@ impl Housekeeper {
         reports: Sender<Event>,
     ) -> (Sender<Box<Checkpoint>>, Housekeeper) {
         let (sender, checkpoints) = sync::channel(1);
-        let (has_checkpointed, sizes, unreadable) = Default::default();
+        let (has_checkpointed, collected_below, sizes, unreadable) = Default::default();
         (
             sender,
             Housekeeper {
@@ -53,6 +55,7 @@ impl Housekeeper {
                 reports,
                 indexed_below,
                 has_checkpointed,
+                collected_below,
                 sizes,
                 unreadable,
             },
@@ -61,7 +64,7 @@ impl Housekeeper {
 
     pub fn run(mut self) -> Result<(), StoreError> {
         let space = self.space.clone();
-        // A checkpoint whose garbage has had to wait for a backup.
+        // A checkpoint whose garbage has had to wait for a backup, or for other nodes.
         let mut uncollected = None;
         loop {
             let mut next = None;
@@ -78,59 +81,47 @@ impl Housekeeper {
                 }?;
             }
             let Ok(next) = next.transpose() else { return Ok(()) };
+            let is_new = next.is_some();
             if let Some(checkpoint) = next.or(uncollected.take())
-                && !self.settle(&checkpoint)?
+                && !self.settle(&checkpoint, is_new)?
             {
                 uncollected = Some(checkpoint);
             }
             self.report(Report::Space { free_bytes: space.measure_again()? })?;
-            if self.checkpoints.is_empty() {
+            // A segment that the other nodes have only just finished with will be the spare.
+            let expects_spare = is_new && space.kept_from() < self.indexed_below;
+            if self.checkpoints.is_empty() && !expects_spare {
                 space.prepare_spare()?;
             }
         }
     }
 
-    /// Returns false if a backup is reading the files, so that it has to be called again.
-    fn settle(&mut self, checkpoint: &Checkpoint) -> Result<bool, StoreError> {
-        let live = plainsail::blocking(|| checkpoint.catalog.runs_by_segment())?;
+    /// Returns false if some files cannot be touched yet, so that it has to be called again.
+    fn settle(&mut self, checkpoint: &Checkpoint, is_new: bool) -> Result<bool, StoreError> {
+        let below = checkpoint.segment.min(self.space.kept_from());
+        if !is_new && self.collected_below == Some(below) {
+            return Ok(false);
+        }
+        self.collected_below = None;
+        let mut live = plainsail::blocking(|| checkpoint.catalog.runs_by_segment())?;
         if self.indexed_below < checkpoint.segment || !self.has_checkpointed {
-            self.write_checkpoint(checkpoint, &live)?;
+            write_checkpoint(&self.space, self.indexed_below, checkpoint, &live)?;
             (self.indexed_below, self.has_checkpointed) = (checkpoint.segment, true);
             self.report(Report::Indexed { below_segment: checkpoint.segment })?;
         }
         let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };
-        self.discard_dead_files(&live)?;
-        self.rewrite_sparse_segments(&live).map(|()| true)
+        live.split_off(&below);
+        self.discard_dead_files(&live, below)?;
+        self.rewrite_sparse_segments(&live)?;
+        self.collected_below = Some(below);
+        Ok(below == checkpoint.segment)
     }
 
-    fn write_checkpoint(
-        &self,
-        checkpoint: &Checkpoint,
-        live: &LiveRuns<'_>,
-    ) -> Result<(), StoreError> {
-        let folder = self.space.folder();
-        let mut has_new_index = false;
-        for (&segment, runs) in live.range(self.indexed_below..) {
-            let index = || index::encode(segment, runs.iter().flat_map(spans).collect());
-            self.space.insist(|| folder.replace(Name::Index(segment), &index()))?;
-            has_new_index = true;
-        }
-        if has_new_index {
-            folder.sync()?;
-        }
-        self.space.insist(|| {
-            let contents = checkpoint.encode();
-            self.space.note_checkpoint_size(contents.len());
-            folder.replace(Name::Checkpoint, &contents)?;
-            folder.sync()
-        })
-    }
-
-    fn discard_dead_files(&mut self, live: &LiveRuns<'_>) -> Result<(), StoreError> {
+    fn discard_dead_files(&mut self, live: &LiveRuns<'_>, below: u32) -> Result<(), StoreError> {
         let folder = self.space.folder();
         for name in folder.numbered_files()? {
             let (Name::Segment(segment) | Name::Index(segment)) = name else { continue };
-            if segment >= self.indexed_below {
+            if segment >= below {
                 continue;
             }
             let size = match self.sizes.remove(&name) {
@@ -191,6 +182,31 @@ impl Housekeeper {
     fn report(&self, report: Report) -> Result<(), StoreError> {
         Ok(self.reports.send(Event(report)).map_err(io::Error::from)?)
     }
+}
+
+/// Indexes the segments from `unindexed` on, and then replaces the checkpoint.
+pub fn write_checkpoint(
+    space: &Space,
+    unindexed: u32,
+    checkpoint: &Checkpoint,
+    live: &LiveRuns<'_>,
+) -> Result<(), StoreError> {
+    let folder = space.folder();
+    let mut has_new_index = false;
+    for (&segment, runs) in live.range(unindexed..) {
+        let index = || index::encode(segment, runs.iter().flat_map(spans).collect());
+        space.insist(|| folder.replace(Name::Index(segment), &index()))?;
+        has_new_index = true;
+    }
+    if has_new_index {
+        folder.sync()?;
+    }
+    space.insist(|| {
+        let contents = checkpoint.encode();
+        space.note_checkpoint_size(contents.len());
+        folder.replace(Name::Checkpoint, &contents)?;
+        folder.sync()
+    })
 }
 
 fn spans<'a>(live: &'a LiveRun<'a>) -> impl Iterator<Item = Span<'a>> {

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use plainsail::sync::Sender;
+use plainsail::sync::{self, Receiver, Sender};
 
-use super::writer::Job;
 use crate::store::catalog::Catalog;
 use crate::store::files::checkpoint::Checkpoint;
 use crate::store::format::address::{LaneId, Position};
@@ -25,6 +24,15 @@ const OPEN_CAPACITY_MAX: usize = 1 << 20;
 /// A moment in the log, which is durable once [`Store::synced`](crate::store::Store::synced) reaches it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SyncPoint(u64);
+
+pub enum Job {
+    Write {
+        start: Position,
+        batch: Vec<u8>,
+    },
+    /// Start the checkpoint's segment, then pass the checkpoint to the housekeeper.
+    Roll(Box<Checkpoint>),
+}
 
 pub struct InFlight {
     pub has_messages: bool,
@@ -47,12 +55,14 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Nothing can be recorded before the first `roll`.
-    pub fn new(jobs: Sender<Job>, last_segment: u32) -> Journal {
-        Journal {
+    /// For a log that is synced up to `end`.
+    pub fn new(end: Position) -> (Journal, Receiver<Job>) {
+        // Bounded in bytes by `Store::shortage`, not by count: the store's owner never parks.
+        let (jobs, receiver) = sync::channel(usize::MAX);
+        let journal = Journal {
             jobs,
             open: vec![0; BATCH_HEADER_BYTES],
-            open_start: Position::new(last_segment, 0),
+            open_start: end,
             open_has_messages: false,
             hurried: false,
             waiting_since: None,
@@ -60,8 +70,9 @@ impl Journal {
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
             batches_synced: 0,
-            synced_end: Position::new(last_segment + 1, 0),
-        }
+            synced_end: end,
+        };
+        (journal, receiver)
     }
 
     pub fn record(&mut self, op: &Op<'_>) {
@@ -115,8 +126,9 @@ impl Journal {
 
     #[inline]
     pub fn hurry(&mut self) -> SyncPoint {
-        self.hurried = self.has_open_batch();
-        SyncPoint(self.batches_synced + self.in_flight.len() as u64 + u64::from(self.hurried))
+        let is_open = self.has_open_batch();
+        self.hurried |= is_open;
+        SyncPoint(self.batches_synced + self.in_flight.len() as u64 + u64::from(is_open))
     }
 
     /// When the open batch should end, if that does not depend on the writer finishing first.
@@ -152,6 +164,11 @@ impl Journal {
         let segment = self.open_start.segment() + 1;
         self.open_start = Position::new(segment, HEADER_BYTES as u32);
         self.send(Job::Roll(Box::new(Checkpoint { segment, catalog })));
+    }
+
+    /// Makes a batch due now, even an empty one.
+    pub fn demand_batch(&mut self) {
+        (self.last_batch_was_empty, self.hurried) = (false, true);
     }
 
     pub fn batch_synced(&mut self, start: Position, bytes: usize) -> InFlight {

@@ -1,7 +1,8 @@
 //! Writing the log, and freeing what it no longer needs.
 
+pub mod appender;
 pub mod housekeeper;
 pub mod journal;
-mod rewrite;
+pub mod rewrite;
 pub mod room;
 pub mod writer;

@@ -25,7 +25,7 @@ pub fn size_after(runs: &[LiveRun<'_>]) -> u64 {
 /// May spend the reserve, but gives up rather than wait for space.
 pub fn rewrite(space: &Space, segment: u32, runs: &[LiveRun<'_>]) -> Result<(), StoreError> {
     loop {
-        let outcome = blocking(|| pack(space.folder(), segment, runs))?;
+        let outcome = blocking(|| replace(space.folder(), segment, runs))?;
         if outcome.is_err() {
             space.folder().remove(Name::Draft)?;
         }
@@ -35,7 +35,23 @@ pub fn rewrite(space: &Space, segment: u32, runs: &[LiveRun<'_>]) -> Result<(), 
     }
 }
 
-fn pack(folder: &Folder, segment: u32, runs: &[LiveRun<'_>]) -> Result<(), StoreError> {
+fn replace(folder: &Folder, segment: u32, runs: &[LiveRun<'_>]) -> Result<(), StoreError> {
+    let draft = folder.create(Name::Draft)?;
+    let index = pack(folder, segment, runs, |bytes, offset| draft.write(bytes, offset))?;
+    draft.sync()?;
+    folder.rename(Name::Draft, Name::Segment(segment))?;
+    folder.replace(Name::Index(segment), &index)?;
+    folder.sync()
+}
+
+/// Hands `write` the packed segment piece by piece, each with its offset, and returns its index.
+/// Every message is verified on the way. Blocks.
+pub fn pack(
+    folder: &Folder,
+    segment: u32,
+    runs: &[LiveRun<'_>],
+    mut write: impl FnMut(&[u8], u64) -> Result<(), StoreError>,
+) -> Result<Vec<u8>, StoreError> {
     let old_index = IndexFile::open(folder, segment)?;
     let mut stretches = Vec::new();
     for live in runs {
@@ -54,23 +70,18 @@ fn pack(folder: &Folder, segment: u32, runs: &[LiveRun<'_>]) -> Result<(), Store
     messages.dedup_by_key(|entry| entry.offset);
 
     let mut old_segment = SegmentFile::open(folder, segment)?;
-    let draft = folder.create(Name::Draft)?;
     let mut pending = segment::encode_packed_head(segment, &messages);
     let (mut rest, mut written) = (&messages[..], 0);
     while !rest.is_empty() {
         let some = &rest[..rest.len().min(ENTRIES_PER_READ)];
         rest = &rest[old_segment.read_frames(some, &mut pending)?..];
         if rest.is_empty() || pending.len() >= 1 << 20 {
-            draft.write(&pending, written)?;
+            write(&pending, written)?;
             written += pending.len() as u64;
             pending.clear();
         }
     }
-    draft.sync()?;
-    folder.rename(Name::Draft, Name::Segment(segment))?;
-
     let spans =
         stretches.iter().map(|(lane, first, entries)| Span { lane: *lane, first: *first, entries });
-    folder.replace(Name::Index(segment), &index::encode(segment, spans.collect()))?;
-    folder.sync()
+    Ok(index::encode(segment, spans.collect()))
 }

@@ -1,0 +1,99 @@
+//! What the committed entries add up to. Checkpoints come only from here, so nothing that a leader
+//! has merely proposed can reach one, or free a file.
+
+use std::collections::VecDeque;
+
+use plainsail::sync::Sender;
+
+use super::entry::{Batch, EntryId, Summary};
+use crate::store::catalog::Catalog;
+use crate::store::files::checkpoint::Checkpoint;
+use crate::store::format::address::Position;
+use crate::store::format::batch::BATCH_HEADER_BYTES;
+use crate::store::report::{Event, Report};
+
+pub struct Committed {
+    catalog: Catalog,
+    applied: EntryId,
+    segment: u32,
+    /// Checkpoints that the housekeeper has yet to write.
+    unwritten: VecDeque<(u32, Summary)>,
+    /// The store that runs ahead of this catalog, while the node leads.
+    leader: Option<Sender<Event>>,
+    free_bytes: u64,
+    /// What a majority has free.
+    shared_free_bytes: u64,
+}
+
+impl Committed {
+    pub fn new(checkpoint: Checkpoint, applied: EntryId, free_bytes: u64) -> Committed {
+        let Checkpoint { segment, catalog } = checkpoint;
+        let (unwritten, leader, shared_free_bytes) = (VecDeque::new(), None, u64::MAX);
+        Committed { catalog, applied, segment, unwritten, leader, free_bytes, shared_free_bytes }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn applied(&self) -> EntryId {
+        self.applied
+    }
+
+    /// From now on `reports` hears of each batch, for as long as the term lasts.
+    pub fn report_to(&mut self, reports: Sender<Event>) {
+        self.leader = Some(reports);
+    }
+
+    /// The checkpoint that is due before `batch`, if that starts a segment.
+    pub fn roll_for(
+        &mut self,
+        batch: &Batch,
+        summary: impl FnOnce() -> Summary,
+    ) -> Option<Box<Checkpoint>> {
+        let segment = Some(batch.start().segment()).filter(|&it| it != self.segment)?;
+        self.segment = segment;
+        self.unwritten.push_back((segment, summary()));
+        Some(Box::new(Checkpoint { segment, catalog: self.catalog.seal() }))
+    }
+
+    /// Takes the next entry, which is committed and on our disk. That is what the leader's store
+    /// calls synced. Fails with the position of an operation that does not fit.
+    pub fn apply(&mut self, id: EntryId, batch: Option<&Batch>) -> Result<(), Position> {
+        if std::mem::replace(&mut self.applied, id).term != id.term {
+            self.leader = None;
+        }
+        let Some(batch) = batch else { return Ok(()) };
+        let payload = &batch.bytes[BATCH_HEADER_BYTES..];
+        self.catalog.apply_batch(batch.start().plus(BATCH_HEADER_BYTES), payload)?;
+        self.tell(Report::Synced { start: batch.start(), batch: batch.bytes.clone() });
+        Ok(())
+    }
+
+    /// Takes the housekeeper's word of a checkpoint, and returns it unless it is the one from the start.
+    pub fn indexed(&mut self, below_segment: u32) -> Option<(u32, Summary)> {
+        self.catalog.forget_entries_below(below_segment);
+        self.tell(Report::Indexed { below_segment });
+        self.unwritten.pop_front_if(|(segment, _)| *segment == below_segment)
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.free_bytes
+    }
+
+    pub fn measured(&mut self, free_bytes: u64) {
+        self.free_bytes = free_bytes;
+        self.tell(Report::Space { free_bytes: free_bytes.min(self.shared_free_bytes) });
+    }
+
+    pub fn set_shared_free_bytes(&mut self, bytes: u64) {
+        self.shared_free_bytes = bytes;
+    }
+
+    fn tell(&self, report: Report) {
+        if let Some(leader) = &self.leader {
+            // It has no bound, so this fails only once the store is gone.
+            let _ = leader.try_send(Event(report));
+        }
+    }
+}

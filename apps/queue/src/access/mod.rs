@@ -3,6 +3,7 @@
 mod grants;
 mod logins;
 mod passwords;
+mod tokens;
 mod verdicts;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use grants::{DEFAULT_EXCHANGE, Grant, Pattern, Right};
 pub(crate) use logins::{Attempt, Denial, Logins};
 pub(crate) use passwords::{Algorithm, COSTS, PasswordHash};
+pub(crate) use tokens::Tokens;
 
 /// Everybody knows its password, so it works from loopback only.
 pub(crate) const GUEST: &str = "guest";

@@ -17,6 +17,7 @@ impl Broker {
     }
 
     fn attend(&mut self, key: QueueKey) {
+        self.owners.queues.advance_rates(key, &self.owners.env.timers);
         // Messages that are ready go out whatever becomes of the delayed and the dead.
         self.do_chore(key, Chore::ReleaseDelayed);
         self.do_chore(key, Chore::MoveDeadLetters);

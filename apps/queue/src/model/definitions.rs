@@ -16,6 +16,9 @@ pub struct QueueDefinition {
     pub auto_delete: bool,
     #[serde(with = "super::arguments::stored")]
     pub arguments: FieldTable,
+    /// A client has consumed or pulled from it at some time. Only the broker sets this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_read: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

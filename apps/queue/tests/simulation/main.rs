@@ -21,6 +21,7 @@ mod pipeline;
 mod reconnecting;
 mod rounds;
 mod scenario;
+mod stuck;
 mod timing;
 mod topology;
 mod unreadable;

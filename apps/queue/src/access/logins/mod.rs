@@ -14,7 +14,7 @@ use plainsail::sync::Semaphore;
 use plainsail::{WaitError, time};
 
 use self::lines::Lines;
-use super::{GUEST, NAME_BYTES_MAX, PasswordHash, User, Users};
+use super::{GUEST, NAME_BYTES_MAX, PasswordHash, Tokens, User, Users};
 
 /// Longer than a hash takes, so that a refusal's timing does not tell whether the user exists.
 const REFUSAL_DELAY: Duration = Duration::from_millis(500);
@@ -45,6 +45,7 @@ pub(crate) enum Denial {
 }
 
 pub(crate) struct Logins {
+    pub tokens: Tokens,
     users: Users,
     cost: u8,
     guesses: Lines<(IpAddr, String)>,
@@ -81,6 +82,7 @@ impl Logins {
     pub fn new(users: Users, cost: u8) -> Logins {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Logins {
+            tokens: Tokens::new(users.clone()),
             users,
             cost,
             guesses: Lines::new(),

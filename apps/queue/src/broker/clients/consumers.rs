@@ -29,6 +29,8 @@ pub struct Consumer {
     default_prefetch: u16,
     pub is_on_standby: bool,
     pub unacked: usize,
+    /// When it last settled a delivery, or got one while it held none.
+    pub silent_since_ms: u64,
     pub(super) standing: Standing,
     /// In a stream.
     place: Option<Place>,
@@ -95,6 +97,7 @@ impl Clients {
             default_prefetch: if rules.kind == Kind::Quorum { QUORUM_PREFETCH_DEFAULT } else { 0 },
             is_on_standby: rules.has_single_active_consumer,
             unacked: 0,
+            silent_since_ms: 0,
             standing: Standing::Stalled,
             place,
         });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::channels::Pause;
 use super::consumers::Standing;
 use super::{Channel, Clients, Delivery};
-use crate::broker::env::{Agenda, Alarm, Timers};
+use crate::broker::env::{Alarm, Env, Timers};
 use crate::broker::port::{Notice, Outgoing};
 use crate::model::{ChannelKey, ConsumerKey, Error, Item, QueueKey};
 
@@ -75,6 +75,9 @@ impl Clients {
         let mut timeout = timeout.or(self.consumer_timeout);
         if let Some(consumer) = consumer.map(|key| &mut self.consumers[key]) {
             channel.state.consumed += 1;
+            if consumer.unacked == 0 {
+                consumer.silent_since_ms = timers.wall_ms();
+            }
             consumer.unacked += 1;
             timeout = consumer.timeout.or(timeout);
         }
@@ -98,22 +101,23 @@ impl Clients {
 
     /// Makes room for another delivery, after one to this consumer has been settled.
     #[inline]
-    pub fn release(&mut self, key: ChannelKey, consumer: Option<ConsumerKey>, agenda: &mut Agenda) {
+    pub fn release(&mut self, key: ChannelKey, consumer: Option<ConsumerKey>, env: &mut Env) {
         let channel = &mut self.channels[key];
         let connection = channel.connection;
         self.connections[connection].unacked -= 1;
         if let Some(consumer) = consumer {
             channel.state.consumed -= 1;
-            self.release_consumer(consumer, agenda);
-            self.unstall_channel(key, agenda);
+            self.release_consumer(consumer, env);
+            self.unstall_channel(key, &mut env.agenda);
         }
-        self.unstall_connection(connection, agenda);
+        self.unstall_connection(connection, &mut env.agenda);
     }
 
     #[inline]
-    fn release_consumer(&mut self, key: ConsumerKey, agenda: &mut Agenda) {
+    fn release_consumer(&mut self, key: ConsumerKey, Env { timers, agenda, .. }: &mut Env) {
         let Some(consumer) = self.consumers.get_mut(key) else { return };
         consumer.unacked -= 1;
+        consumer.silent_since_ms = timers.wall_ms();
         let (queue, makes_way) = (consumer.queue, consumer.is_on_standby && consumer.unacked == 0);
         if consumer.standing == Standing::AtPrefetch {
             self.offer(key, agenda);

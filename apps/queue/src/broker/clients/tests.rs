@@ -52,7 +52,7 @@ fn consumers_take_turns_up_to_their_prefetch() {
         clients.set_prefetch(channel, 2, false, &mut env.agenda);
         assert_eq!(deal(&mut clients, queue, env), "abab");
         let settled = clients.take_delivery(channel, 2).unwrap();
-        clients.release(channel, settled.consumer, &mut env.agenda);
+        clients.release(channel, settled.consumer, env);
         assert_eq!(deal(&mut clients, queue, env), "b");
     });
 }

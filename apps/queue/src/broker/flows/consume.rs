@@ -62,6 +62,7 @@ pub fn consume(
         return Err(arguments::invalid(streams::OFFSET, "it is only for a stream"));
     }
     clients.add_consumer(channel, (key, &queue.rules), wanted, place, &mut env.agenda);
+    queues.note_reader(key, env);
     Ok(tag)
 }
 

@@ -133,6 +133,10 @@ pub fn get(
         return Err(Error::new(Fault::ResourceLocked, text).into());
     }
     queues.note_used(key, &mut env.timers);
+    // The management API only looks.
+    if connection.client.connection.is_some() {
+        queues.note_reader(key, env);
+    }
     let recipient = Recipient { queue: key, channel, consumer: None, auto_ack };
     let is_empty = connection.is_listening() && !deliver(queues, clients, env, recipient)?;
     Ok(is_empty.then(|| Reply::Done.into()))

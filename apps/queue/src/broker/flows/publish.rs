@@ -93,7 +93,7 @@ pub(super) fn store(
     let is_durable = queues.enqueue(&publication.message, publication.is_persistent, takers, env);
     clients.note_written(channel, is_durable);
     let vhost = &clients.connection_of(channel).actor.vhost;
-    queues.count_published(vhost.key);
+    queues.count_published(vhost.key, &env.timers);
     if was_refused || takers.iter().any(|&queue| queues.get(queue).is_some()) {
         return is_durable;
     }

@@ -72,7 +72,7 @@ pub(super) fn store_all(owners: &mut Owners, mut arrivals: Vec<Arrival>) -> Resu
     }
 
     for &Arrival { queue, ref message, delay_ms, .. } in &arrivals {
-        queues.count_published(queues[queue].vhost.key);
+        queues.count_published(queues[queue].vhost.key, &env.timers);
         match delay_ms {
             0 => drop(queues.enqueue(message, true, &[queue], env)),
             _ => queues.delay(queue, message, delay_ms, env),

@@ -61,5 +61,5 @@ pub fn apply(owners: &mut Owners, channel: ChannelKey, delivery: Delivery, mut f
         fate = Fate::Untried;
     }
     queues.release(delivery.queue, delivery.item, fate, env);
-    clients.release(channel, delivery.consumer, &mut env.agenda);
+    clients.release(channel, delivery.consumer, env);
 }

@@ -76,6 +76,9 @@ impl Queues {
     /// For a message that has been taken out of the queue's backlog.
     pub(super) fn discard(&mut self, key: QueueKey, item: Item, reason: Reason, env: &mut Env) {
         let queue = &mut self.slots[key];
+        if !queue.rules.spares(reason) {
+            queue.note_gone(&item);
+        }
         if queue.rules.dead_lettering.is_some() {
             queue.dead_letters.pending.push_back((item, reason));
             env.agenda.schedule_queue(key);

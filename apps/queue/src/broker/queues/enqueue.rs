@@ -59,6 +59,7 @@ impl Queues {
                 self.delay(key, &view.with_delay_served(), view.delay_ms().unwrap_or(0), env);
                 continue;
             }
+            queue.note_arrival(now_ms);
             let (rules, mut place) = (&queue.rules, (Level::PLAIN, arrival));
             if rules.max_priority > 0 || (own_ttl_ms.is_some() && !rules.is_stream()) {
                 let priority = *priority.get_or_insert_with(|| view.scan().priority.unwrap_or(0));

@@ -118,6 +118,7 @@ impl Queues {
 
     /// Like `hold`, and counts it as delivered.
     pub fn hold_pulled(&mut self, key: QueueKey, front: Front, env: &mut Env) -> Item {
+        self.note_reader(key, env);
         self.slots[key].count_delivery(front.redelivered);
         self.hold(key, front, env)
     }
@@ -127,6 +128,7 @@ impl Queues {
     pub fn release(&mut self, key: QueueKey, item: Item, fate: Fate, env: &mut Env) {
         let Some(queue) = self.slots.get_mut(key) else { return self.memory.forget(&item) };
         queue.unacked -= 1;
+        queue.note_release(&item, fate, env.timers.wall_ms());
         match fate {
             Fate::Acknowledged | Fate::Taken => {
                 queue.traffic.acknowledged += u64::from(fate == Fate::Acknowledged);

@@ -9,6 +9,7 @@ mod delays;
 mod enqueue;
 mod hand_out;
 mod limits;
+mod progress;
 mod queue;
 mod streams;
 mod traffic;
@@ -23,6 +24,7 @@ use slotmap::{SecondaryMap, SlotMap};
 pub use backlog::{Front, Walk};
 pub use delays::WheelStep;
 pub use hand_out::Fate;
+pub use progress::PATIENCE_MS;
 pub use queue::{Chore, Queue, Role};
 pub use traffic::{MessageStats, Traffic};
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::backlog::Backlog;
 use super::dead_letters::DeadLetters;
 use super::delays::Delays;
+use super::progress::Progress;
 use super::traffic::{Rates, Traffic};
 use crate::broker::env::{Env, Grace};
 use crate::model::{
@@ -50,6 +51,7 @@ pub struct Queue {
     pub unacked: u64,
     pub traffic: Traffic,
     pub(super) rates: Rates,
+    pub progress: Progress,
     /// It has lost its owner or its last consumer, and stays only until its dead letters have left.
     pub(super) is_abandoned: bool,
     /// These two are for `x-expires`.
@@ -88,6 +90,7 @@ impl Queue {
             unacked: 0,
             traffic: Traffic::default(),
             rates: Rates::default(),
+            progress: Progress::default(),
             is_abandoned: false,
             last_used: env.timers.now(),
             grace: Grace::default(),

@@ -1,16 +1,17 @@
 //! Counts of messages since the start, and their rates.
 
 use std::ops::AddAssign;
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
-use super::Queues;
+use super::{InOneVhost, Queues};
 use crate::broker::env::{Env, Timers};
 use crate::model::{Message, QueueKey, Vhost, VhostKey};
 
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+/// A rate covers the period that is running and those before it, so 4 to 6 s.
+const PERIOD_MS: u64 = 2000;
+const PERIODS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
@@ -30,7 +31,7 @@ impl Traffic {
     const NAMES: [&str; 7] =
         ["publish", "deliver_get", "redeliver", "ack", "discard", "dead_letter", "drop_unroutable"];
 
-    fn counts(&self) -> [u64; 7] {
+    pub fn counts(&self) -> [u64; 7] {
         [
             self.published,
             self.delivered,
@@ -55,29 +56,61 @@ impl AddAssign<&Traffic> for Traffic {
     }
 }
 
-/// Samples are taken when somebody asks, so an idle server does nothing. A rate is the mean since a
-/// request that is at least `SAMPLE_INTERVAL` old, or else since the start.
+/// The counts at the start of each of the last periods. They are noted before the first change in a
+/// period, so an idle server does nothing, and a rate does not depend on when it was last asked for.
 #[derive(Default)]
-pub struct Rates(Option<Box<[(Instant, Traffic); 2]>>);
+pub struct Rates {
+    period_end_ms: u64,
+    /// The oldest first. `None` while all are 0.
+    at_starts: Option<Box<[Traffic; PERIODS]>>,
+}
 
 impl Rates {
-    pub fn sample(&mut self, timers: &Timers, traffic: Traffic) -> MessageStats {
-        let (now, start) = (timers.now(), (timers.started(), Traffic::default()));
-        let [older, newer] = &mut **self.0.get_or_insert_with(|| [start; 2].into());
-        if now - newer.0 >= SAMPLE_INTERVAL {
-            *older = std::mem::replace(newer, (now, traffic));
+    /// Before `traffic` changes.
+    #[inline]
+    pub(super) fn advance(&mut self, now_ms: u64, traffic: &Traffic) {
+        if now_ms >= self.period_end_ms {
+            self.start_period(now_ms, traffic);
         }
-        let (seconds, before) =
-            ((now - older.0).max(SAMPLE_INTERVAL).as_secs_f64(), older.1.counts());
-        let rate = |index: usize| (traffic.counts()[index] - before[index]) as f64 / seconds;
+    }
+
+    #[cold]
+    fn start_period(&mut self, now_ms: u64, traffic: &Traffic) {
+        let begun = 1 + (now_ms - self.period_end_ms) / PERIOD_MS;
+        self.period_end_ms += begun * PERIOD_MS;
+        if traffic.counts() != [0; _] {
+            let at_starts = self.at_starts.get_or_insert_default();
+            let new = begun.min(PERIODS as u64) as usize;
+            at_starts.rotate_left(new);
+            at_starts[PERIODS - new..].fill(*traffic);
+        }
+    }
+
+    fn stats(&mut self, now_ms: u64, traffic: Traffic) -> MessageStats {
+        self.advance(now_ms, &traffic);
+        let millis = (now_ms + PERIODS as u64 * PERIOD_MS).saturating_sub(self.period_end_ms);
+        let before = self.at_starts.as_ref().map_or([0; _], |at_starts| at_starts[0].counts());
+        let rate = |index: usize| {
+            (traffic.counts()[index] - before[index]) as f64 * 1000.0 / millis.max(PERIOD_MS) as f64
+        };
         MessageStats { traffic, rates: std::array::from_fn(rate) }
+    }
+}
+
+impl InOneVhost {
+    /// What none of its queues counts.
+    #[inline]
+    fn own_traffic(&self) -> Traffic {
+        let (published, unroutable) = (self.published, self.other_traffic.unroutable);
+        Traffic { published, unroutable, ..Traffic::default() }
     }
 }
 
 #[derive(Clone, Default)]
 pub struct MessageStats {
     pub traffic: Traffic,
-    rates: [f64; 7],
+    /// A second, in the order of `Traffic::counts`.
+    pub rates: [f64; 7],
 }
 
 impl AddAssign<&MessageStats> for MessageStats {
@@ -103,8 +136,17 @@ impl Serialize for MessageStats {
 
 impl Queues {
     #[inline]
-    pub fn count_published(&mut self, vhost: VhostKey) {
-        self.vhost(vhost).published += 1;
+    pub fn count_published(&mut self, vhost: VhostKey, timers: &Timers) {
+        let vhost = self.vhost(vhost);
+        vhost.rates.advance(timers.wall_ms(), &vhost.own_traffic());
+        vhost.published += 1;
+    }
+
+    /// Before the queue delivers or drops anything.
+    #[inline]
+    pub fn advance_rates(&mut self, key: QueueKey, timers: &Timers) {
+        let queue = &mut self.slots[key];
+        queue.rates.advance(timers.wall_ms(), &queue.traffic);
     }
 
     /// For a message that has died in this queue and left it.
@@ -116,6 +158,7 @@ impl Queues {
     /// For a message that the queue passes on, and that no queue takes.
     pub fn count_unroutable(&mut self, key: QueueKey, what: &str, env: &mut Env) {
         self.slots[key].traffic.unroutable += 1;
+        self.slots[key].progress.lost_ms = Some(env.timers.wall_ms());
         if env.may_warn(("unroutable", key)) {
             let source = self[key].describe();
             log::warn!("{source:?} drops {what}, as they have no route to another queue");
@@ -141,7 +184,7 @@ impl Queues {
 
     pub fn stats(&mut self, key: QueueKey, timers: &Timers) -> MessageStats {
         let queue = &mut self.slots[key];
-        queue.rates.sample(timers, queue.traffic)
+        queue.rates.stats(timers.wall_ms(), queue.traffic)
     }
 
     /// `keys` are all of the vhost's queues.
@@ -151,9 +194,14 @@ impl Queues {
         keys: &[QueueKey],
         timers: &Timers,
     ) -> MessageStats {
-        let mut traffic = self.vhost(vhost).other_traffic;
-        keys.iter().for_each(|&key| traffic += &self[key].traffic);
-        traffic.published = self.vhost(vhost).published;
-        self.vhost(vhost).rates.sample(timers, traffic)
+        let mut stats = MessageStats::default();
+        keys.iter().for_each(|&key| stats += &self.stats(key, timers));
+        let vhost = self.vhost(vhost);
+        let own = vhost.rates.stats(timers.wall_ms(), vhost.own_traffic());
+        // A message counts as published once, however many queues it reaches.
+        stats.rates[0] = 0.0;
+        stats += &MessageStats { traffic: vhost.other_traffic, ..own };
+        stats.traffic.published = vhost.published;
+        stats
     }
 }

@@ -1,30 +1,19 @@
-//! Finding queues that may be stuck, looking at messages, and trying a route.
+//! Looking at messages, and trying a route.
 
 use serde::Serialize;
 
-use super::topology::{QueueInfo, name_of, queue_info};
+use super::routes::matching_bindings;
+use super::topology::{BindingInfo, name_of};
 use crate::access::{Tag, User};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Walk;
 use crate::broker::topology::Route;
-use crate::model::{Error, InVhost, Message, QueueKey};
+use crate::model::{Error, Message};
 
 /// A look stops short of its count once it has this much.
 const BYTES_MAX: usize = 32 << 20;
-
-/// A message that has waited less than this is not news.
-const PATIENCE_MS: u64 = 10_000;
-
-/// A queue that has an old message, deliveries without an ack, or dead letters to pass on.
-#[derive(Serialize)]
-pub struct Suspect {
-    #[serde(flatten)]
-    pub queue: InVhost<QueueInfo>,
-    /// Whether a message has waited long, in a queue that is not meant for that.
-    pub overdue: bool,
-}
 
 /// A look at some messages, with how far it has got.
 #[derive(Default)]
@@ -53,6 +42,7 @@ impl Browsing {
 #[derive(Serialize)]
 pub struct Reached {
     hops: Vec<Hop>,
+    bindings: Vec<BindingInfo>,
     queues: Vec<String>,
 }
 
@@ -61,55 +51,6 @@ struct Hop {
     source: String,
     destination: String,
     destination_type: &'static str,
-}
-
-/// Of one queue, or of all that the user sees. Those that are only overdue come last, the oldest first,
-/// and at most `overdue_max` of them.
-pub fn suspects(
-    owners: &mut Owners,
-    user: &User,
-    only: Option<&(String, String)>,
-    overdue_max: usize,
-) -> Result<Vec<Suspect>, Halt> {
-    let vhosts = lookup::visible_vhosts(owners, user, only.map(|(vhost, _)| vhost.as_str()))?;
-    let mut keys: Vec<_> = match only {
-        Some((_, name)) => vec![owners.queues.named(vhosts[0].key, name)?],
-        None => vhosts.iter().flat_map(|vhost| owners.queues.of_vhost(vhost.key)).collect(),
-    };
-    keys.retain(|&key| owners.queues[key].is_listed());
-    let (mut holding, mut waiting) = (Vec::new(), Vec::new());
-    for key in keys {
-        let (since_ms, queue) = (overdue_since_ms(owners, key), &owners.queues[key]);
-        if queue.unacked > 0 || queue.dead_letters.len() > 0 {
-            holding.push((since_ms, key));
-        } else if since_ms.is_some() {
-            waiting.push((since_ms, key));
-        }
-    }
-    waiting.sort_by_key(|&(since_ms, _)| since_ms);
-    waiting.truncate(overdue_max);
-    let describe = |(since_ms, key): (Option<u64>, _)| Suspect {
-        queue: queue_info(owners, key),
-        overdue: since_ms.is_some(),
-    };
-    Ok(holding.into_iter().chain(waiting).map(describe).collect())
-}
-
-/// When the oldest message arrived, if it should have left by now.
-fn overdue_since_ms(
-    Owners { queues, clients, env, .. }: &mut Owners,
-    key: QueueKey,
-) -> Option<u64> {
-    if queues[key].rules.is_stream() {
-        return None;
-    }
-    let since_ms = queues.oldest_arrival_ms(key, env)?;
-    // Nobody has read from it, and its messages move on when they expire.
-    let is_a_delay = clients.consumer_count(key) == 0
-        && queues[key].traffic.delivered == 0
-        && queues[key].rules.dead_lettering.is_some()
-        && queues.has_expiring(key, env)?;
-    (!is_a_delay && since_ms + PATIENCE_MS <= env.timers.wall_ms()).then_some(since_ms)
 }
 
 pub fn browse(
@@ -151,7 +92,9 @@ pub fn try_route(
     let (message, mut route) = (Message::view(message), Route::traced());
     lookup::route(&mut owners.topology, &owners.queues, &vhost, &message, &mut route)
         .map_err(|_| Error::no_such("exchange", &String::from_utf8_lossy(message.exchange)))?;
-    let hops = route.hops.into_iter().flatten().map(|(source, to)| {
+    let hops = route.hops.unwrap_or_default();
+    let bindings = matching_bindings(owners, &hops, &message);
+    let hops = hops.into_iter().map(|(source, to)| {
         let (destination_type, destination) = name_of(owners, to);
         Hop {
             source: owners.topology[source].definition.name.clone(),
@@ -162,5 +105,5 @@ pub fn try_route(
     let queues = route.queues.iter().map(|&key| &owners.queues[key]).filter(|it| it.is_listed());
     let mut queues: Vec<_> = queues.map(|queue| queue.definition.name.clone()).collect();
     queues.sort_unstable();
-    Ok(Reached { hops: hops.collect(), queues })
+    Ok(Reached { hops: hops.collect(), bindings, queues })
 }

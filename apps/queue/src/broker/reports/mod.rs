@@ -3,14 +3,18 @@
 
 mod clients;
 mod definitions;
+mod diagnosis;
 mod inspection;
 mod json_api;
+mod routes;
+mod survey;
 mod topology;
 
 pub use clients::*;
 pub use definitions::*;
 pub use inspection::*;
 pub use json_api::*;
+pub use survey::*;
 pub use topology::*;
 
 use super::flows::lookup;

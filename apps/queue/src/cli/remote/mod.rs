@@ -5,6 +5,7 @@ mod bench;
 mod migration;
 mod pull;
 mod push;
+mod stuck;
 mod topics;
 
 use std::path::PathBuf;
@@ -30,6 +31,8 @@ pub enum Remote {
     Subscribe(With<topics::Subscribe>),
     /// List the queues
     Queues(With<Nothing>),
+    /// List the queues that are stuck and say why; fails if there are any
+    Stuck(With<Nothing>),
     /// Measure pushes and transactions on queues of its own
     Bench(With<bench::Bench>),
     /// Manage users and their permissions
@@ -80,6 +83,7 @@ impl Remote {
             Remote::Queues(with) => {
                 with.run(|_, client, json| Ok(output::listing(&listing::queues(client, json)?)?))
             }
+            Remote::Stuck(with) => with.run(|_, client, json| stuck::run(client, json)),
             Remote::Bench(with) => with.run(bench::Bench::run),
             Remote::User(with) => with.run(accounts::User::run),
             Remote::Vhost(with) => with.run(accounts::Vhost::run),

@@ -134,8 +134,14 @@ fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
             nowait,
             arguments,
         }) => {
-            let definition =
-                QueueDefinition { name: clean(queue), durable, exclusive, auto_delete, arguments };
+            let definition = QueueDefinition {
+                name: clean(queue),
+                durable,
+                exclusive,
+                auto_delete,
+                arguments,
+                was_read: false,
+            };
             ask(Request::DeclareQueue { definition, passive }, nowait)
         }
         Queue::Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => ask(

@@ -1,4 +1,4 @@
-//! Who may call: a user with a password, and no web page but our own.
+//! Who may call: a user with a password or a token, and no web page but our own.
 
 use std::net::IpAddr;
 
@@ -26,6 +26,15 @@ pub(super) fn refuse_other_origins(request: &mut Request<'_>, next: Next<'_>) ->
 
 /// Leaves the user in the request's extensions.
 pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>) -> Response {
+    if let Some(token) = request.bearer_token() {
+        let Some(user) = logins.tokens.user(token, request.is_local()) else {
+            let message = "the token has expired or ended; log in again";
+            let refusal = Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+            return refusal.into_response().with_header(header::WWW_AUTHENTICATE, "Bearer");
+        };
+        request.extensions_mut().insert(user);
+        return next.run(request);
+    }
     if let Some((name, password)) = request.basic_auth() {
         let attempt = Attempt {
             name: name.as_bytes(),

@@ -143,7 +143,7 @@ impl Declaration {
             arguments.insert("x-queue-type".into(), Field::LongString(kind.into()));
         }
         let durable = durable.unwrap_or(true);
-        Ok(QueueDefinition { name, durable, exclusive: false, auto_delete, arguments })
+        Ok(QueueDefinition { name, durable, auto_delete, arguments, ..Default::default() })
     }
 
     pub fn exchange(self) -> Result<ExchangeDefinition, String> {

@@ -1,5 +1,4 @@
-//! What RabbitMQ's API lacks: queues that may be stuck, browsing, trying a route, sending dead letters
-//! back, and the coroutines.
+//! What RabbitMQ's API lacks: browsing, trying a route, sending dead letters back, and the coroutines.
 
 use plainsail::http::{Error, Method, Response, Result};
 use serde::Deserialize;
@@ -13,12 +12,7 @@ use crate::broker::flows::redrive::Redriving;
 use crate::broker::reports::{self, Browsing, Seen};
 use crate::model::Message;
 
-/// Of those that are overdue, and of the others.
-const SUSPECTS_MAX: usize = 100;
-
 pub(super) const ROUTES: &[Route] = &[
-    (Method::GET, "/suspects", Management, suspects),
-    (Method::GET, "/suspects/{vhost}/{queue}", Management, suspects),
     (Method::GET, "/queues/{vhost}/{queue}/messages", Management, browse),
     (Method::POST, "/queues/{vhost}/{queue}/redrive", Management, redrive),
     (Method::POST, "/exchanges/{vhost}/{source}/route", Management, |call| {
@@ -31,20 +25,6 @@ pub(super) const ROUTES: &[Route] = &[
     }),
     (Method::GET, "/coroutines", Administrator, |_| json(plainsail::dump()?)),
 ];
-
-fn suspects(call: &mut Call<'_, '_>) -> Result<Response> {
-    let only = call.optional("vhost").zip(call.optional("queue"));
-    let mut found = call
-        .caller
-        .ask(move |owners, user| reports::suspects(owners, user, only.as_ref(), SUSPECTS_MAX))?;
-    // Every busy queue holds deliveries, and must not crowd out one that gets no acks.
-    found.sort_by_cached_key(|suspect| {
-        let stats = serde_json::json!(suspect.queue.thing.message_stats);
-        (!suspect.overdue, stats["ack_details"]["rate"].as_f64() > Some(0.0))
-    });
-    let (overdue, others) = found.split_at(found.partition_point(|suspect| suspect.overdue));
-    json([overdue, others].iter().flat_map(|it| it.iter().take(SUSPECTS_MAX)).collect::<Vec<_>>())
-}
 
 #[derive(Deserialize)]
 struct Look {

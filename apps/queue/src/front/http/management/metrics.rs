@@ -112,6 +112,7 @@ fn scrape(call: &mut Call<'_, '_>) -> Result<Response> {
             );
         }
     }
+    super::stuck::add_metrics(&call.caller, registry)?;
     let text = call.caller.api.registry.render() + &registry.render();
     Ok(text.into_response().with_header(header::CONTENT_TYPE, CONTENT_TYPE))
 }

@@ -7,11 +7,13 @@ mod definitions;
 mod forms;
 mod inspection;
 mod listing;
+mod login;
 mod messages;
 mod metrics;
 mod properties;
 mod server;
 mod session;
+mod stuck;
 mod topology;
 
 use std::sync::Arc;
@@ -89,6 +91,8 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
         clients::ROUTES,
         messages::ROUTES,
         inspection::ROUTES,
+        stuck::ROUTES,
+        login::ROUTES,
     ];
     let file_bytes_max = definitions::FILE_BYTES_MAX.max(api.config.limits.max_body_bytes);
     let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);

@@ -1,4 +1,4 @@
-//! The query parameters of every list: `name`, `sort`, `columns` and `page`.
+//! The query parameters of every list: `name`, `name_in`, `sort`, `columns` and `page`.
 
 use std::cmp::Ordering;
 
@@ -18,6 +18,8 @@ const ROWS_PER_TURN: usize = 200;
 #[serde(default)]
 struct Query {
     name: String,
+    /// The fields that `name` searches.
+    name_in: Option<String>,
     sort: Option<String>,
     columns: Option<String>,
     page: Option<usize>,
@@ -62,11 +64,13 @@ impl Call<'_, '_> {
             }
             let needs_json = !part.is_empty() || query.sort.is_some();
             let row = if needs_json { serde_json::to_value(&thing)? } else { Value::Null };
-            let name = row["name"].as_str().unwrap_or_default();
-            if pattern
-                .as_ref()
-                .map_or_else(|| name.to_lowercase().contains(&part), |it| it.matches(name))
-            {
+            let matches = |path| {
+                let name = field(&row, path).as_str().unwrap_or_default();
+                pattern
+                    .as_ref()
+                    .map_or_else(|| name.to_lowercase().contains(&part), |it| it.matches(name))
+            };
+            if query.name_in.as_deref().unwrap_or("name").split(',').any(matches) {
                 rows.push((
                     query.sort.as_ref().map(|path| field(&row, path).clone()).unwrap_or_default(),
                     thing,

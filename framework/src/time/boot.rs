@@ -15,8 +15,8 @@ pub(super) fn uptime_ms() -> i64 {
     uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000
 }
 
-/// Differs each time that the machine starts. `None` if the system does not tell.
-pub(super) fn boot_id() -> Option<String> {
+/// Differs each time that the machine starts. `None` if the system does not tell. Never parks.
+pub fn boot_id() -> Option<String> {
     if runtime::is_simulated() {
         return Some(crate::sim::boot_id());
     }

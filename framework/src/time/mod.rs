@@ -5,6 +5,7 @@ mod steady;
 
 use std::time::{Duration, Instant, SystemTime};
 
+pub use self::boot::boot_id;
 pub use self::steady::{ClockMark, Reading, SteadyClock};
 use crate::runtime::{self, WaitError};
 

@@ -14,7 +14,8 @@ mod method;
 mod properties;
 
 pub use amq_protocol::protocol::{
-    AMQPClass as Method, BasicProperties, basic, channel, confirm, connection, exchange, queue, tx,
+    AMQPClass as Method, BasicProperties, access, basic, channel, confirm, connection, exchange,
+    queue, tx,
 };
 pub use amq_protocol::types::{AMQPValue as Value, FieldArray, FieldTable, ShortString};
 pub use amq_protocol::uri;

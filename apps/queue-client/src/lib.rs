@@ -21,6 +21,9 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
+mod node;
+mod round;
 mod transport;
 pub mod types;
 mod worker;
@@ -36,10 +39,12 @@ use plainsail_amqp::Connection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use round::Round;
 pub use types::{Kind, Message, Received};
-pub use worker::{Round, Worker};
+pub use worker::Worker;
 
-use transport::{Retry, Transport};
+use address::Address;
+use transport::{Retry, Transport, leaves_outcome_open};
 
 /// What a call can fail with.
 #[derive(Debug, thiserror::Error)]
@@ -58,15 +63,17 @@ impl Error {
     pub fn code(&self) -> Option<&str> {
         if let Error::Refused(refusal) = self { Some(refusal.code()) } else { None }
     }
+
+    /// Whether a token is stale because its round timed out, so that nobody else need hold it. Never parks.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Error::Refused(it) if it.detail("cause") == Some(&"timeout".into()))
+    }
 }
 
 impl From<CallError> for Error {
     fn from(error: CallError) -> Error {
         match error {
-            // These two do not say that nothing has changed.
-            CallError::Refused(refusal)
-                if !matches!(refusal.code(), "stopping" | "deadline_exceeded") =>
-            {
+            CallError::Refused(refusal) if !leaves_outcome_open(&refusal) => {
                 Error::Refused(refusal)
             }
             other => Error::Io(other.into()),
@@ -77,7 +84,7 @@ impl From<CallError> for Error {
 /// The client's result.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// One server and virtual host. Clones share their connections. Once it is made, each of its calls
+/// One server or cluster, and one virtual host. Clones share their connections. Once it is made, each of its calls
 /// parks for the reply.
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -89,30 +96,51 @@ fn random_id() -> String {
     format!("{:016x}{:016x}", plainsail::random::u64(), plainsail::random::u64())
 }
 
+fn names(queues: &[&str]) -> Option<Vec<String>> {
+    Some(queues.iter().map(|&name| name.into()).collect())
+}
+
+/// Gives an id to each that has none, so that a retry stores nothing twice.
+fn with_ids(messages: impl IntoIterator<Item = impl Into<Message>>) -> Vec<Message> {
+    let (mut messages, batch): (Vec<Message>, _) =
+        (messages.into_iter().map(Into::into).collect(), random_id());
+    for (index, message) in messages.iter_mut().enumerate() {
+        message.id.get_or_insert_with(|| format!("{batch}-{index}"));
+    }
+    messages
+}
+
 impl Client {
     /// `url` is `tcp://USER:PASSWORD@HOST:PORT/VHOST`, or the same with `http`, `tls` or `https`. The
     /// login is `guest` and the virtual host `/` unless they are given. TLS trusts the system's
     /// authorities, and it parks only to read those. Fails outside a runtime.
+    ///
+    /// For a cluster, list its nodes as `HOST:PORT,HOST:PORT`. A call that fails on one goes to the next.
     pub fn new(url: &str) -> Result<Client> {
         Client::trusting(url, None)
     }
 
     /// Like [`new`](Self::new), where TLS trusts whom `connector` does.
     pub fn trusting(url: &str, connector: Option<Connector>) -> Result<Client> {
-        let (transport, vhost) = Transport::new(url, connector)?;
-        Ok(Client { transport, vhost })
+        let address = Address::parse(url)?;
+        Ok(Client { vhost: address.vhost.clone(), transport: Transport::new(address, connector)? })
+    }
+
+    /// The virtual host that its calls go to. Never parks.
+    pub fn vhost(&self) -> &str {
+        self.vhost.as_deref().unwrap_or("/")
     }
 
     /// Connects over AMQP to the same server, with the same login and virtual host.
     pub fn amqp(&self) -> Result<Connection> {
         let about: types::About =
             self.call("/v1/about", &types::AskAbout::default(), Retry::always())?;
-        let vhost = self.vhost.as_deref().unwrap_or("/");
-        let url = match about.plain_amqp_port.filter(|_| !self.transport.is_secure) {
+        let vhost = self.vhost();
+        let url = match about.plain_amqp_port.filter(|_| !self.transport.is_secure()) {
             Some(port) => self.transport.amqp_url(port, false, vhost),
             None => self.transport.amqp_url(about.amqp_port, about.tls, vhost),
         };
-        let opened = match &self.transport.trust {
+        let opened = match self.transport.trust() {
             Some(connector) => Connection::open_trusting(&url, connector),
             None => Connection::open(&url),
         };
@@ -159,8 +187,7 @@ impl Client {
         push: &[&str],
         pull: &[&str],
     ) -> Result<types::Transaction> {
-        let [push, pull] =
-            [push, pull].map(|names| Some(names.iter().map(|&name| name.into()).collect()));
+        let [push, pull] = [push, pull].map(names);
         self.create_transaction_with(types::CreateTransaction {
             transaction: name.into(),
             push,
@@ -178,9 +205,35 @@ impl Client {
         self.call("/v1/createtransaction", &call, Retry::always())
     }
 
+    /// Changes a definition, or seeks in streams. A change locks the holder out.
+    pub fn alter_transaction(
+        &self,
+        mut call: types::AlterTransaction,
+    ) -> Result<types::Transaction> {
+        call.vhost = self.vhost.clone();
+        self.call("/v1/altertransaction", &call, Retry::IfNotSent)
+    }
+
+    /// A worker with a transaction of its own, which the server removes after 30 s without a call.
+    pub fn worker(&self, push: &[&str], pull: &[&str]) -> Result<Worker> {
+        let [push, pull] = [push, pull].map(names);
+        self.worker_with(types::CreateWorker { push, pull, ..Default::default() })
+    }
+
+    /// Like [`worker`](Self::worker), with another start or timeout.
+    pub fn worker_with(&self, mut call: types::CreateWorker) -> Result<Worker> {
+        call.vhost = self.vhost.clone();
+        let types::Transaction { transaction, token, round, last_committed_round, mark, .. } =
+            self.call("/v1/createworker", &call, Retry::always())?;
+        let step =
+            types::Step { token: token.unwrap_or_default(), round, last_committed_round, mark };
+        Ok(Worker::holding(self.clone(), transaction, step))
+    }
+
     /// One transaction, or all.
     pub fn transactions(&self, name: Option<&str>) -> Result<Vec<types::Transaction>> {
         let call = types::QueryTransaction {
+            token: None,
             vhost: self.vhost.clone(),
             transaction: name.map(Into::into),
         };
@@ -201,19 +254,22 @@ impl Client {
         queue: &str,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<()> {
-        let (mut messages, batch): (Vec<Message>, _) =
-            (messages.into_iter().map(Into::into).collect(), random_id());
-        for (index, message) in messages.iter_mut().enumerate() {
-            message.id.get_or_insert_with(|| format!("{batch}-{index}"));
-        }
-        let call = types::Push {
-            vhost: self.vhost.clone(),
-            queue: queue.into(),
-            messages,
-            ..Default::default()
-        };
+        let (vhost, messages) = (self.vhost.clone(), with_ids(messages));
+        self.store(
+            "/v1/push",
+            &types::Push { vhost, queue: queue.into(), messages, ..Default::default() },
+        )
+    }
+
+    /// Like [`push`](Self::push), through an exchange.
+    pub fn publish(&self, batch: types::Publication) -> Result<()> {
+        let batch = types::Publication { messages: with_ids(batch.messages), ..batch };
+        self.store("/v1/publish", &types::Publish::of(self.vhost.clone(), batch))
+    }
+
+    fn store(&self, path: &str, call: &impl Serialize) -> Result<()> {
         // A retry must not outlast the server's memory of the ids.
-        let push = || self.call("/v1/push", &call, Retry::always()).map(|_: types::Pushed| ());
+        let push = || self.call(path, call, Retry::always()).map(|_: types::Pushed| ());
         loop {
             let outcome = match time::deadline() {
                 Some(_) => time::timeout(Duration::from_secs(300), push),

@@ -1,5 +1,6 @@
 //! Holding a transaction, and running its rounds.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -8,11 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::types::{self, Batch, Step};
-use super::{Client, Error, Message, Received, Result, Retry, random_id};
-
-/// Pushes travel with the commit until there are this many, or this much.
-const BUFFERED_MESSAGES_MAX: usize = 1000;
-const BUFFERED_BYTES_MAX: usize = 512 << 10;
+use super::{Client, Error, Message, Received, Result, Retry, Round, random_id};
 
 const PULL: &str = "/v1/pull";
 const ROLLBACK: &str = "/v1/rollback";
@@ -21,7 +18,7 @@ const ROLLBACK: &str = "/v1/rollback";
 ///
 /// Most work is best done in [`round`](Self::round). The other calls are for a round that has to stay
 /// open between them, as in a shell. An error with the code `stale_token` means that someone else has
-/// taken the transaction over, or that its round timed out.
+/// taken the transaction over, or that its round timed out; [`Error::is_timeout`] tells which.
 #[derive(Debug)]
 pub struct Worker {
     client: Client,
@@ -47,7 +44,11 @@ impl Worker {
             request_id: Some(random_id()),
         };
         let step = client.call(ROLLBACK, &call, Retry::always())?;
-        Ok(Worker {
+        Ok(Worker::holding(client, transaction, step))
+    }
+
+    pub(super) fn holding(client: Client, transaction: String, step: Step) -> Worker {
+        Worker {
             client,
             transaction,
             step,
@@ -55,7 +56,12 @@ impl Worker {
             is_open: false,
             has_unseen: false,
             last_tried_round: 0,
-        })
+        }
+    }
+
+    /// The name of its transaction. Never parks.
+    pub fn transaction(&self) -> &str {
+        &self.transaction
     }
 
     /// The bookmark of the last commit that had one. Never parks.
@@ -79,13 +85,49 @@ impl Worker {
         if self.is_open() {
             self.roll_back()?;
         }
-        let mut round = Round { worker: self, batches: Vec::new(), buffered: (0, 0), mark: None };
-        let outcome = work(&mut round).and_then(|value| {
-            let Round { worker, batches, mark, .. } = round;
-            if worker.is_open() || !batches.is_empty() || mark.is_some() {
-                worker.commit(batches, mark)?;
+        self.finish_round(work, |_| None).map(|(value, _)| value)
+    }
+
+    /// Runs round after round, until `work` breaks or something fails. Each begins with up to `count`
+    /// messages, or with none after `wait`. A commit brings the next round's messages, so this takes half
+    /// the calls of [`round`](Self::round). Parks.
+    pub fn rounds<T, E: From<Error>>(
+        &mut self,
+        count: u64,
+        wait: Duration,
+        mut work: impl FnMut(&mut Round<'_>, Vec<Received>) -> Result<ControlFlow<T>, E>,
+    ) -> Result<T, E> {
+        if self.is_open() {
+            self.roll_back()?;
+        }
+        let mut messages = Vec::new();
+        loop {
+            // A pull of its own does the waiting, as a rollback can end that.
+            if messages.is_empty() {
+                messages = self.pull(None, count, wait, false)?;
             }
-            Ok(value)
+            let next_count = |flow: &ControlFlow<T>| flow.is_continue().then_some(count);
+            match self.finish_round(|round| work(round, messages), next_count)? {
+                (ControlFlow::Continue(()), next) => messages = next,
+                (ControlFlow::Break(value), _) => return Ok(value),
+            }
+        }
+    }
+
+    /// Also returns what the commit has pulled, if `next_count` asks for any.
+    fn finish_round<T, E: From<Error>>(
+        &mut self,
+        work: impl FnOnce(&mut Round<'_>) -> Result<T, E>,
+        next_count: impl FnOnce(&T) -> Option<u64>,
+    ) -> Result<(T, Vec<Received>), E> {
+        let mut round = Round::new(self);
+        let worked = work(&mut round);
+        let commit = round.into_commit();
+        let outcome = worked.and_then(|value| {
+            let Some(commit) = commit else { return Ok((value, Vec::new())) };
+            let pull = next_count(&value)
+                .map(|count| types::NextPull { count: Some(count), ..Default::default() });
+            Ok((value, self.send_commit(types::Commit { pull, ..commit })?))
         });
         if outcome.is_err() && self.is_open && self.unanswered.is_none() {
             // If this fails too, the next round or the server's timeout sees to it.
@@ -137,9 +179,34 @@ impl Worker {
         Ok(())
     }
 
+    /// Stages messages for an exchange. Parks for the reply.
+    pub fn publish(&mut self, batch: types::Publication) -> Result<()> {
+        let (vhost, transaction, token) = self.credentials()?;
+        let call = types::Publish {
+            transaction: Some(transaction),
+            token: Some(token),
+            ..types::Publish::of(vhost, batch)
+        };
+        self.step = self.call("/v1/publish", &call, Duration::ZERO)?;
+        self.is_open = true;
+        Ok(())
+    }
+
+    /// Puts the transaction's timeout off. Parks for the reply.
+    pub fn touch(&mut self) -> Result<()> {
+        let (vhost, transaction, token) = self.credentials()?;
+        let call = types::Touch { vhost, transaction, token };
+        self.client.call("/v1/touch", &call, Retry::always()).map(|_: Step| ())
+    }
+
     /// Ends the round with its effects, further pushes, and a bookmark. It fails if the round holds
     /// messages from a pull that failed; roll back then. Parks for the reply.
     pub fn commit(&mut self, push: Vec<Batch>, mark: Option<Value>) -> Result<()> {
+        self.send_commit(types::Commit { push: Some(push), mark, ..Default::default() }).map(drop)
+    }
+
+    /// Returns what it has pulled.
+    fn send_commit(&mut self, commit: types::Commit) -> Result<Vec<Received>> {
         let (vhost, transaction, token) = self.credentials()?;
         if self.has_unseen {
             let text = "the round holds messages from a pull that failed; roll it back";
@@ -148,19 +215,23 @@ impl Worker {
         let round = self.step.round;
         // Otherwise it may be the earlier commit that has ended the round.
         let is_only_try = std::mem::replace(&mut self.last_tried_round, round) != round;
-        let call = types::Commit { vhost, transaction, token, push: Some(push), mark };
-        match self.call("/v1/commit", &call, Duration::ZERO) {
-            Ok(step) => self.step = step,
+        let call = types::Commit { vhost, transaction, token, ..commit };
+        let pulled = match self.call("/v1/commit", &call, Duration::ZERO) {
+            Ok(types::Committed { token, round, last_committed_round, mark, messages, .. }) => {
+                self.step = Step { token, round, last_committed_round, mark };
+                messages.unwrap_or_default()
+            }
             // The reply was lost, and someone took over before the retry.
             Err(Error::Refused(refusal))
-                if is_only_try && refusal.detail("last_committed_round") == Some(&round.into()) =>
+                if is_only_try && refusal.detail("committed") == Some(&true.into()) =>
             {
                 self.step.mark = refusal.detail("mark").cloned().unwrap_or_default();
+                Vec::new()
             }
             Err(error) => return Err(error),
-        }
-        self.is_open = false;
-        Ok(())
+        };
+        self.is_open = !pulled.is_empty();
+        Ok(pulled)
     }
 
     /// Ends the round without effect. Parks for the reply.
@@ -242,62 +313,5 @@ impl Worker {
             self.unanswered = Some((path, call));
         }
         outcome
-    }
-}
-
-/// One round of a [`Worker`].
-#[derive(Debug)]
-pub struct Round<'a> {
-    worker: &'a mut Worker,
-    batches: Vec<Batch>,
-    /// Messages and bytes in `batches`.
-    buffered: (usize, usize),
-    mark: Option<Value>,
-}
-
-impl Round<'_> {
-    /// Takes up to `count` messages from the transaction's queues, waiting up to `wait` for the first.
-    /// Parks for the reply.
-    pub fn pull(&mut self, count: u64, wait: Duration) -> Result<Vec<Received>> {
-        self.worker.pull(None, count, wait, false)
-    }
-
-    /// Like [`pull`](Self::pull), from one queue. Parks for the reply.
-    pub fn pull_from(&mut self, queue: &str, count: u64, wait: Duration) -> Result<Vec<Received>> {
-        self.worker.pull(Some(queue), count, wait, false)
-    }
-
-    /// Adds a message to the round. It usually travels with the commit; it parks only when so many have
-    /// gathered that they are staged first.
-    pub fn push(&mut self, queue: &str, message: impl Into<Message>) -> Result<()> {
-        let message = message.into();
-        let bytes = message.body.as_ref().or(message.body_base64.as_ref()).map_or(0, String::len)
-            + message
-                .headers
-                .as_ref()
-                .map_or(0, |headers| serde_json::to_vec(headers).map_or(0, |json| json.len()));
-        if self.buffered.0 == BUFFERED_MESSAGES_MAX || self.buffered.1 + bytes > BUFFERED_BYTES_MAX
-        {
-            self.buffered = (0, 0);
-            std::mem::take(&mut self.batches)
-                .into_iter()
-                .try_for_each(|batch| self.worker.push(&batch.queue, batch.messages))?;
-        }
-        self.buffered = (self.buffered.0 + 1, self.buffered.1 + bytes);
-        match self.batches.iter_mut().find(|batch| batch.queue == queue) {
-            Some(batch) => batch.messages.push(message),
-            None => self.batches.push(Batch { queue: queue.into(), messages: vec![message] }),
-        }
-        Ok(())
-    }
-
-    /// The bookmark of the last commit that had one. Never parks.
-    pub fn last_mark(&self) -> &Value {
-        self.worker.mark()
-    }
-
-    /// Sets the bookmark that is stored with this round's commit. Never parks.
-    pub fn set_mark(&mut self, mark: impl Into<Value>) {
-        self.mark = Some(mark.into());
     }
 }

@@ -34,6 +34,13 @@ pub struct Message {
     /// Nobody gets it until this long after it is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u64>,
+    /// When it goes through an exchange, in place of the call's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing_key: Option<String>,
+    /// AMQP's `content_type`, `content_encoding`, `correlation_id`, `reply_to`, `expiration`, `type`
+    /// and `app_id`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub amqp: BTreeMap<String, String>,
 }
 
 fn allow_string(schema: &mut Schema) {
@@ -111,6 +118,8 @@ pub struct Received {
     pub headers: Map<String, Value>,
     /// It may have been handed out before.
     pub redelivered: bool,
+    /// 1 the first time, and one more after each rollback, takeover or timeout.
+    pub attempt: u64,
     /// Its `id`, or AMQP's `message-id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,

@@ -65,6 +65,8 @@ pub struct Transaction {
     pub pull: Vec<String>,
     /// How long an open round may be idle.
     pub timeout_ms: u64,
+    /// Whether it is a worker's, and ends when it is idle.
+    pub temporary: bool,
     /// Whether its round holds anything.
     pub state: State,
     /// The present round's number, from 1.
@@ -77,13 +79,27 @@ pub struct Transaction {
     pub positions: BTreeMap<String, u64>,
     /// For each stream, the messages from there on.
     pub lag: BTreeMap<String, u64>,
+    /// The last round that someone other than its holder has ended.
+    pub last_lockout: Option<Lockout>,
     /// Messages that the open round has pulled.
     pub pulled: u64,
     /// Messages that it has staged.
     pub staged: u64,
-    /// Only in the reply to the call that created it.
+    /// If the query gave a token: `current`, or the `cause` that a call with it would get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_state: Option<String>,
+    /// Only in the reply to the call that created or changed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
+}
+
+/// The end of a round that made its holder's token stale.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lockout {
+    /// Its number.
+    pub round: u64,
+    /// `takeover`, `timeout` or `altered`.
+    pub cause: String,
 }
 
 /// Transactions, by name.
@@ -104,6 +120,25 @@ pub struct Step {
     pub last_committed_round: u64,
     /// The last bookmark that was committed.
     pub mark: Value,
+}
+
+/// The reply to a commit: a step, and what its pull has taken.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Committed {
+    /// For the next call.
+    pub token: String,
+    /// The next round, which the token and the messages belong to.
+    pub round: u64,
+    /// The round that this call has committed.
+    pub last_committed_round: u64,
+    /// The last bookmark that was committed.
+    pub mark: Value,
+    /// If the commit came with a pull.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<Vec<Received>>,
+    /// Why that pull was refused, if it was. A pull of its own would get the error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_refusal: Option<String>,
 }
 
 /// The reply to a push.

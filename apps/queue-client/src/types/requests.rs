@@ -1,5 +1,7 @@
 //! What each call takes.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -69,10 +71,44 @@ request! {
 }
 
 request! {
+    /// Defines a transaction for one worker. The server names it, and removes it once it is idle.
+    CreateWorker {
+        /// The queues that it may push to.
+        push: Option<Vec<String>>,
+        /// The queues that it may pull from.
+        pull: Option<Vec<String>>,
+        /// Where it begins to read streams.
+        start: Option<Start>,
+        /// After this long without a call, its round is rolled back or it ends; 30 s by default.
+        timeout_ms: Option<u64>,
+    }
+}
+
+request! {
+    /// Changes what is given, and keeps the rest. A change rolls back the open round.
+    AlterTransaction {
+        /// Its name.
+        transaction: String,
+        /// All the queues that it may push to.
+        push: Option<Vec<String>>,
+        /// All the queues that it may pull from.
+        pull: Option<Vec<String>>,
+        /// Where it begins to read streams that it gains.
+        start: Option<Start>,
+        /// An open round that is idle this long is rolled back.
+        timeout_ms: Option<u64>,
+        /// New positions, by stream.
+        seek: Option<BTreeMap<String, Start>>,
+    }
+}
+
+request! {
     /// Describes transactions.
     QueryTransaction {
         /// Only this one.
         transaction: Option<String>,
+        /// A token to ask about. That does not count as a call of its holder.
+        token: Option<String>,
     }
 }
 
@@ -95,6 +131,34 @@ request! {
         transaction: Option<String>,
         /// Its current token.
         token: Option<String>,
+    }
+}
+
+request! {
+    /// Like a push, to the queues that an exchange routes to.
+    Publish {
+        /// Its name.
+        exchange: String,
+        /// For messages that have none of their own; empty by default.
+        routing_key: Option<String>,
+        /// With `false`, a message that finds no queue is dropped. By default the call is refused.
+        mandatory: Option<bool>,
+        /// From 1 to 10,000.
+        messages: Vec<Message>,
+        /// The transaction to stage them in.
+        transaction: Option<String>,
+        /// Its current token.
+        token: Option<String>,
+    }
+}
+
+request! {
+    /// Tells the server that the holder is still at work. The token stays as it is.
+    Touch {
+        /// The transaction.
+        transaction: String,
+        /// Its current token.
+        token: String,
     }
 }
 
@@ -125,8 +189,14 @@ request! {
         token: String,
         /// Further pushes.
         push: Option<Vec<Batch>>,
+        /// Further messages for exchanges, which are stored after those.
+        publish: Option<Vec<Publication>>,
+        /// The positions, from 0, of the round's pulled messages that are to be dead-lettered.
+        reject: Option<Vec<usize>>,
         /// The client's own bookmark, of up to 4 KiB, which is stored with the commit.
         mark: Option<Value>,
+        /// The next round's first pull.
+        pull: Option<NextPull>,
     }
 }
 
@@ -176,4 +246,39 @@ pub struct Batch {
     pub queue: String,
     /// From 1 to 10,000.
     pub messages: Vec<Message>,
+}
+
+/// Messages for one exchange.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Publication {
+    /// Its name.
+    pub exchange: String,
+    /// For messages that have none of their own; empty by default.
+    pub routing_key: Option<String>,
+    /// With `false`, a message that finds no queue is dropped. By default the commit is refused.
+    pub mandatory: Option<bool>,
+    /// From 1 to 10,000.
+    pub messages: Vec<Message>,
+}
+
+/// A pull that comes with a commit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NextPull {
+    /// Only from this queue.
+    pub queue: Option<String>,
+    /// At most this many; 1 by default.
+    pub count: Option<u64>,
+    /// How long to wait for a first message; 0 by default. The commit does not wait with it.
+    pub wait_ms: Option<u64>,
+    /// Go on past messages that retention has dropped before they were read.
+    pub skip_lost: Option<bool>,
+}
+
+impl Publish {
+    pub(crate) fn of(vhost: Option<String>, batch: Publication) -> Publish {
+        let Publication { exchange, routing_key, mandatory, messages } = batch;
+        Publish { vhost, exchange, routing_key, mandatory, messages, ..Default::default() }
+    }
 }

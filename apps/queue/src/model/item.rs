@@ -42,6 +42,8 @@ pub struct InMemory {
     pub order: Order,
     pub stamp: Stamp,
     pub level: Level,
+    /// The store counts those of a stored message.
+    pub requeues: u32,
     pub message: Bytes,
 }
 

@@ -5,6 +5,9 @@ import contextlib
 import http.client
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
 import pika
@@ -69,6 +72,11 @@ def test_the_document_is_sound_and_describes_every_call(api: Api, broker: Broker
     api("rollback", transaction=name, request_id="1")
     assert api("querytransaction", transaction=name)["transactions"][0]["positions"] == {queue: 2}
     assert api("queryqueue", queue=queue)["queues"][0]["messages"] == 4
+    step = api("altertransaction", transaction=name, seek={queue: "first"})
+    api("touch", transaction=name, token=step["token"])
+    assert api("commit", transaction=name, token=step["token"], pull={})["messages"][0]["offset"] == 0
+    assert api("publish", exchange="amq.direct", mandatory=False, messages=["a"]) == {"stored": 0}
+    assert api("createworker", pull=[queue])["temporary"]
     api("droptransaction", transaction=name)
     api("dropqueue", queue=queue)
     assert api.called == set(api.document["paths"])
@@ -80,10 +88,37 @@ def test_the_document_is_sound_and_describes_every_call(api: Api, broker: Broker
 
 def test_a_json_push_reaches_an_amqp_consumer(api: Api, broker: Broker) -> None:
     inbox = broker.consume(queue := broker.queue())
-    api("push", queue=queue, messages=[{"body": "é", "headers": HEADERS, "id": "7", "priority": 2}])
+    message = {"body": "é", "headers": HEADERS, "id": "7", "priority": 2}
+    api("push", 400, queue=queue, messages=[message | {"amqp": {"user_id": "admin"}}])
+    api("push", 400, queue=queue, messages=[message | {"amqp": {"expiration": "soon"}}])
+    api("push", queue=queue, messages=[message | {"amqp": {"content_type": "text/plain"}}])
     _, props, body = inbox.exactly(1)[0]
-    assert (body, props.headers) == ("é".encode(), HEADERS)
+    assert (body, props.headers, props.content_type) == ("é".encode(), HEADERS, "text/plain")
     assert (props.message_id, props.priority, props.delivery_mode) == ("7", 2, 2)
+
+
+def test_the_python_worker_in_the_docs(api: Api, broker: Broker) -> None:
+    page = (Path(__file__).parents[4] / "docs/api.md").read_text()
+    program = page.split("```python\n")[1].split("```")[0]
+    dead = broker.queue()
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead}
+    broker.ch.queue_declare("orders", durable=True, arguments=arguments)
+    api("createqueue", queue="invoices")
+    orders = [json.dumps({"cents": cents}) for cents in range(20)]
+    api("push", queue="orders", messages=["poison", *orders])
+
+    workers = [subprocess.Popen([sys.executable, "-c", program, api.address]) for _ in range(3)]
+    try:
+        broker.assert_depth("invoices", 20)
+        broker.assert_depth(dead, 1)
+        assert sorted(broker.drain("invoices")) == sorted(order.encode() for order in orders)
+        api("dropqueue", queue="orders")
+        assert [worker.wait(WAIT) for worker in workers] == [1, 1, 1]
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        api("dropqueue", queue="invoices")
 
 
 @pytest.mark.parametrize("delivery_mode", [1, 2])

@@ -26,7 +26,8 @@ impl Api {
 
     /// Sends it again whenever no reply has come within `patience_ms`.
     pub fn try_call(&self, name: &str, body: &Value, patience_ms: u64) -> Result<Value, CallError> {
-        let patience = millis(patience_ms + body["wait_ms"].as_u64().unwrap_or(0));
+        let wait_ms = body["wait_ms"].as_u64().or(body["pull"]["wait_ms"].as_u64());
+        let patience = millis(patience_ms + wait_ms.unwrap_or(0));
         self.0.call_idempotent(&format!("/v1/{name}"), body, patience)
     }
 

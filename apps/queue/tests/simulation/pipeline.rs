@@ -2,12 +2,13 @@
 //! everything goes wrong. Each has to take effect exactly once.
 
 use std::cell::RefCell;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use plainsail::sim::{self, DiskFaults, Host};
 use plainsail::time;
-use plainsail_queue::client::Message;
+use plainsail_queue::client::{Message, Received, Round};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, millis, random};
@@ -116,9 +117,9 @@ fn work_typed((name, _, target): Stage) -> Result<()> {
     loop {
         // Short limits leave calls unanswered at every step of a round.
         let limit = millis(if random.u8(..4) == 0 { random.u64(1..12) } else { 1500 });
-        let outcome = time::timeout(limit, || {
-            worker.round(|round| -> Result<()> {
-                let pulled = round.pull(random.u64(1..6), millis(600))?;
+        let (count, stays) = (random.u64(1..6), random.bool());
+        let mut pass_on =
+            |round: &mut Round<'_>, pulled: Vec<Received>| -> Result<ControlFlow<()>> {
                 for message in &pulled {
                     round.push(target, onward(message.body.as_ref().unwrap(), target))?;
                 }
@@ -126,8 +127,14 @@ fn work_typed((name, _, target): Stage) -> Result<()> {
                     round.set_mark(round.last_mark().as_u64().unwrap_or(0) + pulled.len() as u64);
                 }
                 ensure!(random.u8(..8) > 0, "a change of mind");
-                Ok(())
-            })
+                Ok(ControlFlow::Continue(()))
+            };
+        let outcome = time::timeout(limit, || match stays {
+            true => worker.rounds(count, millis(600), pass_on),
+            false => worker.round(|round| {
+                let pulled = round.pull(count, millis(600))?;
+                pass_on(round, pulled).map(drop)
+            }),
         });
         if let Err(error) = outcome {
             let refusal = error.downcast_ref::<plainsail_queue::client::Error>();
@@ -143,6 +150,7 @@ fn work_typed((name, _, target): Stage) -> Result<()> {
 fn work_raw((name, _, target): Stage) -> Result<()> {
     let (api, mut random) = (Api::new(), random());
     let takeover = json!({"transaction": name, "request_id": random.u64(..).to_string()});
+    let pull = |random: &mut fastrand::Rng| json!({"count": random.u64(1..5), "wait_ms": 500});
     let mut step = call_with_echoes(&api, "rollback", takeover)?;
     loop {
         let (mut token, mut moved) = (step["token"].take(), step["mark"].as_u64().unwrap_or(0));
@@ -152,7 +160,10 @@ fn work_raw((name, _, target): Stage) -> Result<()> {
         };
         let mut last_pushes = Vec::new();
         for pulls_left in (0..random.u8(1..3)).rev() {
-            let pulled = bodies(&call("pull", json!({"count": random.u64(1..5), "wait_ms": 500}))?);
+            let pulled = match step["messages"].is_null() {
+                true => bodies(&call("pull", pull(&mut random))?),
+                false => bodies(&step.take()),
+            };
             moved += pulled.len() as u64;
             let messages: Vec<_> = pulled.iter().map(|body| onward(body, target)).collect();
             let batch = json!({"queue": target, "messages": messages});
@@ -165,6 +176,10 @@ fn work_raw((name, _, target): Stage) -> Result<()> {
         step = match random.u8(..12) {
             0 => call("rollback", json!({}))?,
             1 => anyhow::bail!("it dies with its round open"),
+            2..7 => call(
+                "commit",
+                json!({"push": last_pushes, "mark": moved, "pull": pull(&mut random)}),
+            )?,
             _ => call("commit", json!({"push": last_pushes, "mark": moved}))?,
         };
     }

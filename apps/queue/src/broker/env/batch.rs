@@ -164,10 +164,20 @@ impl Batch {
         self.store.drop_lane(lane);
     }
 
-    /// Counts a requeue of a live message, and returns how many it has had.
-    pub fn count_requeue(&mut self, message: &Stored) -> u32 {
-        self.store.note_returned(message);
-        self.returns_of(message)
+    /// Counts a requeue of a live message.
+    pub fn count_requeue(&mut self, item: &mut Item) {
+        match item {
+            Item::Stored(stored) | Item::Streamed(stored) => self.store.note_returned(stored),
+            Item::InMemory(kept) => kept.requeues = kept.requeues.saturating_add(1),
+        }
+    }
+
+    /// How many have been counted.
+    pub fn requeues_of(&self, item: &Item) -> u32 {
+        match item {
+            Item::Stored(stored) | Item::Streamed(stored) => self.returns_of(stored),
+            Item::InMemory(kept) => kept.requeues,
+        }
     }
 
     pub fn note_delivered(&mut self, cursor: &Cursor) {

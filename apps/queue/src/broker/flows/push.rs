@@ -1,63 +1,115 @@
-//! Pushes: messages that a call stores in a queue of its choice, at once or with a commit.
+//! Pushes: messages that a call stores in a queue or through an exchange, at once or with a commit.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
 use super::lookup;
-use crate::access::User;
+use crate::access::{Right, User};
+use crate::broker::accounts::Resource;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::broker::queues::Queues;
 use crate::broker::recent_ids::fingerprint;
-use crate::broker::transactions::Arrival;
-use crate::model::{Error, Fault, QueueKey};
+use crate::broker::transactions::{Arrival, Via};
+use crate::model::{Error, Fault, Message, QueueKey, Vhost};
+use crate::store::Id;
 
-/// A message on its way in. It is persistent, and its routing key is its queue's name.
+/// Persistent messages on their way in.
+pub struct Pushes {
+    pub target: Target,
+    pub messages: Vec<Push>,
+}
+
+pub enum Target {
+    /// The messages have its name as their routing key.
+    Queue(String),
+    Exchange {
+        name: String,
+        is_mandatory: bool,
+    },
+}
+
 pub struct Push {
     pub message: Bytes,
     pub id: Option<String>,
     pub delay_ms: u64,
 }
 
-impl Push {
-    pub(super) fn arriving_at(&self, queue: QueueKey, queues: &Queues) -> Arrival {
-        let id = self.id.as_ref().map(|id| fingerprint(queues[queue].id, id));
-        Arrival { queue, message: self.message.clone(), id, delay_ms: self.delay_ms }
-    }
-}
-
 /// Returns how many were stored, which leaves out repeated ids.
-pub fn push(
-    owners: &mut Owners,
-    user: &User,
-    vhost: &str,
-    queue: &str,
-    pushes: &[Push],
-) -> Result<u64, Halt> {
+pub fn push(owners: &mut Owners, user: &User, vhost: &str, pushes: &Pushes) -> Result<u64, Halt> {
     let actor = lookup::actor(owners, user, vhost)?;
-    actor.authorize_push(queue)?;
-    let key = owners.queues.named(actor.vhost.key, queue)?;
-    if !owners.queues[key].is_stored {
-        let text =
-            format!("queue {queue:?} is not durable, so it could lose a push; use a durable one");
-        return Err(Error::precondition(text).into());
-    }
-    store_all(owners, pushes.iter().map(|push| push.arriving_at(key, &owners.queues)).collect())
+    let find = |queue: &str| {
+        actor.authorize_push(queue)?;
+        let key = owners.queues.named(actor.vhost.key, queue)?;
+        match owners.queues[key].is_stored {
+            true => Ok(key),
+            false => Err(Error::precondition(format!(
+                "queue {queue:?} is not durable, so it could lose a push; use a durable one"
+            ))),
+        }
+    };
+    let arrivals = arrivals(owners, user, &actor.vhost, pushes, find)?;
+    store_all(owners, &actor.vhost, arrivals)
 }
 
-/// Stores all but those with repeated ids, or none. Returns how many.
-pub(super) fn store_all(owners: &mut Owners, mut arrivals: Vec<Arrival>) -> Result<u64, Halt> {
-    let Owners { queues, recent_ids, env, .. } = owners;
+/// Checks that the user may send these. For a queue, `find` does that.
+pub(super) fn arrivals(
+    owners: &Owners,
+    user: &User,
+    vhost: &Vhost,
+    Pushes { target, messages }: &Pushes,
+    find: impl FnOnce(&str) -> Result<QueueKey, Error>,
+) -> Result<Vec<Arrival>, Error> {
+    let via = match target {
+        Target::Queue(name) => Via::Queue(find(name)?),
+        Target::Exchange { name, is_mandatory } => {
+            let actor = owners.accounts.actor(&user.name, vhost)?;
+            actor.authorize(Right::Write, Resource::Exchange(name))?;
+            let exchange = &owners.topology[owners.topology.exchange(vhost, name.as_bytes())?];
+            if exchange.definition.internal {
+                let text = format!("cannot publish to internal {}", exchange.describe());
+                return Err(Error::access_refused(text));
+            }
+            Via::Exchange { is_mandatory: *is_mandatory }
+        }
+    };
+    let arrival = |Push { message, id, delay_ms }: &Push| {
+        let id = id.as_ref().map(|id| match via {
+            Via::Queue(queue) => fingerprint(owners.queues[queue].id, id),
+            Via::Exchange { .. } => {
+                let Message { exchange, routing_key, .. } = Message::view(message);
+                fingerprint(
+                    Id::default(),
+                    &format!("{:?}", (&vhost.name, exchange, routing_key, id)),
+                )
+            }
+        });
+        Arrival { via, message: message.clone(), id, delay_ms: *delay_ms }
+    };
+    Ok(messages.iter().map(arrival).collect())
+}
+
+/// Stores all but those with repeated ids, or none. Returns how many reached a queue.
+pub(super) fn store_all(
+    owners: &mut Owners,
+    vhost: &Vhost,
+    mut arrivals: Vec<Arrival>,
+) -> Result<u64, Halt> {
     let mut new_ids = BTreeSet::new();
-    arrivals.retain(|it| it.id.is_none_or(|id| !recent_ids.contains(&id) && new_ids.insert(id)));
-    if let Some(full) =
-        queues.first_without_room(arrivals.iter().map(|it| (it.queue, &*it.message)))
-    {
+    arrivals
+        .retain(|it| it.id.is_none_or(|id| !owners.recent_ids.contains(&id) && new_ids.insert(id)));
+    let routes = arrivals.iter().map(|arrival| queues_for(owners, vhost, arrival));
+    let routes = routes.collect::<Result<Vec<_>, _>>()?;
+    let routed = || arrivals.iter().zip(&routes);
+
+    let Owners { queues, recent_ids, env, .. } = owners;
+    let additions = routed().flat_map(|(it, keys)| keys.iter().map(|&key| (key, &*it.message)));
+    if let Some(full) = queues.first_without_room(additions) {
         return Err(Error::queue_full(&queues[full].definition.name).into());
     }
+    // An id counts toward the share of the first queue that gets its message.
     let ids: Vec<_> =
-        arrivals.iter().filter_map(|it| Some((queues[it.queue].id, it.id?))).collect();
+        routed().filter_map(|(it, keys)| Some((queues[*keys.first()?].id, it.id?))).collect();
     if let Some(full) = recent_ids.first_without_room(ids.iter().map(|&(queue, _)| queue)) {
         let text = format!(
             "queue {:?} has as many recent ids as the server can remember; push without ids, try \
@@ -67,17 +119,44 @@ pub(super) fn store_all(owners: &mut Owners, mut arrivals: Vec<Arrival>) -> Resu
         return Err(Error::new(Fault::TooManyIds, text).into());
     }
     if !arrivals.is_empty() {
-        let bytes = arrivals.iter().map(|arrival| arrival.message.len()).sum();
+        let copies = |it: &Arrival, keys: &[_]| if it.delay_ms == 0 { 1 } else { keys.len() };
+        let bytes = routed().map(|(it, keys)| it.message.len() * copies(it, keys)).sum();
         env.batch.require_room(|store| store.shortage(bytes))?;
     }
 
-    for &Arrival { queue, ref message, delay_ms, .. } in &arrivals {
-        queues.count_published(queues[queue].vhost.key, &env.timers);
-        match delay_ms {
-            0 => drop(queues.enqueue(message, true, &[queue], env)),
-            _ => queues.delay(queue, message, delay_ms, env),
+    for (Arrival { message, delay_ms, .. }, keys) in routed() {
+        queues.count_published(vhost.key, &env.timers);
+        if keys.is_empty() {
+            queues.count_unroutable_publish(vhost, &Message::view(message), env);
+        } else if *delay_ms == 0 {
+            queues.enqueue(message, true, keys, env);
+        } else {
+            keys.iter().for_each(|&key| queues.delay(key, message, *delay_ms, env));
         }
     }
     recent_ids.remember(&ids, env);
-    Ok(arrivals.len() as u64)
+    Ok(routes.iter().filter(|keys| !keys.is_empty()).count() as u64)
+}
+
+fn queues_for(
+    owners: &mut Owners,
+    vhost: &Vhost,
+    arrival: &Arrival,
+) -> Result<Vec<QueueKey>, Error> {
+    let is_mandatory = match arrival.via {
+        Via::Queue(queue) => return Ok(vec![queue]),
+        Via::Exchange { is_mandatory } => is_mandatory,
+    };
+    let Owners { topology, queues, route, .. } = owners;
+    let message = Message::view(&arrival.message);
+    lookup::route(topology, queues, vhost, &message, route)?;
+    if is_mandatory && route.queues.is_empty() {
+        let [exchange, key] = [message.exchange, message.routing_key].map(String::from_utf8_lossy);
+        let text = format!(
+            "exchange {exchange:?} has no queue for the routing key {key:?}; bind one, or publish \
+             with \"mandatory\": false to drop such messages"
+        );
+        return Err(Error::precondition(text).with("exchange", exchange).with("routing_key", key));
+    }
+    Ok(route.queues.clone())
 }

@@ -19,6 +19,8 @@ pub enum Fate {
     Requeued,
     /// Its consumer has left.
     Abandoned,
+    /// Its round has failed. That counts in every kind of queue, but only toward a limit that the user set.
+    RolledBack,
     /// Requeued without counting toward a delivery limit.
     Untried,
 }
@@ -139,15 +141,19 @@ impl Queues {
         }
     }
 
-    fn requeue(&mut self, key: QueueKey, item: Item, fate: Fate, env: &mut Env) {
+    fn requeue(&mut self, key: QueueKey, mut item: Item, fate: Fate, env: &mut Env) {
         let queue = &mut self.slots[key];
         env.agenda.schedule_queue(key);
-        let counts = queue.rules.kind == Kind::Quorum && fate != Fate::Untried;
-        let (true, Item::Stored(stored)) = (counts, &item) else {
-            return queue.backlog.requeue(item);
+        let (counts, is_limited) = match fate {
+            Fate::RolledBack => (true, !queue.rules.is_delivery_limit_default),
+            _ => (fate != Fate::Untried && queue.rules.kind == Kind::Quorum, true),
         };
-        let requeues = u64::from(env.batch.count_requeue(stored));
-        match queue.rules.delivery_limit {
+        if !counts {
+            return queue.backlog.requeue(item);
+        }
+        env.batch.count_requeue(&mut item);
+        let requeues = u64::from(env.batch.requeues_of(&item));
+        match queue.rules.delivery_limit.filter(|_| is_limited) {
             Some(most) if requeues > most => self.discard(key, item, Reason::DeliveryLimit, env),
             // Nothing else would keep a message that always fails from holding up the rest.
             None if fate == Fate::Requeued => queue.backlog.requeue_last(item, &env.batch),

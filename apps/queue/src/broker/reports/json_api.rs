@@ -7,6 +7,7 @@ use crate::access::User;
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
+use crate::model::transactions::{Cause, Lockout};
 use crate::model::{QueueKey, Rules, TransactionDefinition, TransactionKey};
 
 pub struct QueueReport {
@@ -28,6 +29,7 @@ pub struct TransactionReport {
     pub mark: serde_json::Value,
     /// For each stream, the committed position and how many messages lie beyond it.
     pub positions: BTreeMap<String, (u64, u64)>,
+    pub last_lockout: Option<Lockout>,
     pub pulled: usize,
     pub staged: u64,
 }
@@ -85,9 +87,22 @@ pub fn transaction_reports(
             last_committed_round: state.last_committed_round,
             mark: state.mark.clone(),
             positions: positions.collect(),
+            last_lockout: state.lockouts.last().copied(),
             pulled: transaction.held().len(),
             staged: transaction.staged_count(),
         }
     };
     Ok(keys.into_iter().map(report).collect())
+}
+
+/// `None` for the transaction's current token.
+pub fn why_stale(
+    owners: &Owners,
+    user: &User,
+    vhost: &str,
+    name: &str,
+    token: &str,
+) -> Result<Option<Cause>, Halt> {
+    let key = lookup::transaction(owners, &lookup::actor(owners, user, vhost)?, name)?;
+    Ok(owners.transactions[key].why_stale(token))
 }

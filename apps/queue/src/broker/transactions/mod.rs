@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use slotmap::{SecondaryMap, SlotMap};
 
 pub use pulls::Held;
-pub use rounds::Arrival;
+pub use rounds::{Arrival, Via};
 pub use tokens::{Presented, Step};
 
 use super::env::{Alarm, Env, Grace, Timers};
@@ -85,6 +85,10 @@ impl Transactions {
         self.by_name.get(&vhost)?.get(name).copied()
     }
 
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     /// By name.
     pub fn of_vhost(&self, vhost: VhostKey) -> Vec<TransactionKey> {
         self.by_name.get(&vhost).into_iter().flat_map(|all| all.values().copied()).collect()
@@ -97,19 +101,19 @@ impl Transactions {
 
     /// The name of one that keeps the queue from being deleted.
     pub fn depending_on(&self, queue: QueueKey) -> Option<&str> {
-        self.naming(queue).map(|key| &*self[key].definition.name).next()
+        let mut definitions = self.naming(queue).map(|key| &self[key].definition);
+        definitions.find(|it| !it.is_temporary).map(|it| &*it.name)
     }
 
-    /// `queues` are those that the definition pulls from, and those that it pushes to.
     pub fn add(
         &mut self,
         vhost: &Vhost,
         definition: TransactionDefinition,
-        queues: [Vec<QueueKey>; 2],
+        [sources, targets]: [Vec<QueueKey>; 2],
         (state_id, state): (Id, TransactionState),
         env: &Env,
     ) -> TransactionKey {
-        let (name, [sources, targets]) = (definition.name.clone(), queues.clone());
+        let name = definition.name.clone();
         let key = self.slots.insert_with_key(|key| Transaction {
             key,
             vhost: vhost.clone(),
@@ -126,20 +130,59 @@ impl Transactions {
             grace: Grace::default(),
             timer: None,
         });
-        for queue in queues.concat() {
-            self.by_queue.entry(queue).expect("it exists").or_default().named_by.insert(key);
-        }
+        self.name_queues(key);
         self.by_name.entry(vhost.key).or_default().insert(name, key);
         key
     }
 
+    /// Its round must have ended. Streams that stay keep their positions, unless they are in `seeks`.
+    /// Returns the queues that it named before.
+    pub fn redefine(
+        &mut self,
+        key: TransactionKey,
+        definition: TransactionDefinition,
+        [sources, targets]: [Vec<QueueKey>; 2],
+        seeks: BTreeMap<String, u64>,
+        env: &mut Env,
+    ) -> Vec<QueueKey> {
+        let named_before = self.unname_queues(key);
+        let Transaction { vhost, state, .. } = &mut self.slots[key];
+        state.positions.retain(|name, _| definition.pull.binary_search(name).is_ok());
+        for (name, offset) in seeks {
+            state.positions.entry(name).or_default().seek(offset);
+        }
+        env.batch.define(state.of, Some(vhost), Definition::Transaction(definition.clone()));
+        let transaction = &mut self.slots[key];
+        transaction.definition = definition;
+        transaction.sources = sources;
+        transaction.targets = targets;
+        self.name_queues(key);
+        named_before
+    }
+
     /// Its round must have ended. Returns the queues that it named.
     pub fn remove(&mut self, key: TransactionKey, env: &mut Env) -> Vec<QueueKey> {
-        let Transaction { vhost, definition, sources, targets, state_id, state, timer, .. } =
+        let queues = self.unname_queues(key);
+        let Transaction { vhost, definition, state_id, state, timer, .. } =
             self.slots.remove(key).expect("it exists");
         self.by_name.entry(vhost.key).or_default().remove(&definition.name);
         self.by_name.retain(|_, names| !names.is_empty());
-        let queues = [targets, sources].concat();
+        env.timers.cancel(Alarm::Transaction(key), timer);
+        lanes_of(state.of).into_iter().for_each(|lane| env.batch.drop_lane(lane));
+        env.batch.undeclare([state_id, state.of]);
+        queues
+    }
+
+    fn name_queues(&mut self, key: TransactionKey) {
+        let Transaction { sources, targets, .. } = &self.slots[key];
+        for &queue in sources.iter().chain(targets) {
+            self.by_queue.entry(queue).expect("it exists").or_default().named_by.insert(key);
+        }
+    }
+
+    fn unname_queues(&mut self, key: TransactionKey) -> Vec<QueueKey> {
+        let Transaction { sources, targets, .. } = &self.slots[key];
+        let queues = [&targets[..], sources].concat();
         for &queue in &queues {
             let Some(usage) = self.by_queue.get_mut(queue) else { continue };
             usage.named_by.remove(&key);
@@ -147,9 +190,6 @@ impl Transactions {
                 self.by_queue.remove(queue);
             }
         }
-        env.timers.cancel(Alarm::Transaction(key), timer);
-        lanes_of(state.of).into_iter().for_each(|lane| env.batch.drop_lane(lane));
-        env.batch.undeclare([state_id, state.of]);
         queues
     }
 
@@ -183,13 +223,17 @@ impl Transactions {
             for &queue in transaction.sources.iter().chain(&transaction.targets) {
                 assert!(exists(queue) && self.by_queue[queue].named_by.contains(&key));
             }
-            let is_busy = transaction.pending.is_some() || transaction.is_open();
+            let is_busy = transaction.pending.is_some() || transaction.can_time_out();
             assert!(!is_busy || transaction.timer.is_some(), "nothing would time it out");
         }
     }
 }
 
 impl Transaction {
+    pub fn vhost(&self) -> &Vhost {
+        &self.vhost
+    }
+
     pub fn definition(&self) -> &TransactionDefinition {
         &self.definition
     }
@@ -207,6 +251,10 @@ impl Transaction {
         lanes_of(self.state.of)[1]
     }
 
+    fn can_time_out(&self) -> bool {
+        self.is_open() || self.definition.is_temporary
+    }
+
     fn idle_deadline(&self) -> Instant {
         self.last_active + Duration::from_millis(self.definition.timeout_ms)
     }
@@ -219,17 +267,17 @@ impl Transaction {
     fn set_timer(&mut self, timers: &mut Timers) {
         let due = match &self.pending {
             Some(pending) => Some(pending.deadline),
-            None => self.is_open().then(|| self.grace.after(self.idle_deadline())),
+            None => self.can_time_out().then(|| self.grace.after(self.idle_deadline())),
         };
         if let Some(due) = due {
             timers.ring_by(Alarm::Transaction(self.key), &mut self.timer, due);
         }
     }
 
-    /// When its timer has rung. Tells whether its round has been idle for too long.
+    /// When its timer has rung. Tells whether it has been idle for too long.
     pub fn has_timed_out(&mut self, timers: &mut Timers) -> bool {
         timers.cancel(Alarm::Transaction(self.key), self.timer.take());
-        let is_idle = self.pending.is_none() && self.is_open();
+        let is_idle = self.pending.is_none() && self.can_time_out();
         let has_timed_out = is_idle && self.grace.has_run_out(self.idle_deadline(), timers.now());
         if !has_timed_out {
             self.set_timer(timers);

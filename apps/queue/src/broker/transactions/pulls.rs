@@ -40,6 +40,8 @@ pub struct Held {
     /// Where its bytes can be read, also after a restart.
     pub stored: Stored,
     pub redelivered: bool,
+    /// How many earlier attempts it has had.
+    pub failures: u32,
 }
 
 impl Transactions {
@@ -153,16 +155,16 @@ impl Transaction {
         }
     }
 
-    /// The offset that the round reads next in a stream, and that below which it reads again.
-    pub fn stream_position(&self, source: usize) -> (u64, u64) {
-        let StreamPosition { committed, read_below } =
-            self.state.positions[&self.definition.pull[source]];
-        (self.round.read.get(&self.sources[source]).map_or(committed, |read| read.end), read_below)
+    /// The offset that the round reads next in a stream, and the position that it began from.
+    pub fn stream_position(&self, source: usize) -> (u64, &StreamPosition) {
+        let position = &self.state.positions[&self.definition.pull[source]];
+        let read = self.round.read.get(&self.sources[source]);
+        (read.map_or(position.committed, |read| read.end), position)
     }
 
     pub fn skip_to(&mut self, source: usize, offset: u64) {
         let position = self.state.positions.get_mut(&self.definition.pull[source]);
-        position.expect("it is a stream").committed = offset;
+        position.expect("it is a stream").seek(offset);
     }
 
     /// Makes what the pull has taken the round's. Returns the bytes of each, as far as they were read.
@@ -170,14 +172,16 @@ impl Transaction {
         self.pending().read_before = self.round.read.clone();
         let taken = std::mem::take(&mut self.pending().taken);
         let is_next = |one: &Held, next: &Held| {
-            let kind = |held: &Held| (held.source, held.stored.lane, held.redelivered);
+            let kind =
+                |held: &Held| (held.source, held.stored.lane, held.redelivered, held.failures);
             kind(one) == kind(next) && one.stored.number + 1 == next.stored.number
         };
         let stretches = taken.chunk_by(is_next).map(|run| {
-            let Held { source, stored: Stored { lane, number, .. }, redelivered, .. } = run[0];
+            let Held { source, stored: Stored { lane, number, .. }, redelivered, failures, .. } =
+                run[0];
             let (are_copies, numbers) =
                 (lane == self.copies_lane(), number..number + run.len() as u64);
-            Stretch { source, are_copies, level: lane.level(), numbers, redelivered }
+            Stretch { source, are_copies, level: lane.level(), numbers, redelivered, failures }
         });
         if !taken.is_empty() {
             let record = PullRecord { of: self.state.of, stretches: stretches.collect() };

@@ -14,12 +14,24 @@ use crate::store::{Cursor, Id, Stored};
 /// Pulled and pushed together.
 const ROUND_MESSAGES_MAX: usize = 100_000;
 const ROUND_PUSHED_BYTES_MAX: usize = 64 << 20;
-/// A staged record starts with its id's fingerprint, or this; its stamp is its delay.
+/// A staged record starts with its id's fingerprint, or this.
 const NO_ID: Fingerprint = [0; _];
+/// A staged record's stamp is its delay, with this bit if it has to find a queue.
+const MANDATORY: u64 = 1 << 62;
 
-/// A pushed message whose queue has been found.
+/// How a pushed message finds its queues.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Via {
+    Queue(QueueKey),
+    /// By the bindings that its exchange has when it is stored.
+    Exchange {
+        is_mandatory: bool,
+    },
+}
+
+/// A pushed message that its sender may send.
 pub struct Arrival {
-    pub queue: QueueKey,
+    pub via: Via,
     pub message: Bytes,
     pub id: Option<Fingerprint>,
     pub delay_ms: u64,
@@ -99,9 +111,10 @@ impl Transaction {
     }
 
     pub fn stage(&mut self, arrivals: &[Arrival], batch: &mut Batch) {
-        for Arrival { message, id, delay_ms, .. } in arrivals {
+        for Arrival { via, message, id, delay_ms } in arrivals {
+            let flag = if *via == (Via::Exchange { is_mandatory: true }) { MANDATORY } else { 0 };
             let record = [&id.unwrap_or(NO_ID)[..], message].concat();
-            batch.append_to(&mut self.round.staged, *delay_ms, &record);
+            batch.append_to(&mut self.round.staged, delay_ms | flag, &record);
         }
     }
 
@@ -116,9 +129,12 @@ impl Transaction {
         let arrival = |(stored, record): &(Stored, Bytes)| {
             let id = record.first_chunk().copied().filter(|id| *id != NO_ID);
             let message = record.slice(NO_ID.len()..);
-            let queue =
-                self.target(&String::from_utf8_lossy(Message::view(&message).routing_key))?;
-            Ok(Arrival { queue, message, id, delay_ms: stored.stamp })
+            let Message { exchange, routing_key, .. } = Message::view(&message);
+            let via = match exchange.is_empty() {
+                true => Via::Queue(self.target(&String::from_utf8_lossy(routing_key))?),
+                false => Via::Exchange { is_mandatory: stored.stamp & MANDATORY != 0 },
+            };
+            Ok(Arrival { via, message, id, delay_ms: stored.stamp & !MANDATORY })
         };
         self.round.gathered.iter().map(arrival).collect()
     }
@@ -143,8 +159,7 @@ impl Transaction {
             if let Some(read) = round.read.remove(queue)
                 && let Some(position) = self.state.positions.get_mut(name)
             {
-                position.read_below = position.read_below.max(read.end);
-                position.committed = if is_committed { read.end } else { position.committed };
+                position.end_round(read.end, is_committed);
             }
         }
         self.state.round += 1;

@@ -1,5 +1,6 @@
 //! The flows of named transactions.
 
+pub mod commit;
 pub mod define;
 pub mod pull;
 pub(super) mod restore;

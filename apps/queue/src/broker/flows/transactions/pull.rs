@@ -14,7 +14,6 @@ use crate::model::{Error, Fault, Item, TransactionKey};
 use crate::store::{Miss, Stored};
 
 pub struct Pull {
-    pub call: Presented,
     /// `None` for all of the transaction's.
     pub queue: Option<String>,
     pub count: usize,
@@ -37,6 +36,7 @@ pub struct Pulled {
     /// In the encoding of [`Message`](crate::model::Message).
     pub message: Vec<u8>,
     pub redelivered: bool,
+    pub attempt: u64,
     /// In a stream.
     pub offset: Option<u64>,
 }
@@ -46,23 +46,44 @@ type Taken = Option<(Held, Option<Vec<u8>>)>;
 pub fn pull(
     owners: &mut Owners,
     user: &User,
+    call: &Presented,
     pull: &mut Pull,
 ) -> Result<(Step, Vec<Pulled>), Halt> {
-    let (key, repeated) = rounds::check_token(owners, user, &pull.call)?;
+    let (key, repeated) = rounds::check_token(owners, user, call)?;
     let step = match repeated {
         Some(step) => step,
         None => {
-            take_all(owners, key, pull)?;
-            pull.progress.messages = owners.transactions[key].record_pull(&mut owners.env.batch);
-            rounds::end_pull(owners, key);
-            let count = pull.progress.messages.len() as u64;
-            owners.transactions[key].renew_token(Some((&pull.call, count)), &mut owners.env)
+            let count = take_and_record(owners, key, call, pull)?;
+            owners.transactions[key].answer(call, count, &mut owners.env)
         }
     };
-    let (transaction, Progress { messages, reply, .. }) =
-        (&owners.transactions[key], &mut pull.progress);
-    let first = transaction.held().len().saturating_sub(step.count as usize);
-    for &Held { source, stored, redelivered, .. } in
+    let messages = read_last(owners, key, step.count, &mut pull.progress)?;
+    Ok((step, messages))
+}
+
+/// Returns how many messages it has added to the round.
+pub(super) fn take_and_record(
+    owners: &mut Owners,
+    key: TransactionKey,
+    call: &Presented,
+    pull: &mut Pull,
+) -> Result<u64, Halt> {
+    take_all(owners, key, call.fingerprint, pull)?;
+    pull.progress.messages = owners.transactions[key].record_pull(&mut owners.env.batch);
+    rounds::end_pull(owners, key);
+    Ok(pull.progress.messages.len() as u64)
+}
+
+/// The last `count` messages that the round has pulled.
+pub(super) fn read_last(
+    owners: &mut Owners,
+    key: TransactionKey,
+    count: u64,
+    Progress { messages, reply, .. }: &mut Progress,
+) -> Result<Vec<Pulled>, Halt> {
+    let transaction = &owners.transactions[key];
+    let first = transaction.held().len().saturating_sub(count as usize);
+    for &Held { source, stored, redelivered, failures, .. } in
         transaction.held().iter().skip(first + reply.len())
     {
         let message = match messages.get_mut(reply.len()).and_then(Option::take) {
@@ -71,20 +92,24 @@ pub fn pull(
         };
         let queue = &owners.queues[transaction.sources()[source]];
         let offset = queue.rules.is_stream().then_some(stored.number);
-        reply.push(Pulled { message, queue: queue.definition.name.clone(), redelivered, offset });
+        let (queue, attempt) = (queue.definition.name.clone(), u64::from(failures) + 1);
+        reply.push(Pulled { queue, message, redelivered, attempt, offset });
     }
-    Ok((step, std::mem::take(reply)))
+    Ok(std::mem::take(reply))
 }
 
 /// Succeeds once the pending pull has all that it is going to get.
-fn take_all(owners: &mut Owners, key: TransactionKey, pull: &mut Pull) -> Result<(), Halt> {
+fn take_all(
+    owners: &mut Owners,
+    key: TransactionKey,
+    fingerprint: u64,
+    pull: &mut Pull,
+) -> Result<(), Halt> {
     let sources = owners.transactions[key].sources_named(pull.queue.as_deref())?;
     match (owners.transactions[key].pending_call(), pull.progress.has_begun) {
-        (Some(call), true) if call == pull.call.fingerprint => {}
+        (Some(call), true) if call == fingerprint => {}
         // Running the earlier tries again weeds out those whose callers have gone.
-        (Some(call), false) if call == pull.call.fingerprint => {
-            owners.env.agenda.wake(Wait::Pull(key))
-        }
+        (Some(call), false) if call == fingerprint => owners.env.agenda.wake(Wait::Pull(key)),
         (Some(_), true) => {
             let text = "a later call with the same token has ended this pull";
             return Err(Error::new(Fault::Superseded, text).into());
@@ -93,7 +118,7 @@ fn take_all(owners: &mut Owners, key: TransactionKey, pull: &mut Pull) -> Result
             owners.transactions[key].check_room_to_pull(pull.count)?;
             rounds::end_pull(owners, key);
             let waits_until = owners.env.timers.now() + pull.wait;
-            owners.transactions[key].begin_pull(pull.call.fingerprint, pull.count, waits_until);
+            owners.transactions[key].begin_pull(fingerprint, pull.count, waits_until);
         }
     }
     pull.progress.has_begun = true;
@@ -159,8 +184,9 @@ fn take_work(owners: &mut Owners, key: TransactionKey, source: usize) -> Result<
         }
     };
     let (message, redelivered) = (read_for_reply(&stored, &mut env.batch)?, front.redelivered);
+    let failures = env.batch.requeues_of(&front.item);
     let item = Some(queues.hold_pulled(queue, front, env));
-    Ok(Some((Held { source, item, stored, redelivered }, message)))
+    Ok(Some((Held { source, item, stored, redelivered, failures }, message)))
 }
 
 fn read_stream(
@@ -171,7 +197,7 @@ fn read_stream(
 ) -> Result<Taken, Halt> {
     let (transaction, batch) = (&mut owners.transactions[key], &mut owners.env.batch);
     let stream = &owners.queues[transaction.sources()[source]];
-    let (offset, read_below) = transaction.stream_position(source);
+    let (offset, position) = transaction.stream_position(source);
     let first_offset = stream.offsets(batch).start;
     if offset < first_offset && !skips_lost {
         let (name, lost) = (stream.definition.name.as_str(), first_offset - offset);
@@ -189,6 +215,8 @@ fn read_stream(
         }
         return Ok(None);
     };
-    let held = Held { source, item: None, stored, redelivered: stored.number < read_below };
+    let redelivered = stored.number < position.read_below;
+    let failures = position.failures_at(stored.number);
+    let held = Held { source, item: None, stored, redelivered, failures };
     Ok(Some((held, read_for_reply(&stored, batch)?)))
 }

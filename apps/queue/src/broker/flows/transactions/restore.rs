@@ -75,7 +75,7 @@ fn restore_transaction(
     let (copies, mut next_copy) = (transaction.copies_lane(), 0);
     for (id, PullRecord { stretches, .. }) in pulls {
         let mut held = Vec::new();
-        for Stretch { source, are_copies, level, numbers, redelivered } in stretches {
+        for Stretch { source, are_copies, level, numbers, redelivered, failures } in stretches {
             let queue = transaction.sources()[source];
             let lane = if are_copies { copies } else { LaneId::durable(queues[queue].id, level) };
             let is_work = !are_copies && !queues[queue].rules.is_stream();
@@ -85,7 +85,7 @@ fn restore_transaction(
                 let Some(stored) = found.filter(|found| found.number == number) else { continue };
                 if !is_work || claims.entry(queue).or_default().insert((lane, number)) {
                     let item = is_work.then_some(Item::Stored(stored));
-                    held.push(Held { source, item, stored, redelivered });
+                    held.push(Held { source, item, stored, redelivered, failures });
                 }
             }
         }

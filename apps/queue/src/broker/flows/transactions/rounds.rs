@@ -1,16 +1,17 @@
-//! The rounds of a named transaction: staging pushes, and the end in a commit, a rollback or a timeout.
+//! The rounds of a named transaction: staging pushes, and the end in a rollback or a lockout.
 
-use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::define;
 use crate::access::User;
 use crate::broker::flows::lookup;
-use crate::broker::flows::push::{self, Push};
+use crate::broker::flows::push::{self, Pushes};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Fate;
 use crate::broker::transactions::{Arrival, Held};
 pub use crate::broker::transactions::{Presented, Step};
+use crate::model::transactions::Cause;
 use crate::model::{Error, TransactionKey};
 
 /// The call's transaction, and the step to give again if it repeats the last call.
@@ -25,15 +26,16 @@ pub(super) fn check_token(
 }
 
 /// Checks that the round may push these.
-fn arrivals<'a>(
+pub(super) fn arrivals(
     owners: &Owners,
+    user: &User,
     key: TransactionKey,
-    groups: impl IntoIterator<Item = (&'a str, &'a [Push])>,
+    groups: &[Pushes],
 ) -> Result<Vec<Arrival>, Error> {
     let (transaction, mut arrivals) = (&owners.transactions[key], Vec::new());
-    for (name, pushes) in groups {
-        let queue = transaction.target(name)?;
-        arrivals.extend(pushes.iter().map(|push| push.arriving_at(queue, &owners.queues)));
+    for pushes in groups {
+        let find = |queue: &str| transaction.target(queue);
+        arrivals.extend(push::arrivals(owners, user, transaction.vhost(), pushes, find)?);
     }
     transaction.check_room_to_push(&arrivals).map(|()| arrivals)
 }
@@ -43,47 +45,32 @@ pub fn stage_pushes(
     owners: &mut Owners,
     user: &User,
     call: &Presented,
-    queue: &str,
-    pushes: &[Push],
+    pushes: &Pushes,
 ) -> Result<Step, Halt> {
     let (key, repeated) = check_token(owners, user, call)?;
     if let Some(step) = repeated {
         return Ok(step);
     }
-    let arrivals = arrivals(owners, key, [(queue, pushes)])?;
+    let arrivals = arrivals(owners, user, key, std::slice::from_ref(pushes))?;
     let bytes = arrivals.iter().map(|arrival| arrival.message.len()).sum();
     owners.env.batch.require_room(|store| store.shortage(bytes))?;
     end_pull(owners, key);
     let transaction = &mut owners.transactions[key];
     transaction.stage(&arrivals, &mut owners.env.batch);
-    Ok(transaction.renew_token(Some((call, arrivals.len() as u64)), &mut owners.env))
+    Ok(transaction.answer(call, 0, &mut owners.env))
 }
 
-pub fn commit_round(
-    owners: &mut Owners,
-    user: &User,
-    call: &Presented,
-    pushes: &[(String, Vec<Push>)],
-    mark: Option<&Value>,
-) -> Result<Step, Halt> {
-    let (key, repeated) = check_token(owners, user, call)?;
-    if let Some(step) = repeated {
-        return Ok(step);
-    }
-    let last = arrivals(owners, key, pushes.iter().map(|(queue, pushes)| (&**queue, &**pushes)))?;
-    let mut all = owners.transactions[key].read_staged(&mut owners.env.batch)?;
-    all.extend(last);
-    let stored = push::store_all(owners, all)?;
-    owners.transactions[key].note_commit(mark);
-    end_round(owners, key, true);
-    Ok(owners.transactions[key].renew_token(Some((call, stored)), &mut owners.env))
+/// Puts the timeout off, and leaves the token as it is.
+pub fn touch(owners: &mut Owners, user: &User, call: &Presented) -> Result<Step, Halt> {
+    let (key, _) = check_token(owners, user, call)?;
+    Ok(owners.transactions[key].step(0))
 }
 
 pub fn roll_back(owners: &mut Owners, user: &User, call: &Presented) -> Result<Step, Halt> {
     let (key, repeated) = check_token(owners, user, call)?;
     Ok(repeated.unwrap_or_else(|| {
-        end_round(owners, key, false);
-        owners.transactions[key].renew_token(Some((call, 0)), &mut owners.env)
+        undo_round(owners, key, Fate::RolledBack);
+        owners.transactions[key].answer(call, 0, &mut owners.env)
     }))
 }
 
@@ -100,9 +87,9 @@ pub fn take_over(
     if let Some(answer) = request.and_then(|it| owners.transactions[key].repeat_takeover(it)) {
         return Ok(answer?);
     }
-    end_round(owners, key, false);
     owners.transactions[key].note_takeover(request);
-    Ok(owners.transactions[key].renew_token(None, &mut owners.env))
+    lock_out(owners, key, Cause::Takeover);
+    Ok(owners.transactions[key].issue_token(&mut owners.env))
 }
 
 /// When the transaction's timer has rung, and any callers of an overdue pull have been run again.
@@ -112,37 +99,49 @@ pub(in crate::broker) fn check_timeouts(owners: &mut Owners, key: TransactionKey
         end_pull(owners, key);
         owners.transactions[key].note_activity(&mut owners.env.timers);
     }
-    if owners.transactions[key].has_timed_out(&mut owners.env.timers) {
-        let name = &owners.transactions[key].definition().name;
-        log::warn!("transaction {name:?} was idle for too long, and is rolled back");
-        end_round(owners, key, false);
-        owners.transactions[key].renew_token(None, &mut owners.env);
+    let transaction = &mut owners.transactions[key];
+    if !transaction.has_timed_out(&mut owners.env.timers) {
+        return;
     }
+    // A temporary one stays for another timeout after its round, to tell a slow holder what happened.
+    if !transaction.is_open() {
+        return define::remove_transaction(owners, key);
+    }
+    let name = &transaction.definition().name;
+    log::warn!("transaction {name:?} was idle for too long, and is rolled back");
+    lock_out(owners, key, Cause::Timeout);
+    owners.transactions[key].issue_token(&mut owners.env);
 }
 
-pub(super) fn end_round(owners: &mut Owners, key: TransactionKey, is_committed: bool) {
+/// Rolls the round back against its holder's will. Issue a new token afterwards.
+pub(super) fn lock_out(owners: &mut Owners, key: TransactionKey, cause: Cause) {
+    owners.transactions[key].note_lockout(cause);
+    undo_round(owners, key, Fate::RolledBack);
+}
+
+pub(super) fn undo_round(owners: &mut Owners, key: TransactionKey, fate: Fate) {
     end_pull(owners, key);
-    let held = owners.transactions[key].end_round(is_committed, &mut owners.env.batch);
-    release(owners, key, held, if is_committed { Fate::Acknowledged } else { Fate::Untried });
+    for held in owners.transactions[key].end_round(false, &mut owners.env.batch) {
+        release(owners, key, held, fate);
+    }
 }
 
 /// Ends the pending pull, if any. What it has taken and not recorded is requeued.
 pub(super) fn end_pull(owners: &mut Owners, key: TransactionKey) {
-    let taken = owners.transactions.end_pull(key, &mut owners.env.agenda);
-    release(owners, key, taken, Fate::Untried);
+    for held in owners.transactions.end_pull(key, &mut owners.env.agenda) {
+        release(owners, key, held, Fate::Untried);
+    }
 }
 
-fn release(owners: &mut Owners, key: TransactionKey, held: Vec<Held>, fate: Fate) {
+pub(super) fn release(owners: &mut Owners, key: TransactionKey, held: Held, fate: Fate) {
     let Owners { queues, transactions, env, .. } = owners;
-    for Held { source, item, stored, .. } in held {
-        if stored.lane == transactions[key].copies_lane() {
-            env.batch.remove(&stored);
-        }
-        let queue = transactions[key].sources()[source];
-        match item {
-            Some(item) => queues.release(queue, item, fate, env),
-            // A stream's retention may have been waiting for this.
-            None => env.agenda.schedule_queue(queue),
-        }
+    if held.stored.lane == transactions[key].copies_lane() {
+        env.batch.remove(&held.stored);
+    }
+    let queue = transactions[key].sources()[held.source];
+    match held.item {
+        Some(item) => queues.release(queue, item, fate, env),
+        // A stream's retention may have been waiting for this.
+        None => env.agenda.schedule_queue(queue),
     }
 }

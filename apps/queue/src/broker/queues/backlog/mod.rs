@@ -156,7 +156,7 @@ impl Backlog {
         self.in_memory_bytes += InMemory::cost(&message);
         let order = (batch.end(), memory.arrivals);
         let track = self.track_for_arrival(level, batch);
-        track.in_memory.push_back(InMemory { order, stamp, level, message });
+        track.in_memory.push_back(InMemory { order, stamp, level, requeues: 0, message });
     }
 
     /// Counts in a message, and returns the lane that the caller has to append it to.

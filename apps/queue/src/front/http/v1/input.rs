@@ -35,6 +35,13 @@ pub(super) fn name(field: &str, name: &str) -> Result<()> {
     }
 }
 
+pub(super) fn short_text(field: &str, text: &str) -> Result<()> {
+    match text.len() {
+        0..=NAME_BYTES_MAX => Ok(()),
+        _ => Err(bad_field(field, format!("it may have at most {NAME_BYTES_MAX} bytes"))),
+    }
+}
+
 pub(super) fn new_name(field: &str, text: &str) -> Result<()> {
     name(field, text)?;
     match text.contains(char::is_control) {
@@ -71,8 +78,7 @@ pub(super) fn mark(mark: &Value) -> Result<()> {
 }
 
 /// Sorted and without repeats, as neither makes another definition.
-pub(super) fn queue_list(field: &str, names: Option<Vec<String>>) -> Result<Vec<String>> {
-    let mut names = names.unwrap_or_default();
+pub(super) fn queue_list(field: &str, mut names: Vec<String>) -> Result<Vec<String>> {
     within(
         &format!("the length of {field}"),
         Some(names.len() as u64),
@@ -87,18 +93,17 @@ pub(super) fn queue_list(field: &str, names: Option<Vec<String>>) -> Result<Vec<
     Ok(names)
 }
 
-pub(super) fn start(start: Option<types::Start>) -> Result<Start> {
+pub(super) fn start(field: &str, start: types::Start) -> Result<Start> {
     let text = match start {
-        None => return Ok(Start::First),
-        Some(types::Start::Offset(offset)) => return Ok(Start::Offset(offset)),
-        Some(types::Start::Text(text)) => text,
+        types::Start::Offset(offset) => return Ok(Start::Offset(offset)),
+        types::Start::Text(text) => text,
     };
     match (text.as_str(), text.parse::<jiff::Timestamp>()) {
         ("first", _) => Ok(Start::First),
         ("next", _) => Ok(Start::Next),
         (_, Ok(time)) => Ok(Start::Time(time.as_millisecond().try_into().unwrap_or(0))),
         _ => Err(bad_field(
-            "start",
+            field,
             format!(
                 "{text:?} is not \"first\", \"next\", an offset or a time like \"2030-01-31T12:00:00Z\""
             ),

@@ -1,8 +1,9 @@
 //! The broker's answers as the API's replies.
 
-use crate::broker::flows::transactions::rounds;
+use super::messages;
+use crate::broker::flows::transactions::{commit, rounds};
 use crate::broker::reports::{QueueReport, TransactionReport};
-use crate::client::types::{Kind, Queue, State, Step, Transaction};
+use crate::client::types::{Committed, Kind, Lockout, Queue, State, Step, Transaction};
 
 pub(super) fn queue(report: QueueReport) -> Queue {
     let QueueReport { name, rules, is_durable, messages, delayed, consumers, offsets } = report;
@@ -33,14 +34,19 @@ pub(super) fn transaction(report: TransactionReport, token: Option<String>) -> T
         push: definition.push,
         pull: definition.pull,
         timeout_ms: definition.timeout_ms,
+        temporary: definition.is_temporary,
         state: if report.is_open { State::Open } else { State::Idle },
         round,
         last_committed_round,
         mark,
         positions: each(|both| both.0),
         lag: each(|both| both.1),
+        last_lockout: report
+            .last_lockout
+            .map(|it| Lockout { round: it.round, cause: it.cause.name().into() }),
         pulled: report.pulled as u64,
         staged,
+        token_state: None,
         token,
     }
 }
@@ -49,4 +55,12 @@ pub(super) fn step(
     rounds::Step { token, round, last_committed_round, mark, .. }: rounds::Step,
 ) -> Step {
     Step { token, round, last_committed_round, mark }
+}
+
+pub(super) fn committed(commit::Committed { step, pulled }: commit::Committed) -> Committed {
+    let pull_refusal = pulled.as_ref().and_then(|pulled| pulled.as_ref().err().cloned());
+    let messages =
+        pulled.map(|pulled| pulled.into_iter().flatten().map(messages::decode).collect());
+    let rounds::Step { token, round, last_committed_round, mark, .. } = step;
+    Committed { token, round, last_committed_round, mark, messages, pull_refusal }
 }

@@ -1,5 +1,7 @@
 //! Rounds in which the order of events matters: waiting pulls, timeouts and lost replies.
 
+mod fleet;
+
 use plainsail::sim::{self, Host};
 use plainsail::{Builder, JoinHandle, time};
 use plainsail_queue::client::Error;

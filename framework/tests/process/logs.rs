@@ -148,6 +148,31 @@ fn each_line_has_its_requests_id_and_only_an_unhandled_error_is_logged_with_its_
 }
 
 #[test]
+fn a_streamed_body_is_logged_once_it_has_ended() {
+    let body = || {
+        let _log = logging::Builder::new().init()?;
+        let stream = |output: &mut dyn io::Write| {
+            output.write_all(b"ahoy")?;
+            log::info!("the body ends");
+            Ok(())
+        };
+        let router = Router::new().get("/", move |_| http::Response::stream(stream)).access_log();
+        for request in [http::types::Request::get("/"), http::types::Request::head("/")] {
+            router.call(request.body("").unwrap())?;
+        }
+        Ok(())
+    };
+    in_children(LEVEL, body, |status, output| {
+        passed(status, output);
+        let (_, later) = output.split_once("the body ends").unwrap();
+        for (method, bytes) in [("GET", 4), ("HEAD", 0)] {
+            let fields = format!("method={method} path=/ route=/ status=200 bytes={bytes} ");
+            assert_eq!(later.matches(&fields).count(), 1, "{output}");
+        }
+    });
+}
+
+#[test]
 fn a_stalled_output_costs_lines_which_are_counted_and_blocks_nobody() {
     let body = || {
         let _log = logging::Builder::new().queue_bytes(1000).init()?;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 use std::{fmt, mem, thread};
 
-use futures_util::future::join_all;
 use plainsail::pool::Lease;
 use plainsail::{Builder, JoinHandle, shield, sync, time};
 use tokio_postgres::types::ToSql;
@@ -39,8 +38,8 @@ impl Connection {
         Connection { state: State::Ready(session), owed_rollback: None, savepoints_made: 0 }
     }
 
-    /// Runs one statement and returns its rows. It is prepared the first time that this session
-    /// sees its text.
+    /// Runs one statement and returns its rows. It is prepared the first time that this
+    /// connection sees its text.
     pub fn query(&mut self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
         self.prepared(sql, async |client, statement| client.query(statement, params).await)
     }
@@ -67,25 +66,14 @@ impl Connection {
     }
 
     /// Sends all the queries at once, so that they take one round trip, and returns the rows of each.
-    /// They run in order. If one fails, the others still run, unless this is in a transaction.
+    /// They run in order, and as one transaction: if one fails, none has any effect.
     pub fn pipeline<'a, P: AsRef<[&'a (dyn ToSql + Sync)]>>(
         &mut self,
         queries: impl IntoIterator<Item = (&'a str, P)>,
     ) -> Result<Vec<Vec<Row>>> {
         let queries: Vec<_> = queries.into_iter().collect();
-        self.with_session(|session| {
-            let statements = queries.iter().map(|(sql, _)| session.prepare(sql));
-            let statements = statements.collect::<Result<Vec<_>>>()?;
-            let mut failed = "";
-            let outcome = session.run(async |client| {
-                let pairs = statements.iter().zip(&queries);
-                let calls =
-                    pairs.map(|(statement, query)| client.query(statement, query.1.as_ref()));
-                let outcomes = join_all(calls).await.into_iter().zip(&queries);
-                outcomes.map(|(rows, query)| rows.inspect_err(|_| failed = query.0)).collect()
-            });
-            outcome.inspect_err(|error| _ = session.learn_from(error, failed))
-        })
+        let queries: Vec<_> = queries.iter().map(|(sql, params)| (*sql, params.as_ref())).collect();
+        self.with_session(|session| session.pipeline(&queries))
     }
 
     /// Runs any calls of the driver, for what the other methods lack. It costs one more round trip.

@@ -27,6 +27,7 @@ mod connection;
 mod copy;
 mod error;
 mod listener;
+mod pipeline;
 mod postgres;
 mod session;
 mod statements;

@@ -9,18 +9,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use bytes::BytesMut;
+use futures_util::future::join_all;
 use plainsail::pool::Resource;
 use plainsail::{WaitError, block_on, time};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, Statement};
+use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, Row, Statement};
 
 use crate::error::with_cause;
 use crate::statements::Statements;
 use crate::target::{Server, Target};
 use crate::wire::{AsItIs, Status, Wire};
-use crate::{Error, Result};
+use crate::{Error, Params, Result};
 
 /// A server ignores a cancel request that comes between statements, so it is repeated this often.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
@@ -181,6 +183,29 @@ impl Session {
         self.run(async |client| client.batch_execute(sql).await)
     }
 
+    pub fn pipeline(&mut self, queries: &[(&str, Params<'_>)]) -> Result<Vec<Vec<Row>>> {
+        let (mut prepared, mut scratch) = (Vec::with_capacity(queries.len()), BytesMut::new());
+        for alike in queries.chunk_by(|one, other| one.0 == other.0) {
+            let statement = self.prepare(alike[0].0)?;
+            for &(sql, params) in alike {
+                // The driver would send all the others. Alone, it sends nothing and says what is wrong.
+                if !can_encode(&statement, params, &mut scratch) {
+                    let refused = self.run(async |client| client.query(&statement, params).await);
+                    refused.inspect_err(|error| _ = self.learn_from(error, sql))?;
+                }
+                prepared.push((statement.clone(), params));
+            }
+        }
+        let (status, mut failed) = (self.status.clone(), "");
+        let outcome = self.run(async |client| {
+            status.begin_pipeline(prepared.len());
+            let calls = prepared.iter().map(|(statement, params)| client.query(statement, params));
+            let outcomes = join_all(calls).await.into_iter().zip(queries);
+            outcomes.map(|(rows, query)| rows.inspect_err(|_| failed = query.0)).collect()
+        });
+        outcome.inspect_err(|error| _ = self.learn_from(error, failed))
+    }
+
     /// Parks until every earlier request has been answered in full.
     pub fn settle(&mut self) -> Result<()> {
         self.step(async |client| client.batch_execute("").await)?;
@@ -288,6 +313,13 @@ impl Session {
             }
         }))?
     }
+}
+
+fn can_encode(statement: &Statement, params: Params<'_>, scratch: &mut BytesMut) -> bool {
+    scratch.clear();
+    let types = statement.params();
+    params.len() == types.len()
+        && params.iter().zip(types).all(|(param, of)| param.to_sql_checked(of, scratch).is_ok())
 }
 
 /// The server hangs up once it has signalled the session. Waiting for that keeps the signal from

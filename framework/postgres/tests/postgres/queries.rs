@@ -52,20 +52,48 @@ fn the_cache_is_bounded_and_follows_changes_of_schema() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_pipeline_keeps_its_order_at_any_size_and_reports_the_first_failure() {
+fn a_pipeline_keeps_its_order_at_any_size() {
     with_table(|db, _| {
         let numbers: Vec<i32> = (0..5000).collect();
         let sql = "SELECT $1::int, repeat('x', 2000)";
         let all =
             db.pipeline(numbers.iter().map(|number| (sql, [number as &(dyn ToSql + Sync)])))?;
         assert_eq!(all.iter().map(|rows| rows[0].get(0)).collect::<Vec<i32>>(), numbers);
-
-        let failed = db.pipeline([(INSERT, [&1 as _]), (INSERT, [&1 as _]), (INSERT, [&2 as _])]);
-        assert!(failed.unwrap_err().is_unique_violation());
-        assert_eq!(ids(db)?, [1, 2]);
         let typed =
             db.connection()?.with_client(async |client| client.simple_query("SELECT").await)?;
         assert!(!typed.is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_pipeline_takes_effect_whole_or_not_at_all() {
+    with_table(|db, _| {
+        let inserts = |ids: &[i32]| db.pipeline(ids.iter().map(|id| (INSERT, [id as _])));
+        let many: Vec<i32> = [0].into_iter().chain(0..5000).collect();
+        for repeating in [&[1, 1, 2][..], &[1, 2, 2], &many] {
+            assert!(inserts(repeating).unwrap_err().is_unique_violation());
+        }
+        let mistyped = db.pipeline([(INSERT, [&1 as _]), (INSERT, [&"two" as _])]).unwrap_err();
+        assert!(mistyped.to_string().contains("int4"), "{mistyped}");
+        assert!(db.pipeline([(INSERT, &[&1 as _][..]), (INSERT, &[])]).is_err());
+        db.batch("CREATE TABLE late (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)")?;
+        let at_commit = db.pipeline([("INSERT INTO late VALUES (1)", []); 2]);
+        assert!(at_commit.unwrap_err().is_unique_violation());
+        assert_eq!((ids(db)?, count(db, "late")?), (vec![], 0));
+
+        assert!(inserts(&[])?.is_empty());
+        let mixed =
+            db.pipeline([("", []), ("INSERT INTO items VALUES (7)", []), ("TABLE items", [])])?;
+        assert_eq!(mixed.iter().map(Vec::len).collect::<Vec<_>>(), [0, 0, 1]);
+        db.transaction(|tx| {
+            tx.pipeline([(INSERT, [&8 as _]), (INSERT, [&9 as _])])?;
+            let inner = tx.transaction(|tx| tx.pipeline([(INSERT, [&10 as _]); 3]));
+            assert!(inner.unwrap_err().is_unique_violation());
+            Result::Ok(())
+        })?;
+        assert_eq!((ids(db)?, db.stats().opened), (vec![7, 8, 9], 1));
         Ok(())
     });
 }

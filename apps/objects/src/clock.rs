@@ -30,6 +30,9 @@ pub trait Clock: Send + Sync {
     /// A time that only ever passes at its true speed.
     fn steady(&self) -> Instant;
 
+    /// Differs each time that a machine starts. `None` if the system does not tell.
+    fn boot_id(&self) -> Option<String>;
+
     /// What to store, so that the next run can check the wall clock.
     fn mark(&self) -> Option<ClockMark> {
         None
@@ -64,6 +67,11 @@ impl Clock for SystemClock {
 
     fn steady(&self) -> Instant {
         time::now()
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        // The kernel answers from memory, so this does not block.
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
     }
 
     fn mark(&self) -> Option<ClockMark> {

@@ -26,9 +26,12 @@ pub enum Error {
     SpoolFull,
     #[error("this server has no ids until it reaches its back end; try again later")]
     NoIds,
-    /// A write that fails this way may still take effect.
-    #[error("the back end is unreachable: {0}")]
-    Unreachable(String),
+    #[error("the back end is unreachable: {cause}")]
+    Unreachable {
+        cause: String,
+        /// A write was sent, and has taken effect or may yet do so.
+        is_in_doubt: bool,
+    },
     /// Another server got in the way.
     #[error("{0}; try again")]
     Contended(String),
@@ -56,9 +59,22 @@ impl From<http::Error> for Error {
 }
 
 impl Error {
+    /// For a call that has written nothing.
+    pub fn unreachable(cause: String) -> Error {
+        Error::Unreachable { cause, is_in_doubt: false }
+    }
+
+    /// The same error, of a call that had sent a write by then.
+    pub fn after_a_write(self) -> Error {
+        match self {
+            Error::Unreachable { cause, .. } => Error::Unreachable { cause, is_in_doubt: true },
+            error => error,
+        }
+    }
+
     /// Whether it would fail any other object too.
     pub fn ends_all_work(&self) -> bool {
-        matches!(self, Error::Unreachable(_) | Error::Wait(_))
+        matches!(self, Error::Unreachable { .. } | Error::Wait(_))
     }
 
     pub fn is_disk_full(&self) -> bool {
@@ -80,7 +96,7 @@ impl Error {
             Error::MaybeSpooled(_) => (unavailable, "not_yet_available"),
             Error::NoIds => (unavailable, "backend_unreachable"),
             Error::Contended(_) => (unavailable, "contended"),
-            Error::Unreachable(_) => {
+            Error::Unreachable { .. } => {
                 // The cause names hosts, which are not the client's business.
                 let message = "the back end is unreachable; try again later";
                 return http::Error::new(unavailable, "backend_unreachable", message);

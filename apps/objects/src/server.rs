@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use plainsail::config::Live;
 use plainsail::metrics::Registry;
 use plainsail::server::{Endpoint, Limits, Stopper};
-use plainsail::sync::Semaphore;
 use plainsail::tls::Acceptor;
 use plainsail::{Handle, time};
 
@@ -63,9 +62,7 @@ impl Server {
         registry.include_runtime(&Handle::current()?);
 
         let sweeper = Sweeper { store: store.clone(), config: config.clone() };
-        let transfers = Semaphore::new(settings.max_transfers);
-        let has_had_keys = Arc::new((!settings.access_keys.is_empty()).into());
-        let api = Api { store, config, registry, transfers, has_had_keys };
+        let api = Api::new(store, config, registry);
         let address =
             listener.http(endpoint, api.router()).context("choose another address with --http")?;
         if settings.access_keys.is_empty() && !address.ip().is_loopback() {

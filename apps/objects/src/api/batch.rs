@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::content::Download;
-use super::{Call, JSON_BYTES_MAX, Need, error_json};
+use super::{Call, JSON_BYTES_MAX, Need, Reading, error_json};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Fetch;
@@ -63,15 +63,15 @@ fn send_one(call: &mut Call, id: Id, output: &mut dyn Write) -> io::Result<()> {
     });
     match checked.map_err(Error::into_refusal) {
         Ok((download, size)) => {
-            call.count(StatusCode::OK);
+            call.record(Reading::Reply(StatusCode::OK));
             output.write_all(br#""content_base64":""#)?;
             let mut encoder = EncoderWriter::new(output, &STANDARD);
             download.send(&call.api.store, &mut encoder)?;
-            call.count_bytes(size);
+            call.record(Reading::Bytes(size));
             encoder.finish()?.write_all(b"\"")
         }
         Err(refusal) => {
-            call.count(refusal.status());
+            call.record(Reading::Reply(refusal.status()));
             write!(output, r#""error":{}"#, error_json(&refusal))
         }
     }

@@ -4,15 +4,25 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use plainsail::http::{Method, Request, Response, Version, header};
+use plainsail::http::{HeaderName, HeaderValue, Method, Request, Response, Version, header};
 
 use super::digests::{self, CONTENT_DIGEST, REPR_DIGEST};
-use super::{Call, Need};
+use super::{Call, Need, Reading};
 use crate::clock::moment;
 use crate::error::Result;
 use crate::shelf::format::{BATCH_CHUNKS, CHUNK_BYTES, Record, Tally};
 use crate::shelf::{Fetch, Object};
 use crate::store::Store;
+
+/// Whatever was stored, a browser saves it and runs none of it.
+static NEVER_RUN: [(HeaderName, HeaderValue); 3] = [
+    (header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment")),
+    (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'")),
+    (
+        HeaderName::from_static("cross-origin-resource-policy"),
+        HeaderValue::from_static("same-origin"),
+    ),
+];
 
 /// An id never has two contents, so the tag only has to catch an id that was mistaken for another.
 pub(super) fn version(record: &Record) -> Version {
@@ -51,11 +61,8 @@ pub(super) fn get(call: &mut Call, request: &mut Request<'_>) -> Result<Response
             }
             response = response.with_header(REPR_DIGEST, digest);
         }
-        // Whatever was stored, a browser saves it and runs none of it.
-        Ok(response
-            .with_header(header::CONTENT_DISPOSITION, "attachment")
-            .with_header(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'")
-            .with_header("cross-origin-resource-policy", "same-origin"))
+        response.headers_mut().extend(NEVER_RUN.iter().cloned());
+        Ok(response)
     })
 }
 
@@ -65,7 +72,7 @@ fn stream(call: &Call, object: Object, bytes: Range<u64>) -> Result<Response> {
     let (download, call) = (Download::begin(&call.api.store, object, bytes)?, call.clone());
     Ok(Response::sized_stream(length, move |output| {
         let _transfer = transfer;
-        download.send(&call.api.store, output).map(|()| call.count_bytes(length))
+        download.send(&call.api.store, output).map(|()| call.record(Reading::Bytes(length)))
     }))
 }
 

@@ -6,6 +6,7 @@ mod batch;
 mod content;
 mod descriptions;
 mod digests;
+mod meters;
 mod objects;
 
 use std::sync::Arc;
@@ -13,14 +14,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use plainsail::config::Live;
 use plainsail::http::{
-    self, IntoResponse, Json, Method, Next, Request, Response, Router, StatusCode, header,
+    self, HeaderValue, IntoResponse, Json, Method, Next, Request, Response, Router, StatusCode,
+    header,
 };
-use plainsail::metrics::{LATENCY_BOUNDS, Registry};
+use plainsail::metrics::Registry;
 use plainsail::sync::{Permit, Semaphore};
 use plainsail::time;
 use serde_json::{Value, json};
 
 use self::access::{Need, Rights};
+use self::meters::{Meters, Reading};
 use crate::backend::served::PARTITIONS_PATH;
 use crate::config::{ALL_GROUPS, Config, Group};
 use crate::error::{Error, Result};
@@ -37,20 +40,20 @@ const SMALL_BYTES_MAX: u64 = 64 << 10;
 /// The largest request that is not an object.
 pub const JSON_BYTES_MAX: u64 = 64 << 10;
 
-#[derive(Clone)]
 pub struct Api {
-    pub store: Arc<Store>,
-    pub config: Live<Config>,
-    pub registry: Registry,
-    pub transfers: Semaphore,
+    store: Arc<Store>,
+    config: Live<Config>,
+    registry: Registry,
+    meters: Meters,
+    transfers: Semaphore,
     /// It stays set until a restart, so that revoking the last key does not open the store.
-    pub has_had_keys: Arc<AtomicBool>,
+    has_had_keys: AtomicBool,
 }
 
 /// One request by a caller that has been let in.
 #[derive(Clone)]
 struct Call {
-    api: Api,
+    api: Arc<Api>,
     config: Arc<Config>,
     rights: Arc<Rights>,
     operation: &'static str,
@@ -61,7 +64,19 @@ struct Call {
 type Handler = fn(&mut Call, &mut Request<'_>) -> Result<Response>;
 
 impl Api {
-    pub fn router(&self) -> Router {
+    pub fn new(store: Arc<Store>, config: Live<Config>, registry: Registry) -> Arc<Api> {
+        let settings = config.get();
+        Arc::new(Api {
+            store,
+            config,
+            meters: Meters::new(registry.clone()),
+            registry,
+            transfers: Semaphore::new(settings.max_transfers),
+            has_had_keys: (!settings.access_keys.is_empty()).into(),
+        })
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
         let entries_path = format!("{PARTITIONS_PATH}/{{partition}}");
         let routes: [(Method, &str, &str, Handler); _] = [
             (Method::POST, "/v1/groups/{group}/objects", "put", objects::put),
@@ -91,7 +106,11 @@ impl Api {
         router
     }
 
-    fn admit(&self, request: &mut Request<'_>, next: Next<'_>) -> http::Result<Response> {
+    fn admit(
+        self: &Arc<Self>,
+        request: &mut Request<'_>,
+        next: Next<'_>,
+    ) -> http::Result<Response> {
         // Load balancers have no key, and the answer tells nothing about any object.
         if request.path() == HEALTH_PATH {
             return Ok(next.run(request));
@@ -132,7 +151,8 @@ fn health(store: &Store) -> http::Result<Response> {
 }
 
 fn add_advice(request: &mut Request<'_>, next: Next<'_>) -> Response {
-    let response = next.run(request).with_header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    const NO_SNIFFING: HeaderValue = HeaderValue::from_static("nosniff");
+    let response = next.run(request).with_header(header::X_CONTENT_TYPE_OPTIONS, NO_SNIFFING);
     match response.status() {
         StatusCode::UNAUTHORIZED => response.with_header(header::WWW_AUTHENTICATE, "Bearer"),
         StatusCode::SERVICE_UNAVAILABLE => response.with_header(header::RETRY_AFTER, "1"),
@@ -144,29 +164,13 @@ impl Call {
     fn answer(mut self, request: &mut Request<'_>, handler: Handler) -> Response {
         let started = time::now();
         let response = handler(&mut self, request).map_err(Error::into_refusal).into_response();
-        self.count(response.status());
-        let (name, help) = ("plainsail_objects_request_seconds", "Time until a reply begins.");
-        let seconds = self.api.registry.histogram(name, help, &self.labels(), LATENCY_BOUNDS);
-        seconds.observe((time::now() - started).as_secs_f64());
+        self.record(Reading::Reply(response.status()));
+        self.record(Reading::Seconds((time::now() - started).as_secs_f64()));
         response
     }
 
-    fn labels(&self) -> [(&str, &str); 2] {
-        [("group", &self.group), ("operation", self.operation)]
-    }
-
-    fn count(&self, status: StatusCode) {
-        let [group, operation] = self.labels();
-        let labels = [group, operation, ("status", status.as_str())];
-        self.api
-            .registry
-            .counter("plainsail_objects_requests_total", "Replies.", &labels)
-            .increment();
-    }
-
-    fn count_bytes(&self, bytes: u64) {
-        let (name, help) = ("plainsail_objects_bytes_total", "Content stored or sent.");
-        self.api.registry.counter(name, help, &self.labels()).add(bytes);
+    fn record(&self, reading: Reading) {
+        self.api.meters.record(self.operation, &self.group, reading);
     }
 
     /// The group that the request names, if the caller may use it.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Call, Need, content, digests};
+use super::{Call, Need, Reading, content, digests};
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Fetch;
@@ -60,7 +60,7 @@ pub(super) fn put(call: &mut Call, request: &mut Request<'_>) -> Result<Response
         length,
     };
     let record = call.api.store.put(&put, request)?;
-    call.count_bytes(record.content.size);
+    call.record(Reading::Bytes(record.content.size));
     let response =
         (StatusCode::CREATED, Json(json!({"id": record.id.to_string()}))).into_response();
     Ok(response.with_header(header::LOCATION, format!("/v1/objects/{}", record.id)))

@@ -28,9 +28,11 @@ const SELECTION_TIMEOUT_DEFAULT: Duration = Duration::from_secs(2);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Too short for a standalone server to restart as a member of a replica set and be elected.
 const ROLE_KNOWN_FOR: Duration = Duration::from_secs(1);
+const NEW_TERM_PAUSE: Duration = Duration::from_millis(20);
 const CONNECTIONS_DEFAULT: u32 = 64;
 const DUPLICATE_KEY: i32 = 11000;
 const QUERY_PLAN_KILLED: i32 = 175;
+const UUID_MISMATCH: i32 = 361;
 const UNAUTHORIZED: i32 = 13;
 const UNKNOWN_FIELD: i32 = 40415;
 /// With this many calls that timed out and have not ended, no more are made.
@@ -42,13 +44,14 @@ pub struct Mongo {
     writes: Lane,
     /// The hosts and the database, without credentials.
     name: String,
-    /// With when the server said so.
-    is_standalone: Mutex<Option<(bool, Instant)>>,
+    /// Whether the server is a standalone one, and when it said so.
+    role: Mutex<Option<(bool, Instant)>>,
 }
 
 /// A client with connections of its own.
 struct Lane {
     database: Database,
+    is_for_writes: bool,
     timeout: Duration,
     /// How many calls have timed out and not ended.
     overdue: Arc<AtomicUsize>,
@@ -79,24 +82,56 @@ impl Mongo {
     /// A standalone server answers a majority write before its journal has it, even with `j: true`
     /// (seen in 8.3). It does wait for `w: 1`, and one is all the majority that it has.
     fn durable_collection(&self, partition: &str) -> Result<Collection<RawDocumentBuf>> {
+        let mut options = CollectionOptions::default();
+        options.write_concern = self.is_standalone()?.then(|| journaled(WriteConcern::nodes(1)));
+        Ok(self.writes.database.collection_with_options(partition, options))
+    }
+
+    /// Also waits out the first moments of a new primary. Until a majority has a write of its own, it
+    /// may answer majority reads without the last writes that its predecessor acknowledged.
+    fn is_standalone(&self) -> Result<bool> {
         let now = time::now();
-        let known = self.is_standalone.lock().filter(|&(_, since)| now < since + ROLE_KNOWN_FOR);
-        let is_standalone = match known {
-            Some((is_standalone, _)) => is_standalone,
-            None => {
-                let database = self.reads.database.clone();
-                let hello = async move { database.run_command(doc! { "hello": 1 }).await };
-                let role = self.reads.run(hello)?;
+        let known = self.role.lock().filter(|&(_, since)| now < since + ROLE_KNOWN_FOR);
+        if let Some((is_standalone, _)) = known {
+            return Ok(is_standalone);
+        }
+        while time::now() < now + self.reads.timeout {
+            let database = self.reads.database.clone();
+            let hello = async move { database.run_command(doc! { "hello": 1 }).await };
+            let role = self.reads.run(hello)?;
+            let term_of = |write| {
+                role.get_document("lastWrite").ok()?.get_document(write).ok()?.get_i64("t").ok()
+            };
+            if term_of("majorityOpTime").is_none_or(|term| Some(term) >= term_of("opTime")) {
                 // A router says so in `msg`.
                 let marks = ["setName", "isreplicaset", "msg"];
                 let is_standalone = !marks.iter().any(|mark| role.contains_key(mark));
-                *self.is_standalone.lock() = Some((is_standalone, now));
-                is_standalone
+                *self.role.lock() = Some((is_standalone, now));
+                return Ok(is_standalone);
             }
-        };
-        let mut options = CollectionOptions::default();
-        options.write_concern = is_standalone.then(|| journaled(WriteConcern::nodes(1)));
-        Ok(self.writes.database.collection_with_options(partition, options))
+            time::sleep(NEW_TERM_PAUSE)?;
+        }
+        Err(Error::unreachable("no majority follows the new primary".into()))
+    }
+
+    /// Runs a write that does no harm if it is repeated, and that the driver would not repeat after
+    /// an election.
+    fn write_again_if_need_be<F: Future<Output = mongodb::error::Result<()>> + Send>(
+        &self,
+        partition: &str,
+        write: impl Fn(Collection<RawDocumentBuf>) -> F + Send + 'static,
+    ) -> Result<()> {
+        let collection = self.durable_collection(partition)?;
+        self.writes.run(async move {
+            let mut outcome = write(collection.clone()).await;
+            // The first repeat may be what tells the driver that its primary has stepped down.
+            for _ in 0..2 {
+                if outcome.as_ref().is_err_and(was_sent) {
+                    outcome = write(collection.clone()).await.or(outcome);
+                }
+            }
+            outcome
+        })
     }
 
     /// At most `limit` documents, in the order of their keys.
@@ -108,6 +143,7 @@ impl Mongo {
         limit: usize,
         parse: fn(&RawDocument) -> Option<T>,
     ) -> Result<Vec<T>> {
+        self.is_standalone()?;
         let collection = self.reads.database.collection::<RawDocumentBuf>(partition);
         let options = FindOptions::builder()
             .sort(doc! { "_id": 1 })
@@ -140,13 +176,13 @@ impl Lane {
         call: impl Future<Output = mongodb::error::Result<T>> + Send + 'static,
     ) -> Result<T> {
         if self.overdue.load(Ordering::SeqCst) >= OVERDUE_CALLS_MAX {
-            return Err(Error::Unreachable("earlier calls are still without a reply".into()));
+            return Err(Error::unreachable("earlier calls are still without a reply".into()));
         }
         let runtime = tokio_handle()?;
         let mut task = runtime.spawn(call);
         // A caller that gave up would clean up while its write was still on the way.
         match plainsail::shield(|| time::timeout(self.timeout, || plainsail::block_on(&mut task))) {
-            Ok(Ok(outcome)) => outcome.map_err(classify),
+            Ok(Ok(outcome)) => outcome.map_err(|error| self.classify(error)),
             Ok(Err(panic)) => Err(Error::Backend(format!("the MongoDB driver failed: {panic}"))),
             Err(WaitError::TimedOut) => {
                 let overdue = self.overdue.clone();
@@ -155,9 +191,26 @@ impl Lane {
                     let _ = task.await;
                     overdue.fetch_sub(1, Ordering::SeqCst);
                 });
-                Err(Error::Unreachable(format!("no reply within {:?}", self.timeout)))
+                let cause = format!("no reply within {:?}", self.timeout);
+                Err(Error::Unreachable { cause, is_in_doubt: self.is_for_writes })
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Whatever waiting will not cure is a failure. All else, such as an election, is an outage.
+    fn classify(&self, error: mongodb::error::Error) -> Error {
+        let is_lasting = match &*error.kind {
+            ErrorKind::Command(refusal) => refusal.code == UNAUTHORIZED,
+            ErrorKind::Authentication { .. }
+            | ErrorKind::IncompatibleServer { .. }
+            | ErrorKind::InvalidArgument { .. } => true,
+            _ => false,
+        };
+        let is_in_doubt = self.is_for_writes && was_sent(&error);
+        match is_lasting {
+            true => Error::Backend(format!("MongoDB refuses: {}", error.kind)),
+            false => Error::Unreachable { cause: error.kind.to_string(), is_in_doubt },
         }
     }
 }
@@ -173,12 +226,17 @@ async fn configure(url: String) -> mongodb::error::Result<Mongo> {
     let database = options.default_database.clone().unwrap_or_else(|| DATABASE_DEFAULT.into());
     let hosts: Vec<_> = options.hosts.iter().map(ToString::to_string).collect();
     let name = format!("mongodb://{}/{database}", hosts.join(","));
-    let lane = || {
+    let lane = |is_for_writes| {
         let database = Client::with_options(options.clone())?.database(&database);
         let timeout = selection + REPLY_TIMEOUT;
-        Ok::<_, mongodb::error::Error>(Lane { database, timeout, overdue: Arc::default() })
+        Ok::<_, mongodb::error::Error>(Lane {
+            database,
+            is_for_writes,
+            timeout,
+            overdue: Arc::default(),
+        })
     };
-    Ok(Mongo { reads: lane()?, writes: lane()?, name, is_standalone: Mutex::default() })
+    Ok(Mongo { reads: lane(false)?, writes: lane(true)?, name, role: Mutex::default() })
 }
 
 fn journaled(mut concern: WriteConcern) -> WriteConcern {
@@ -190,19 +248,9 @@ fn has_code(error: &mongodb::error::Error, code: i32) -> bool {
     matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == code)
 }
 
-/// Whatever waiting will not cure is a failure. All else, such as an election, is an outage.
-fn classify(error: mongodb::error::Error) -> Error {
-    let is_lasting = match &*error.kind {
-        ErrorKind::Command(refusal) => refusal.code == UNAUTHORIZED,
-        ErrorKind::Authentication { .. }
-        | ErrorKind::IncompatibleServer { .. }
-        | ErrorKind::InvalidArgument { .. } => true,
-        _ => false,
-    };
-    match is_lasting {
-        true => Error::Backend(format!("MongoDB refuses: {}", error.kind)),
-        false => Error::Unreachable(error.kind.to_string()),
-    }
+/// When the driver finds no server for a second try, it reports the failure of the first.
+fn was_sent(error: &mongodb::error::Error) -> bool {
+    !matches!(*error.kind, ErrorKind::ServerSelection { .. })
 }
 
 fn is_only_a_duplicate(error: &mongodb::error::Error) -> bool {
@@ -239,22 +287,23 @@ fn to_entry(document: &RawDocument) -> Option<Entry> {
     Some((to_key(document)?, document.get_binary("v").ok()?.bytes.to_vec()))
 }
 
-/// Names the collection that exists now, so that a drop that lands late spares its successor.
-async fn drop_by_uuid(collection: Collection<RawDocumentBuf>) -> mongodb::error::Result<()> {
+/// By its UUID, a drop that lands late spares the collection's successor.
+async fn drop_by_uuid(
+    collection: Collection<RawDocumentBuf>,
+    uuid: Option<Binary>,
+) -> mongodb::error::Result<()> {
     let (name, concern) = (collection.name(), collection.write_concern());
     let database = collection.client().database(&collection.namespace().db);
-    let mut found = database.list_collections().filter(doc! { "name": name }).await?;
-    if !found.advance().await? {
-        return Ok(());
-    }
     let command = doc! {
         "drop": name,
-        "collectionUUID": found.deserialize_current()?.info.uuid,
+        "collectionUUID": uuid,
         "writeConcern": mongodb::bson::serialize_to_bson(&concern)?,
     };
     match database.run_command(command).await {
         // Servers before 6.0 can drop by name only.
         Err(error) if has_code(&error, UNKNOWN_FIELD) => collection.drop().await,
+        // An earlier try has dropped it.
+        Err(error) if has_code(&error, UUID_MISMATCH) => Ok(()),
         Ok(reply) if reply.contains_key("writeConcernError") => {
             Err(mongodb::error::Error::custom("no majority has the drop"))
         }
@@ -301,8 +350,10 @@ impl Backend for Mongo {
     }
 
     fn remove(&self, partition: &str, keys: Keys) -> Result<()> {
-        let collection = self.durable_collection(partition)?;
-        self.writes.run(async move { collection.delete_many(among(&keys)).await.map(drop) })
+        self.write_again_if_need_be(partition, move |collection| {
+            let filter = among(&keys);
+            async move { collection.delete_many(filter).await.map(drop) }
+        })
     }
 
     fn partitions(&self) -> Result<Vec<String>> {
@@ -311,6 +362,12 @@ impl Backend for Mongo {
     }
 
     fn drop_partition(&self, partition: &str) -> Result<()> {
-        self.writes.run(drop_by_uuid(self.durable_collection(partition)?))
+        let (database, filter) = (self.reads.database.clone(), doc! { "name": partition });
+        let found = self.reads.run(async move {
+            let mut found = database.list_collections().filter(filter).await?;
+            found.advance().await?.then(|| found.deserialize_current()).transpose()
+        })?;
+        let Some(found) = found else { return Ok(()) };
+        self.write_again_if_need_be(partition, move |it| drop_by_uuid(it, found.info.uuid.clone()))
     }
 }

@@ -53,7 +53,7 @@ impl Served {
         }
         let request = request.body(ClientBody::Bytes(&[]));
         let request = request.map_err(|_| Error::Backend("--url or --key is malformed".into()))?;
-        let unreachable = |error| Error::Unreachable(format!("cannot call {}: {error}", self.url));
+        let unreachable = |error| Error::unreachable(format!("cannot call {}: {error}", self.url));
         let (head, mut body) = self.client.send(request).map_err(unreachable)?.into_parts();
         let body = body.bytes().map_err(unreachable)?;
         match head.status.is_success() {

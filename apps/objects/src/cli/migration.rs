@@ -54,8 +54,8 @@ impl Migration {
         ensure!(
             unchecked.is_empty() || self.without_spools,
             "objects may be missing, as these servers have not reported an empty spool: {}. Start \
-             them and run this again, or copy their folders with --from. If they are gone for good, \
-             give --without-spools",
+             them, on this release, and run this again. If they are gone for good, or you have copied \
+             their folders with --from, give --without-spools",
             unchecked.join(", ")
         );
         Ok(())

@@ -17,7 +17,7 @@ use crate::backend::served::Served;
 use crate::clock::{Clock, SystemClock};
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::shelf::format::{Origin, group_of, locked_partition};
+use crate::shelf::format::{Origin, group_of};
 use crate::shelf::{Fetch, SOLE_OWNER, Shelf, Slot};
 use crate::store::copy_grants;
 use crate::store::local::{STORE_FOLDER, open_folder};
@@ -136,12 +136,19 @@ pub fn migrate(
         "--to holds objects of another store; give each store a folder of its own"
     );
     target.tidy()?;
+    // A server gives its store an identity, and may have locked objects there that the source has not.
+    let follows =
+        Follows { deletes: is_own_copy, unlocks: is_own_copy && target.identity()?.is_none() };
 
     let mut partitions = Vec::new();
     let mut total = spools.open.iter().map(|spool| spool.usage().0 as u64).sum();
     if let Some(source) = &source {
         copy_grants(source, &target)?;
-        for name in source.backend.partitions()?.into_iter().filter(|it| group_of(it).is_some()) {
+        let names = source.backend.partitions()?;
+        if is_own_copy {
+            target.expire_all_but(&names)?;
+        }
+        for name in names.into_iter().filter(|it| group_of(it).is_some()) {
             total = source
                 .ids_in(name.clone(), Id(0))
                 .try_fold(total, |sum, id| id.map(|_| sum + 1))?;
@@ -157,7 +164,7 @@ pub fn migrate(
     };
     for (source, partition) in &partitions {
         failed += workers::for_each(source.ids_in(partition.clone(), Id(0)), "copy", |id| {
-            copy_slot(source, &target, partition, id, is_own_copy).map(count)
+            copy_slot(source, &target, partition, id, follows).map(count)
         })?;
     }
     for spool in &spools.open {
@@ -180,21 +187,29 @@ pub fn migrate(
     Ok(Report { copied, present, failed, unchecked_spools: spools.out_of_reach })
 }
 
+/// Which of the source's removals are made in the target too.
+#[derive(Clone, Copy)]
+struct Follows {
+    deletes: bool,
+    unlocks: bool,
+}
+
 /// Whether the object had to be copied. `None` if there is none to copy.
 fn copy_slot(
     source: &Shelf,
     target: &Shelf,
     partition: &str,
     id: Id,
-    is_own_copy: bool,
+    follows: Follows,
 ) -> Result<Option<bool>> {
     let mut slot = source.slot(partition, id, Fetch::FirstChunks)?;
     while let Slot::Held(mut object) = slot {
+        object.record.wants_lock = None;
         match target.copy(&mut object, partition) {
             Ok(is_new) => return target.adopt_claim(&object.record).map(|()| Some(is_new)),
             // A delete of it may be under way in the source too.
             Err(Error::NoSuchObject(_)) => {
-                return match source.slot(&locked_partition(id), id, Fetch::Record)?.is_deleted() {
+                return match source.lock_slot(id)?.is_deleted() {
                     true => Ok(None),
                     false => Err(Error::Backend(
                         "it was deleted in the target; copy to a new place".into(),
@@ -210,11 +225,14 @@ fn copy_slot(
             }
         }
     }
+    if slot.is_unlocked() && follows.unlocks && target.is_locked(id)? {
+        target.unlock(id)?;
+    }
     if !slot.is_deleted() {
         return Ok(None);
     }
     let (at_home, is_locked) = (target.home_slot(id)?, target.is_locked(id)?);
-    if is_own_copy && !at_home.is_deleted() {
+    if follows.deletes && !at_home.is_deleted() {
         if is_locked {
             target.unlock(id)?;
         }

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{Record, day_partition, home_partition, locked_partition};
-use super::{Fetch, Shelf, Slot};
+use super::format::{Record, day_partition};
+use super::{Shelf, Slot};
 use crate::clock::DAY_SECONDS;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
@@ -16,13 +16,15 @@ enum Claim {
     /// Made before the content was known, which a server can do only if it has no spool.
     Open(Id),
     /// The object may be in its server's spool, so the id is for this content alone.
-    Bound { id: Id, fingerprint: Digest },
+    Bound { id: Id, fingerprint: Digest, wants_lock: Option<bool> },
 }
 
 impl Claim {
     fn of(record: &Record) -> Claim {
         match record.fingerprint() {
-            Some(fingerprint) => Claim::Bound { id: record.id, fingerprint },
+            Some(fingerprint) => {
+                Claim::Bound { id: record.id, fingerprint, wants_lock: record.wants_lock }
+            }
             None => Claim::Open(record.id),
         }
     }
@@ -34,9 +36,9 @@ impl Claim {
 }
 
 impl Shelf {
-    /// The id that `record` is to be stored under.
-    pub(super) fn claim(&self, record: &Record) -> Result<Id> {
-        let Some(key) = record.claim else { return Ok(record.id) };
+    /// Claims `record`'s key for its id. If it is a retry, it gets the id of the first try instead.
+    pub(super) fn claim(&self, record: &mut Record) -> Result<()> {
+        let Some(key) = record.claim else { return Ok(()) };
         let (group, now) = (record.id.group(), record.created);
         // Around midnight another server's clock may be a day ahead.
         let days = [now, now.saturating_sub(DAY_SECONDS), now + DAY_SECONDS];
@@ -46,7 +48,11 @@ impl Shelf {
             let claims = [todays, self.get(&yesterday, key)?, self.get(&tomorrow, key)?];
             for claim in claims.into_iter().flatten() {
                 if self.is_retry(record, claim)? {
-                    return Ok(claim.id());
+                    record.id = claim.id();
+                    if let Claim::Bound { wants_lock, .. } = claim {
+                        record.wants_lock = record.wants_lock.or(wants_lock);
+                    }
+                    return Ok(());
                 }
             }
             self.keep_until(&today, record.expires)?;
@@ -57,20 +63,21 @@ impl Shelf {
         // A retry has to find it after a jump of the clock has been followed, too.
         let latest = day_partition(group, self.clock.latest_seconds());
         if latest != today {
-            self.keep_until(&latest, record.expires)?;
-            self.swap(&latest, key, None::<&()>, Some(&Claim::of(record)))?;
+            self.keep_until(&latest, record.expires)
+                .and_then(|()| self.swap(&latest, key, None::<&()>, Some(&Claim::of(record))))
+                .map_err(Error::after_a_write)?;
         }
-        Ok(record.id)
+        Ok(())
     }
 
     fn is_retry(&self, record: &Record, earlier: Claim) -> Result<bool> {
         // A delete that was cut off has got only this far.
-        if self.slot(&locked_partition(earlier.id()), earlier.id(), Fetch::Record)?.is_deleted() {
+        if self.lock_slot(earlier.id())?.is_deleted() {
             return Ok(false);
         }
         match (self.home_slot(earlier.id())?, earlier, record.fingerprint()) {
             (Slot::Held(object), ..) => Ok(!object.record.has_expired(record.created)),
-            (_, Claim::Bound { id, fingerprint }, Some(offered)) if offered != fingerprint => {
+            (_, Claim::Bound { id, fingerprint, .. }, Some(offered)) if offered != fingerprint => {
                 Err(Error::Differs(id))
             }
             (_, Claim::Bound { .. }, offered) => Ok(offered.is_some()),
@@ -95,9 +102,5 @@ impl Shelf {
                 return Ok(());
             }
         }
-    }
-
-    pub fn home_slot(&self, id: Id) -> Result<Slot> {
-        self.slot(&home_partition(id), id, Fetch::Record)
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Shelf;
 use super::format::{CONTROL, DAY_PREFIX, Kind};
+use crate::backend::Key;
 use crate::clock::HOUR_SECONDS;
 use crate::error::{Error, Result};
 
@@ -67,17 +68,35 @@ impl Shelf {
         overdue.retain(|_, horizon| horizon.seconds <= now || horizon.dropper.is_some());
         for (key, horizon, age) in self.overdue.observe(overdue, self.clock.steady()) {
             // Another server's mark starts the wait again, so two never drop a partition at once.
-            let marked = Horizon { dropper: Some(self.owner), ..horizon.clone() };
-            if (age >= grace || horizon == marked)
-                && self.swap(CONTROL, key, Some(&horizon), Some(&marked))?
-            {
-                self.horizons.lock().remove(&horizon.partition);
-                self.backend.drop_partition(&horizon.partition)?;
-                self.swap(CONTROL, key, Some(&marked), None::<&()>)?;
-                log::info!("dropped {}, whose objects have all expired", horizon.partition);
-                dropped += 1;
+            if age >= grace || horizon.dropper == Some(self.owner()) {
+                dropped += u64::from(self.drop_partition(key, horizon)?);
             }
         }
         Ok(dropped)
+    }
+
+    /// For a copy of a store: drops the partitions that have expired, and are not among the `kept` of
+    /// its source. So the source's grace and its care about the clock hold here too.
+    pub fn expire_all_but(&self, kept: &[String]) -> Result<()> {
+        for (key, horizon) in self.list::<Horizon>(Kind::Horizon)? {
+            if horizon.seconds <= self.clock.certain_seconds() && !kept.contains(&horizon.partition)
+            {
+                self.drop_partition(key, horizon)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns false if its horizon has changed.
+    fn drop_partition(&self, key: Key, horizon: Horizon) -> Result<bool> {
+        let marked = Horizon { dropper: Some(self.owner()), ..horizon.clone() };
+        if !self.swap(CONTROL, key, Some(&horizon), Some(&marked))? {
+            return Ok(false);
+        }
+        self.horizons.lock().remove(&horizon.partition);
+        self.backend.drop_partition(&horizon.partition)?;
+        self.swap(CONTROL, key, Some(&marked), None::<&()>)?;
+        log::info!("dropped {}, whose objects have all expired", horizon.partition);
+        Ok(true)
     }
 }

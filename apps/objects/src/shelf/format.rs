@@ -73,8 +73,12 @@ impl Kind {
     }
 }
 
-/// Each try at writing an object has chunks of its own, so tries never disturb one another. An
-/// attempt's number is not 0, which puts the record just before them and lets one scan fetch both.
+/// Never 0, which puts a record just before its chunks and lets one scan fetch both.
+pub fn new_attempt() -> u32 {
+    (plainsail::random::u64() as u32).max(1)
+}
+
+/// Each try at writing an object has chunks of its own, so tries never disturb one another.
 pub fn chunk_key(id: Id, attempt: u32, index: u64) -> Key {
     let stem = Key::from(id.0) << ATTEMPT_BITS | Key::from(attempt);
     Kind::Object.key(stem << INDEX_BITS | Key::from(index))
@@ -119,11 +123,16 @@ pub struct Record {
     pub claim: Option<Key>,
     pub content: Tally,
     pub attempt: u32,
-    /// In a spool only: whether the replay is to lock it or unlock it.
+    /// In a spool, whether the replay is to lock it. Only format 1 says false, for an unlock. In a
+    /// shared back end, true means that a lock may still be on its way from a spool.
     pub wants_lock: Option<bool>,
     /// In a spool only: it has been emptied, and the replay is to delete it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wants_delete: bool,
+    /// In a spool only: no write that names its id has been sent to the back end, so no other server
+    /// can have locked, unlocked or deleted it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_here: bool,
     /// Known unless the put had neither an idempotency key nor a digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
@@ -138,14 +147,24 @@ pub struct Record {
 /// In a record's place, it says that there is no copy here.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Tombstone {
-    /// Nor will there ever be one again.
-    pub is_deleted: bool,
+    pub gone: Absence,
     revision: u64,
 }
 
+/// Why a slot holds no copy.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    /// A write of it was given up.
+    Unwritten,
+    Unlocked,
+    /// There will never be one again.
+    Deleted,
+}
+
 impl Tombstone {
-    pub fn new(is_deleted: bool) -> Tombstone {
-        Tombstone { is_deleted, revision: plainsail::random::u64() }
+    pub fn new(gone: Absence) -> Tombstone {
+        Tombstone { gone, revision: plainsail::random::u64() }
     }
 }
 
@@ -186,6 +205,7 @@ impl Record {
             attempt: 0,
             wants_lock: None,
             wants_delete: false,
+            is_only_here: false,
             digest: None,
             content_type: None,
             content_encoding: None,

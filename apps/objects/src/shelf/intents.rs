@@ -3,6 +3,8 @@
 //! Such work first stores an *intent*, which names one attempt's chunks. Settling an intent removes
 //! those chunks unless the object's record points at them. Before it settles another's intent, a
 //! server renews the slot, so that no record can arrive late and point at chunks that are gone.
+//!
+//! A delete stores one too. Settling that finishes the delete if its first tombstone is in place.
 
 use std::time::Duration;
 
@@ -26,6 +28,9 @@ pub(super) struct Intent {
     attempt: u32,
     owner: u64,
     is_abandoned: bool,
+    /// Then `attempt` only tells it from other deletes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_delete: bool,
 }
 
 /// Keeps [`Shelf::tidy`] away from an intent.
@@ -42,8 +47,23 @@ impl Intent {
 
 impl Shelf {
     pub(super) fn intent(&self, partition: &str, record: &Record) -> Intent {
-        let Record { id, attempt, .. } = *record;
-        Intent { partition: partition.into(), id, attempt, owner: self.owner, is_abandoned: false }
+        self.new_intent(partition.into(), record.id, record.attempt)
+    }
+
+    pub(super) fn intent_to_delete(&self, id: Id) -> Intent {
+        let intent = self.new_intent(format::locked_partition(id), id, format::new_attempt());
+        Intent { is_delete: true, ..intent }
+    }
+
+    fn new_intent(&self, partition: String, id: Id, attempt: u32) -> Intent {
+        Intent {
+            partition,
+            id,
+            attempt,
+            owner: self.owner(),
+            is_abandoned: false,
+            is_delete: false,
+        }
     }
 
     pub(super) fn announce(&self, intent: &Intent) -> Result<Underway<'_>> {
@@ -53,7 +73,7 @@ impl Shelf {
         Ok(Underway { intent: intent.clone(), _turn: turn })
     }
 
-    /// Ends an intent whose record is written.
+    /// Ends an intent whose work is done.
     pub(super) fn conclude(&self, underway: Underway<'_>) -> Result<()> {
         let intent = &underway.intent;
         self.swap(CONTROL, intent.key(), Some(intent), None::<&()>).map(drop)
@@ -87,12 +107,17 @@ impl Shelf {
     }
 
     fn settle_abandoned(&self, intent: &Intent) -> Result<()> {
-        let Intent { partition, id, attempt, .. } = intent;
+        let Intent { partition, id, attempt, is_delete, .. } = intent;
         // Renewing a slot would bring back a partition that has been dropped.
-        if self.backend.keys(partition, format::attempt_keys(*id, *attempt), 1)?.is_empty() {
+        if !is_delete
+            && self.backend.keys(partition, format::attempt_keys(*id, *attempt), 1)?.is_empty()
+        {
             return self.forget(intent);
         }
         while !self.renew(partition, *id, &self.slot(partition, *id, Fetch::Record)?)? {}
+        if *is_delete && self.lock_slot(*id)?.is_deleted() {
+            self.erase(*id)?;
+        }
         self.settle(intent)
     }
 
@@ -101,13 +126,13 @@ impl Shelf {
         let intents = self.list(Kind::Intent)?;
         for (key, intent, age) in self.intents.observe(intents, self.clock.steady()) {
             let abandoned = Intent { is_abandoned: true, ..intent.clone() };
-            if (intent.owner == self.owner || age >= ABANDONED_AFTER)
+            if (intent.owner == self.owner() || age >= ABANDONED_AFTER)
                 && let Some(_turn) = self.busy.try_take(key)
                 && self.swap(CONTROL, key, Some(&intent), Some(&abandoned))?
             {
                 match self.settle_abandoned(&abandoned) {
                     Ok(()) => {
-                        log::info!("cleaned up after a cut-off write of object {}", intent.id)
+                        log::info!("cleaned up after cut-off work on object {}", intent.id)
                     }
                     Err(error) if error.ends_all_work() => return Err(error),
                     Err(error) => {

@@ -4,7 +4,7 @@
 //! the moment that copy's record is written, and until then nothing has changed. A delete first puts
 //! its tombstone in the same slot, so that one swap decides a race between the two.
 
-use super::format::{self, Record, Tombstone, home_partition, locked_partition};
+use super::format::{self, Absence, Record, Tombstone, home_partition, locked_partition};
 use super::{Fetch, Shelf, Slot};
 use crate::error::{Error, Result};
 use crate::id::Id;
@@ -21,7 +21,7 @@ impl Shelf {
     /// A lock that came with its put has no revision, until another call relies on it.
     pub(super) fn lock_as(&self, id: Id, revision: Option<u64>) -> Result<()> {
         let mut object = self.find(id, Fetch::Record)?;
-        object.record.revision = revision;
+        object.record = Record { revision, wants_lock: None, ..object.record };
         match self.copy(&mut object, &locked_partition(id)) {
             // Chunks also go missing when their partition is dropped.
             Err(error @ Error::Damaged(_)) => self.find(id, Fetch::Record).and(Err(error)),
@@ -35,7 +35,7 @@ impl Shelf {
         self.unlock_if(id, |_| true)
     }
 
-    /// For an unlock that comes late from a spool. A lock through another server may be the later call.
+    /// For an unlock in a spool of format 1. A lock through another server may be the later call.
     pub fn undo_own_lock(&self, id: Id) -> Result<()> {
         self.unlock_if(id, |locked| locked.revision.is_none())
     }
@@ -57,7 +57,8 @@ impl Shelf {
                     copied => copied?,
                 };
             }
-            if self.fill(&partition, id, &slot, &Tombstone::new(slot.is_deleted()))? {
+            let gone = if slot.is_deleted() { Absence::Deleted } else { Absence::Unlocked };
+            if self.fill(&partition, id, &slot, &Tombstone::new(gone))? {
                 return Ok(());
             }
         }
@@ -65,28 +66,30 @@ impl Shelf {
 
     /// Makes sure that the id never has content again. Fails while it is locked.
     pub fn delete(&self, id: Id) -> Result<()> {
-        let partition = locked_partition(id);
+        let underway = self.announce(&self.intent_to_delete(id))?;
         loop {
-            let slot = self.slot(&partition, id, Fetch::Record)?;
+            let slot = self.lock_slot(id)?;
             if let Slot::Held(_) = slot {
-                return Err(Error::Locked(id));
+                return self.conclude(underway).and(Err(Error::Locked(id)));
             }
-            if self.fill(&partition, id, &slot, &Tombstone::new(true))? {
-                return self.erase(id);
+            if self.fill(&locked_partition(id), id, &slot, &Tombstone::new(Absence::Deleted))? {
+                self.erase(id)?;
+                return self.conclude(underway);
             }
         }
     }
 
-    fn erase(&self, id: Id) -> Result<()> {
+    /// The second half of a delete, which the delete's intent covers.
+    pub(super) fn erase(&self, id: Id) -> Result<()> {
         let home = home_partition(id);
         match self.keep_until(&home, Some(id.seconds())) {
             // The whole partition is going.
             Err(Error::Contended(_)) => return Ok(()),
             kept => kept?,
         }
-        let tombstone = Tombstone::new(true);
-        while !self.fill(&home, id, &self.slot(&home, id, Fetch::Record)?, &tombstone)? {}
-        // Writes that were cut off may have left chunks of their own.
+        while !self.swap_slot(&home, id, &self.home_slot(id)?, &Tombstone::new(Absence::Deleted))? {
+        }
+        // Those of all attempts, as writes that were cut off may have left some.
         self.backend.remove(&home, format::chunk_keys(id))?;
         self.backend.remove(&locked_partition(id), format::chunk_keys(id))
     }

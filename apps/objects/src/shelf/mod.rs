@@ -13,6 +13,7 @@ mod writing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -37,7 +38,7 @@ pub struct Shelf {
     pub backend: Arc<dyn Backend>,
     pub clock: Arc<dyn Clock>,
     /// Marks unfinished work as this server's, also after a restart.
-    owner: u64,
+    owner: AtomicU64,
     /// The intents that this process is acting on.
     busy: Turns<Key>,
     /// For each partition, a horizon that it is known to have, and when that was learned.
@@ -51,7 +52,7 @@ impl Shelf {
         Shelf {
             backend,
             clock,
-            owner,
+            owner: owner.into(),
             busy: Turns::new(),
             horizons: Mutex::default(),
             overdue: Watch(Mutex::default()),
@@ -60,7 +61,11 @@ impl Shelf {
     }
 
     pub fn owner(&self) -> u64 {
-        self.owner
+        self.owner.load(Ordering::Relaxed)
+    }
+
+    pub fn set_owner(&self, owner: u64) {
+        self.owner.store(owner, Ordering::Relaxed);
     }
 
     /// `None` if the back end has never been a store. Fails if its format is a later one.

@@ -7,7 +7,7 @@
 use plainsail::random;
 use serde::Serialize;
 
-use super::format::{self, BATCH_CHUNKS, Record, Tombstone};
+use super::format::{self, Absence, BATCH_CHUNKS, Record, Tombstone};
 use super::{Fetch, Object, Shelf};
 use crate::backend::Entry;
 use crate::error::{Error, Result};
@@ -21,7 +21,16 @@ pub enum Slot {
 
 impl Slot {
     pub fn is_deleted(&self) -> bool {
-        matches!(self, Slot::Gone(Tombstone { is_deleted: true, .. }))
+        matches!(self, Slot::Gone(Tombstone { gone: Absence::Deleted, .. }))
+    }
+
+    pub fn is_unlocked(&self) -> bool {
+        matches!(self, Slot::Gone(Tombstone { gone: Absence::Unlocked, .. }))
+    }
+
+    /// Of a slot in a locked partition: whether no lock, unlock or delete has ever taken effect.
+    pub fn is_unwritten(&self) -> bool {
+        matches!(self, Slot::Empty | Slot::Gone(Tombstone { gone: Absence::Unwritten, .. }))
     }
 
     pub fn into_object(self) -> Option<Object> {
@@ -47,6 +56,15 @@ impl Shelf {
         self.decode_slot(partition, fetched.remove(0), fetched)
     }
 
+    /// The slot that locks, unlocks and deletes go through.
+    pub fn lock_slot(&self, id: Id) -> Result<Slot> {
+        self.slot(&format::locked_partition(id), id, Fetch::Record)
+    }
+
+    pub fn home_slot(&self, id: Id) -> Result<Slot> {
+        self.slot(&format::home_partition(id), id, Fetch::Record)
+    }
+
     pub(super) fn decode_slot(
         &self,
         partition: &str,
@@ -66,16 +84,26 @@ impl Shelf {
     /// Puts a record or a tombstone in a slot, unless that is no longer `old`. The chunks of an
     /// object that it displaces are removed.
     pub fn fill(&self, partition: &str, id: Id, old: &Slot, new: &impl Serialize) -> Result<bool> {
+        let Slot::Held(object) = old else { return self.swap_slot(partition, id, old, new) };
+        let intent = self.intent(partition, &object.record);
+        let _underway = self.announce(&intent)?;
+        let is_replaced = self.swap_slot(partition, id, old, new)?;
+        self.settle(&intent).map(|()| is_replaced)
+    }
+
+    /// Like [`fill`](Self::fill), but leaves the chunks.
+    pub(super) fn swap_slot(
+        &self,
+        partition: &str,
+        id: Id,
+        old: &Slot,
+        new: &impl Serialize,
+    ) -> Result<bool> {
         let key = format::record_key(id);
         match old {
             Slot::Empty => self.swap(partition, key, None::<&()>, Some(new)),
             Slot::Gone(tombstone) => self.swap(partition, key, Some(tombstone), Some(new)),
-            Slot::Held(object) => {
-                let intent = self.intent(partition, &object.record);
-                let _underway = self.announce(&intent)?;
-                let is_replaced = self.swap(partition, key, Some(&object.record), Some(new))?;
-                self.settle(&intent).map(|()| is_replaced)
-            }
+            Slot::Held(object) => self.swap(partition, key, Some(&object.record), Some(new)),
         }
     }
 
@@ -83,11 +111,12 @@ impl Shelf {
     /// longer `old`.
     pub(super) fn renew(&self, partition: &str, id: Id, old: &Slot) -> Result<bool> {
         match old {
+            Slot::Empty => self.swap_slot(partition, id, old, &Tombstone::new(Absence::Unwritten)),
+            Slot::Gone(it) => self.swap_slot(partition, id, old, &Tombstone::new(it.gone)),
             Slot::Held(object) => {
                 let new = Record { revision: Some(random::u64()), ..object.record.clone() };
-                self.swap(partition, format::record_key(id), Some(&object.record), Some(&new))
+                self.swap_slot(partition, id, old, &new)
             }
-            _ => self.fill(partition, id, old, &Tombstone::new(old.is_deleted())),
         }
     }
 }

@@ -14,16 +14,18 @@ pub type Source<'a> = &'a mut dyn FnMut() -> Result<Chunk>;
 impl Shelf {
     /// Stores a new object durably. With a claim that was made before, it takes that claim's id.
     pub fn put(&self, mut record: Record, lock: bool, source: Source<'_>) -> Result<Record> {
-        record.id = self.claim(&record)?;
+        self.claim(&mut record)?;
+        let has_claim = record.claim.is_some();
         let home = format::home_partition(record.id);
         let stored = self.write(&home, record, source).and_then(|record| {
             if lock {
-                self.lock_as(record.id, None)?;
+                self.lock_as(record.id, None).map_err(Error::after_a_write)?;
             }
             Ok(record)
         });
         stored.map_err(|error| match error {
             Error::NoSuchObject(id) => Error::Contended(format!("object {id} was just deleted")),
+            error if has_claim => error.after_a_write(),
             error => error,
         })
     }
@@ -32,7 +34,7 @@ impl Shelf {
     /// compared. Returns false if it had one already, and fails if it was deleted there.
     pub fn copy(&self, object: &mut Object, partition: &str) -> Result<bool> {
         let id = object.record.id;
-        let mut record = Record { wants_lock: None, ..object.record.clone() };
+        let mut record = Record { is_only_here: false, ..object.record.clone() };
         let slot = self.slot(partition, id, Fetch::FirstChunks)?;
         if slot.is_deleted() {
             return Err(Error::NoSuchObject(id));
@@ -64,13 +66,13 @@ impl Shelf {
     /// Returns the record that is durable in `partition`. An object that is there already stays if it
     /// is the same, is replaced if it is damaged, and otherwise makes this fail.
     pub fn write(&self, partition: &str, mut record: Record, source: Source<'_>) -> Result<Record> {
-        record.attempt = (plainsail::random::u64() as u32).max(1);
+        record.attempt = format::new_attempt();
         let intent = self.intent(partition, &record);
         let mut underway = None;
         let written = self.write_attempt(&intent, &mut underway, &mut record, source);
         match (&written, underway) {
-            (Ok(None), Some(underway)) => self.conclude(underway)?,
-            (Ok(None) | Err(Error::Unreachable(_)), _) => {}
+            (Ok(None), Some(underway)) => self.conclude(underway).map_err(Error::after_a_write)?,
+            (Ok(None) | Err(Error::Unreachable { .. }), _) => {}
             (Err(Error::Io(_) | Error::TooLarge(_) | Error::Refused(_)), None) => {}
             _ => {
                 if let Err(error) = plainsail::shield(|| self.settle(&intent)) {
@@ -123,7 +125,7 @@ impl Shelf {
         if self.backend.insert(partition, Batch { entries, follows, is_last: true })? {
             return Ok(None);
         }
-        self.take_used_slot(partition, record, underway.as_ref())
+        self.take_used_slot(partition, record, underway.as_ref()).map_err(Error::after_a_write)
     }
 
     /// Ends a write whose chunks are stored and whose slot was not empty.
@@ -137,6 +139,10 @@ impl Shelf {
             let mut slot = self.slot(partition, record.id, Fetch::FirstChunks)?;
             if slot.is_deleted() {
                 return Err(Error::NoSuchObject(record.id));
+            }
+            // A lock that was acknowledged from a spool must not undo an unlock that followed it.
+            if slot.is_unlocked() && record.wants_lock == Some(true) {
+                return Err(Error::Contended(format!("object {} was just unlocked", record.id)));
             }
             if let Slot::Held(present) = &mut slot
                 && self.can_stand_for(present, record)?

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use plainsail::{random, sync};
 use serde::{Deserialize, Serialize};
 
-use super::local::{Local, Note, Site};
-use super::roster::Span;
+use super::local::{Local, Mount, Note, Site};
+use super::roster::{FORGOTTEN_AFTER_SECONDS, Span};
 use crate::clock::{DAY_SECONDS, HOUR_SECONDS};
 use crate::error::{Error, Result};
 use crate::id::{EPOCH_SECONDS, Id, NODES, TICKS_PER_SECOND};
@@ -33,6 +33,20 @@ const TICKS_MAX: u64 = u32::MAX as u64 * TICKS_PER_SECOND;
 struct Grant {
     token: u64,
     until: u64,
+    /// Its holder is in the roster, or it has none. Servers of format 1 are not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_listed: bool,
+}
+
+impl Grant {
+    fn new(token: u64, until: u64) -> Grant {
+        Grant { token, until, is_listed: true }
+    }
+
+    /// When it was made or last extended, in seconds since 1970.
+    fn seconds(self) -> u64 {
+        EPOCH_SECONDS + self.until.saturating_sub(LEASE_TICKS) / TICKS_PER_SECOND
+    }
 }
 
 /// On the local disk, so that a server can start while its back end is down.
@@ -46,13 +60,15 @@ struct Lease {
     /// The folder that may use it. Format 1 did not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     site: Option<Site>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mount: Option<Mount>,
 }
 
 #[derive(Clone)]
 struct Held {
     lease: Lease,
     next: u64,
-    /// False for a lease from the disk that a clone of the whole machine could be using too.
+    /// False for a shared back end's lease that was read from the disk, which may have been restored.
     may_extend: bool,
 }
 
@@ -89,7 +105,9 @@ impl Ids {
     pub fn open(local: Arc<Local>, backend: &str, is_shared: bool) -> Result<Ids> {
         let lease = local.get::<Lease>(Note::Lease)?.filter(|lease| lease.backend == backend);
         let is_copy = lease.as_ref().is_some_and(|lease| lease.site != Some(local.site));
-        let held = lease.filter(|_| !is_copy);
+        // A clone of the disk would hand out the same ids, and no back end is there to prevent it.
+        let is_own = |lease: &Lease| !is_shared || lease.mount.as_ref() == Some(&local.mount);
+        let held = lease.filter(|lease| !is_copy && is_own(lease));
         let held = held.map(|lease| Held { next: lease.unused, lease, may_extend: !is_shared });
         Ok(Ids {
             local,
@@ -150,6 +168,7 @@ impl Ids {
         let old = self.held.lock()?.clone();
         let Some(mut new) = self.obtain(shelf, old.as_ref())? else { return Ok(()) };
         announce(new.span())?;
+        self.list_lease_of_format_1(shelf)?;
         let mut held = self.held.lock()?;
         if let Some(held) = held.as_ref().filter(|it| it.lease.grant.token == new.lease.grant.token)
         {
@@ -158,6 +177,19 @@ impl Ids {
         }
         self.local.set(Note::Lease, &new.lease)?;
         *held = Some(new);
+        Ok(())
+    }
+
+    /// Tells `migrate` that the roster now accounts for the server that had the folder's old lease.
+    fn list_lease_of_format_1(&self, shelf: &Shelf) -> Result<()> {
+        let lease = self.local.get::<Lease>(Note::Lease)?;
+        let Some(Lease { node, grant, .. }) = lease.filter(|it| !it.grant.is_listed) else {
+            return Ok(());
+        };
+        let key = Kind::Node.key(node.into());
+        if let Some(old) = shelf.get::<Grant>(CONTROL, key)?.filter(|it| it.token == grant.token) {
+            shelf.swap(CONTROL, key, Some(&old), Some(&Grant::new(old.token, old.until)))?;
+        }
         Ok(())
     }
 
@@ -179,10 +211,11 @@ impl Ids {
                 Some(Held { lease, next, .. }) => (lease.node, lease.grant.token, *next),
                 None => (earliest, random::u64(), start_of(earliest)),
             };
-            let grant = Grant { token, until: (next.max(now) + LEASE_TICKS).max(start_of(node)) };
+            let grant = Grant::new(token, (next.max(now) + LEASE_TICKS).max(start_of(node)));
             if shelf.swap(CONTROL, Kind::Node.key(node.into()), grant_of(node), Some(&grant))? {
                 let (backend, site) = (self.backend.clone(), Some(self.local.site));
-                let lease = Lease { backend, node, grant, unused: next, site };
+                let mount = Some(self.local.mount.clone());
+                let lease = Lease { backend, node, grant, unused: next, site, mount };
                 return Ok(Some(Held { lease, next, may_extend: true }));
             }
         }
@@ -207,15 +240,36 @@ pub fn other_grantor(local: &Local, shelf: &Shelf, name: &str) -> Result<Option<
 
 /// When the last lease was granted, in seconds since 1970. Parks.
 pub fn last_grant_seconds(shelf: &Shelf) -> Result<Option<u64>> {
-    let until = shelf.list::<Grant>(Kind::Node)?.into_values().map(|grant| grant.until).max();
-    Ok(until.map(|until| EPOCH_SECONDS + until.saturating_sub(LEASE_TICKS) / TICKS_PER_SECOND))
+    Ok(shelf.list::<Grant>(Kind::Node)?.into_values().map(Grant::seconds).max())
+}
+
+/// A server of format 1, which shows only by its lease.
+pub struct UnlistedServer {
+    pub token: u64,
+    /// When it last renewed its lease, which it does once a day. Since 1970.
+    pub seconds: u64,
+}
+
+/// That of the folder's lease. Parks.
+pub fn lease_token(local: &Local) -> Result<Option<u64>> {
+    Ok(local.get::<Lease>(Note::Lease)?.map(|lease| lease.grant.token))
+}
+
+/// All but those that have been silent for as long as the roster remembers. Parks.
+pub fn unlisted_servers(shelf: &Shelf) -> Result<Vec<UnlistedServer>> {
+    let limit = shelf.clock.certain_seconds().saturating_sub(FORGOTTEN_AFTER_SECONDS);
+    let grants = shelf.list::<Grant>(Kind::Node)?.into_values();
+    let unlisted = grants.filter(|grant| !grant.is_listed && grant.seconds() >= limit);
+    Ok(unlisted
+        .map(|grant| UnlistedServer { token: grant.token, seconds: grant.seconds() })
+        .collect())
 }
 
 /// Keeps `to` from granting any tick that `from` has granted. Parks.
 pub fn copy_grants(from: &Shelf, to: &Shelf) -> Result<()> {
     for (key, grant) in from.list::<Grant>(Kind::Node)? {
         // A new token, as the node's holder on neither side may extend its lease into the other's.
-        let new = Grant { token: random::u64(), until: grant.until };
+        let new = Grant::new(random::u64(), grant.until);
         loop {
             let old = to.get::<Grant>(CONTROL, key)?;
             if old.is_some_and(|old| old.until >= new.until)

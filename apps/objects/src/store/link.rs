@@ -32,10 +32,10 @@ impl Link {
     /// Runs `work` unless it is known to be in vain, and takes note if it turns out to be.
     pub fn attempt<T>(&self, wanted: Use, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.is_up(wanted) {
-            return Err(Error::Unreachable("it has not come back yet".into()));
+            return Err(Error::unreachable("it has not come back yet".into()));
         }
         work().inspect_err(|error| {
-            if let Error::Unreachable(_) = error {
+            if let Error::Unreachable { .. } = error {
                 self.lose(wanted, error);
             }
         })

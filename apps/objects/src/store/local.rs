@@ -37,11 +37,23 @@ pub struct Site {
     created: Option<SystemTime>,
 }
 
+fn local_metadata(data: &Path) -> Result<std::fs::Metadata> {
+    Ok(blocking(|| std::fs::metadata(data.join(LOCAL_FOLDER)))??)
+}
+
 impl Site {
     pub fn of(data: &Path) -> Result<Site> {
-        let found = blocking(|| std::fs::metadata(data.join(LOCAL_FOLDER)))??;
+        let found = local_metadata(data)?;
         Ok(Site { inode: found.ino(), created: found.created().ok() })
     }
+}
+
+/// What tells a folder from the same one on a clone of its disk. It also changes when the machine
+/// restarts, as nothing tells that from the start of a clone.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    boot_id: Option<String>,
+    device: u64,
 }
 
 pub struct Local {
@@ -49,6 +61,7 @@ pub struct Local {
     pub shelf: Shelf,
     pub data: PathBuf,
     pub site: Site,
+    pub mount: Mount,
 }
 
 pub fn open_folder(folder: &Path, clock: &Arc<dyn Clock>) -> anyhow::Result<Shelf> {
@@ -62,7 +75,9 @@ pub fn open_folder(folder: &Path, clock: &Arc<dyn Clock>) -> anyhow::Result<Shel
 impl Local {
     pub fn open(data: &Path, clock: &Arc<dyn Clock>) -> anyhow::Result<Arc<Local>> {
         let shelf = open_folder(&data.join(LOCAL_FOLDER), clock)?;
-        Ok(Arc::new(Local { shelf, data: std::path::absolute(data)?, site: Site::of(data)? }))
+        let mount = Mount { boot_id: clock.boot_id(), device: local_metadata(data)?.dev() };
+        let (data, site) = (std::path::absolute(data)?, Site::of(data)?);
+        Ok(Arc::new(Local { shelf, data, site, mount }))
     }
 
     pub fn get<T: DeserializeOwned>(&self, note: Note) -> Result<Option<T>> {

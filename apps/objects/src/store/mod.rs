@@ -1,6 +1,7 @@
 //! One server's view of its objects: the back end, and the spool that stands in while that is down.
 
 pub mod binding;
+mod changes;
 mod ids;
 mod link;
 pub mod local;
@@ -20,7 +21,7 @@ use plainsail::metrics::{Counter, Registry};
 use plainsail::sync;
 
 use self::ids::Ids;
-pub use self::ids::copy_grants;
+pub use self::ids::{UnlistedServer, copy_grants, lease_token, unlisted_servers};
 use self::link::Link;
 pub use self::link::Use;
 use self::local::{LOCAL_FOLDER, Local, Note, STORE_FOLDER, open_folder};
@@ -33,7 +34,7 @@ use crate::clock::Clock;
 use crate::config::{BackendChoice, Config};
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::shelf::format::{Chunk, Record, SPOOL, locked_partition};
+use crate::shelf::format::{Chunk, Record, locked_partition};
 use crate::shelf::{Fetch, Listed, Object, Page, Shelf, Slot};
 
 pub struct Store {
@@ -51,7 +52,7 @@ pub struct Store {
     /// Whether the clock has been told what earlier runs knew.
     is_clock_anchored: AtomicBool,
     /// Held to renew the lease, and to write this server's entry in the roster.
-    signing: sync::Mutex<()>,
+    signing: sync::Mutex<roster::Signer>,
     sweeping: sync::Mutex<()>,
     replayed: Counter,
     dropped: Counter,
@@ -97,7 +98,7 @@ impl Store {
             object_bytes_max: config.max_object_bytes,
             answers: Mutex::default(),
             is_clock_anchored: is_clock_anchored.into(),
-            signing: sync::Mutex::new(()),
+            signing: sync::Mutex::new(roster::Signer::new()),
             sweeping: sync::Mutex::new(()),
             replayed: counter(
                 "plainsail_objects_replayed_total",
@@ -110,7 +111,7 @@ impl Store {
         });
         store.report_to(registry);
         match store.check_in() {
-            Ok(()) | Err(Error::Unreachable(_)) => Ok(store),
+            Ok(()) | Err(Error::Unreachable { .. }) => Ok(store),
             Err(Error::Backend(_)) if store.is_shared() && store.takes(Use::Read) => Ok(store),
             Err(error) => {
                 Err(error).with_context(|| format!("cannot use the back end {}", store.name))
@@ -152,11 +153,21 @@ impl Store {
 
     /// The object, if it is locked or has not expired. Parks.
     pub fn find(&self, id: Id, fetch: Fetch) -> Result<Object> {
-        match self.spool.find(id, fetch)? {
+        match self.find_in_spool(id, fetch)? {
             Some(object) if self.is_alive_in_spool(&object.record) => Ok(object),
             Some(_) => Err(Error::NoSuchObject(id)),
             None => self.link.attempt(Use::Read, || self.find_on_shelf(id, fetch)),
         }
+    }
+
+    /// With what other servers have done to it, as far as the back end can be asked.
+    fn find_in_spool(&self, id: Id, fetch: Fetch) -> Result<Option<Object>> {
+        let Some(mut object) = self.spool.find(id, fetch)? else { return Ok(None) };
+        match self.brought_up_to_date(&object.record) {
+            Err(Error::Unreachable { .. }) => {}
+            record => object.record = record?,
+        }
+        Ok(Some(object))
     }
 
     fn is_alive_in_spool(&self, record: &Record) -> bool {
@@ -183,7 +194,7 @@ impl Store {
     pub fn page(&self, group: u16, first: Id, count: usize) -> Result<Page> {
         let (mut spooled, mut hidden) = (Page::new(), Vec::new());
         for id in self.spool.ids().filter(|&id| id >= first && id.group() == group) {
-            match self.spool.find(id, Fetch::Record).map(|found| found.map(|it| it.record)) {
+            match self.find_in_spool(id, Fetch::Record).map(|found| found.map(|it| it.record)) {
                 Ok(None) => {}
                 Ok(Some(record)) if !self.is_alive_in_spool(&record) => hidden.push(id),
                 Ok(Some(record)) => {
@@ -227,37 +238,5 @@ impl Store {
             }
             chunk => chunk,
         }
-    }
-
-    /// Parks.
-    pub fn is_locked(&self, object: &Object) -> Result<bool> {
-        match object.partition == SPOOL {
-            true => Ok(object.record.wants_lock == Some(true)),
-            false => self.link.attempt(Use::Read, || self.shelf.is_locked(object.record.id)),
-        }
-    }
-
-    /// Parks until the change is durable.
-    pub fn set_lock(&self, id: Id, is_locked: bool) -> Result<()> {
-        let turn = self.spool.turns.take(id)?;
-        if !is_locked {
-            self.answers.lock().note_unlock(id);
-        }
-        if self.spool.set_lock(id, is_locked, &turn)? {
-            return Ok(());
-        }
-        let change = if is_locked { Shelf::lock } else { Shelf::unlock };
-        self.link.attempt(Use::Write, || change(&self.shelf, id))
-    }
-
-    /// Parks until it is durably gone.
-    pub fn delete(&self, record: &Record) -> Result<()> {
-        let turn = self.spool.turns.take(record.id)?;
-        // First, as a delete that fails may still take effect.
-        self.answers.lock().forget(record);
-        if self.spool.delete(record.id, &turn)? {
-            return Ok(());
-        }
-        self.link.attempt(Use::Write, || self.shelf.delete(record.id))
     }
 }

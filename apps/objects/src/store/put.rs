@@ -12,7 +12,6 @@ use super::upload::{Promised, Staged, chunks_of};
 use crate::backend::Key;
 use crate::clock::DAY_SECONDS;
 use crate::config::Group;
-use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::id::Id;
 use crate::shelf::Source;
@@ -31,27 +30,19 @@ pub struct Put<'a> {
     pub length: Option<u64>,
 }
 
-/// The latest puts with a claim, so that their retries get the same id during an outage too.
+/// The latest puts with a claim. During an outage their retries are refused: to store them would
+/// repeat the object, and to name its id would hide that another server has deleted it.
 #[derive(Default)]
 pub(super) struct Answers {
-    by_claim: BTreeMap<Key, Answer>,
+    /// The id, and when retries cease to count.
+    by_claim: BTreeMap<Key, (Id, u64)>,
     oldest_first: VecDeque<Key>,
 }
 
-#[derive(Clone, Copy)]
-struct Answer {
-    id: Id,
-    created: u64,
-    fingerprint: Option<Digest>,
-    was_locked: bool,
-}
-
 impl Answers {
-    fn remember(&mut self, record: &Record, was_locked: bool) {
-        let (Some(claim), Record { id, created, .. }) = (record.claim, record) else { return };
-        let answer =
-            Answer { id: *id, created: *created, fingerprint: record.fingerprint(), was_locked };
-        if self.by_claim.insert(claim, answer).is_none() {
+    fn remember(&mut self, record: &Record) {
+        let Some(claim) = record.claim else { return };
+        if self.by_claim.insert(claim, (record.id, record.created + DAY_SECONDS)).is_none() {
             self.oldest_first.push_back(claim);
         }
         if self.oldest_first.len() > ANSWERS_MAX {
@@ -62,18 +53,14 @@ impl Answers {
     /// A retry of a deleted object's put is a new put.
     pub(super) fn forget(&mut self, record: &Record) {
         let answer = record.claim.and_then(|claim| self.by_claim.get_mut(&claim));
-        if let Some(answer) = answer.filter(|answer| answer.id == record.id) {
-            answer.created = 0;
+        if let Some((_, until)) = answer.filter(|(id, _)| *id == record.id) {
+            *until = 0;
         }
     }
 
-    pub(super) fn note_unlock(&mut self, id: Id) {
-        self.by_claim.values_mut().filter(|it| it.id == id).for_each(|it| it.was_locked = false);
-    }
-
-    fn recall(&self, record: &Record) -> Option<Answer> {
-        let answer = *self.by_claim.get(&record.claim?)?;
-        (record.created < answer.created + DAY_SECONDS).then_some(answer)
+    fn has_earlier_try(&self, record: &Record) -> bool {
+        let answer = record.claim.and_then(|claim| self.by_claim.get(&claim));
+        answer.is_some_and(|&(_, until)| record.created < until)
     }
 }
 
@@ -91,7 +78,7 @@ impl Store {
         };
         if !self.ids.is_fresh()? {
             match self.link.attempt(Use::Write, || self.renew_lease()) {
-                Ok(()) | Err(Error::Unreachable(_)) => {}
+                Ok(()) | Err(Error::Unreachable { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -120,6 +107,7 @@ impl Store {
         source: Source<'_>,
         scratch: &Scratch,
     ) -> Result<Record> {
+        let record = Record { wants_lock: lock.then_some(true), ..record };
         let store = |record: &Record, source: Source<'_>| {
             self.link.attempt(Use::Write, || self.shelf.put(record.clone(), lock, source))
         };
@@ -130,35 +118,40 @@ impl Store {
         let record = Record { content: staged.content, digest: staged.digest, ..record };
 
         let _turn = record.claim.map(|claim| self.spool.claim_turns.take(claim)).transpose()?;
-        if let Some(earlier) = self.spool.find_first_try(&record)? {
+        if let Some(earlier) = self.first_try_in_spool(&record)? {
             if lock {
                 self.set_lock(earlier.id, true)?;
             }
             return Ok(earlier);
         }
-        let stored = match stored {
-            // Another server may have given up on an upload that came slowly.
-            None | Some(Err(Error::Contended(_))) => store(&record, &mut staged.chunks()),
-            Some(stored) => stored,
-        };
-        let stored = match stored {
-            Err(outage @ Error::Unreachable(_)) => {
-                let earlier = self.answers.lock().recall(&record);
-                match earlier {
-                    Some(earlier) if earlier.fingerprint != record.fingerprint() => {
-                        return Err(Error::Differs(earlier.id));
-                    }
-                    Some(earlier) if lock && !earlier.was_locked => return Err(outage),
-                    Some(earlier) => return Ok(Record { id: earlier.id, ..record }),
-                    // It keeps its id, so if the write above did arrive, the replay finds it there.
-                    None => self
-                        .spool
-                        .put(Record { wants_lock: lock.then_some(true), ..record }, &staged),
-                }
+        // Another server may have given up on an upload that came slowly.
+        let is_second_try = matches!(stored, Some(Err(Error::Contended(_))));
+        let stored = stored.filter(|_| !is_second_try);
+        let stored = match stored.unwrap_or_else(|| store(&record, &mut staged.chunks())) {
+            Err(Error::Unreachable { is_in_doubt, .. })
+                if !self.answers.lock().has_earlier_try(&record) =>
+            {
+                // It keeps its id, so if the write above did arrive, the replay finds it there.
+                let is_only_here = !is_in_doubt && !is_second_try;
+                self.spool.put(Record { is_only_here, ..record }, &staged)
             }
             stored => stored,
         };
-        stored.inspect(|stored| self.answers.lock().remember(stored, lock))
+        stored.inspect(|stored| self.answers.lock().remember(stored))
+    }
+
+    /// What the spool has of a put that `record` repeats. Fails if its key was used for something
+    /// else. The caller has the claim's turn.
+    fn first_try_in_spool(&self, record: &Record) -> Result<Option<Record>> {
+        let Some(mut earlier) = self.spool.find_claimant(record)? else { return Ok(None) };
+        if self.brought_up_to_date(&earlier.record)?.wants_delete {
+            return Ok(None);
+        }
+        let digest = earlier.record.digest.map_or_else(|| earlier.verify(), Ok)?;
+        match !earlier.record.contradicts(record) && Some(digest) == record.digest {
+            true => Ok(Some(earlier.record)),
+            false => Err(Error::Differs(earlier.record.id)),
+        }
     }
 
     fn new_record(&self, put: &Put<'_>, id: Id) -> Record {
@@ -181,6 +174,7 @@ impl Store {
             attempt: 0,
             wants_lock: None,
             wants_delete: false,
+            is_only_here: false,
             digest: None,
             content_type: put.content_type.map(str::to_owned),
             content_encoding: put.content_encoding.map(str::to_owned),

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use plainsail::random;
 use serde::{Deserialize, Serialize};
 
-use super::local::Site;
+use super::local::{Local, Note, Site};
 use crate::backend::Key;
 use crate::clock::DAY_SECONDS;
 use crate::error::Result;
@@ -17,7 +18,7 @@ use crate::shelf::Shelf;
 use crate::shelf::format::{CONTROL, Kind};
 
 /// A server that is silent for this long is taken to be gone for good.
-const FORGOTTEN_AFTER_SECONDS: u64 = 30 * DAY_SECONDS;
+pub const FORGOTTEN_AFTER_SECONDS: u64 = 30 * DAY_SECONDS;
 
 /// Some ids of one node.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,8 @@ pub struct Member {
     pub host: String,
     pub data: PathBuf,
     pub site: Site,
+    /// Differs each time that the server starts.
+    pub run: u64,
     /// Differs each time.
     pub revision: u64,
     pub certain_seconds: u64,
@@ -64,8 +67,36 @@ pub fn members(shelf: &Shelf) -> Result<BTreeMap<Key, Member>> {
     shelf.list(Kind::Member)
 }
 
-pub fn sign(shelf: &Shelf, member: &Member) -> Result<()> {
-    shelf.set(CONTROL, own_key(shelf), member)
+/// The writer of one server's entry, for one run.
+pub struct Signer {
+    run: u64,
+    has_signed: bool,
+}
+
+impl Signer {
+    pub fn new() -> Signer {
+        Signer { run: random::u64(), has_signed: false }
+    }
+
+    pub fn run(&self) -> u64 {
+        self.run
+    }
+
+    /// Clones of a machine start with one entry. Whichever finds its own overwritten takes another.
+    pub fn sign(&mut self, shelf: &Shelf, local: &Local, member: &Member) -> Result<()> {
+        loop {
+            let old = shelf.get::<Member>(CONTROL, own_key(shelf))?;
+            if self.has_signed && old.as_ref().is_some_and(|old| old.run != self.run) {
+                log::info!("another server runs on a clone of this data folder");
+                let owner = random::u64();
+                local.set(Note::Owner, &owner)?;
+                shelf.set_owner(owner);
+            } else if shelf.swap(CONTROL, own_key(shelf), old.as_ref(), Some(member))? {
+                self.has_signed = true;
+                return Ok(());
+            }
+        }
+    }
 }
 
 pub fn may_be_spooled_elsewhere(shelf: &Shelf, id: Id) -> Result<bool> {
@@ -89,5 +120,49 @@ pub fn forget_the_silent(shelf: &Shelf) -> Result<()> {
 }
 
 fn own_key(shelf: &Shelf) -> Key {
-    Kind::Member.key(shelf.owner().into())
+    key_of(shelf.owner())
+}
+
+pub fn key_of(owner: u64) -> Key {
+    Kind::Member.key(owner.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::clock::{Clock, SystemClock};
+
+    #[test]
+    fn clones_of_a_machine_end_up_with_an_entry_each() {
+        let folder = tempfile::tempdir().unwrap();
+        let clock: Arc<dyn Clock> = Arc::new(SystemClock::default());
+        let local = Local::open(folder.path(), &clock).unwrap();
+        let new_clone = |node| {
+            let signer = Signer::new();
+            let member = Member {
+                host: "twin".into(),
+                data: local.data.clone(),
+                site: local.site,
+                run: signer.run(),
+                revision: 0,
+                certain_seconds: 0,
+                is_running: true,
+                spooled: 1,
+                spans: vec![Span { node, first_tick: 0, last_tick: 9 }],
+            };
+            (Shelf::new(local.shelf.backend.clone(), 7, clock.clone()), signer, member)
+        };
+        let mut clones = [0, 1].map(new_clone);
+        for _ in 0..3 {
+            for (shelf, signer, member) in &mut clones {
+                signer.sign(shelf, &local, member).unwrap();
+            }
+        }
+        assert_eq!(members(&local.shelf).unwrap().len(), 2);
+        for (node, (shelf, ..)) in [1, 0].into_iter().zip(&clones) {
+            assert!(may_be_spooled_elsewhere(shelf, Id::new(5, 0, node)).unwrap());
+        }
+    }
 }

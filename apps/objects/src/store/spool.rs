@@ -2,6 +2,9 @@
 //!
 //! An object leaves only after the back end's copy has been read back and compared. A replay that is
 //! cut off starts again and finds its own work, so each object arrives exactly once.
+//!
+//! Once a write of an object has been sent, by its put or by a replay, other servers may have it. From
+//! then on the back end decides whether it is locked or deleted, and the spool only follows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -92,20 +95,15 @@ impl Spool {
         if is_here { self.local.shelf.find_in(SPOOL, id, fetch) } else { Ok(None) }
     }
 
-    /// What is here of a put that `record` repeats. Fails if its key was used for something else. The
-    /// caller has the claim's turn.
-    pub fn find_first_try(&self, record: &Record) -> Result<Option<Record>> {
+    /// The live object here that was put with `record`'s idempotency key. The caller has the claim's
+    /// turn.
+    pub fn find_claimant(&self, record: &Record) -> Result<Option<Object>> {
         let id =
             record.claim.map(|claim| self.local.shelf.get(SPOOL, claim)).transpose()?.flatten();
         let found = id.map(|id| self.find(id, Fetch::Record)).transpose()?.flatten();
         let is_alive =
             |it: &Object| !it.record.wants_delete && !it.record.has_expired(record.created);
-        let Some(mut earlier) = found.filter(is_alive) else { return Ok(None) };
-        let digest = earlier.record.digest.map_or_else(|| earlier.verify(), Ok)?;
-        match !earlier.record.contradicts(record) && Some(digest) == record.digest {
-            true => Ok(Some(earlier.record)),
-            false => Err(Error::Differs(earlier.record.id)),
-        }
+        Ok(found.filter(is_alive))
     }
 
     /// Stores an object durably. The caller has its claim's turn.
@@ -125,23 +123,17 @@ impl Spool {
         written.inspect_err(|_| self.ledger.lock().strike(id))
     }
 
-    /// Returns false if the object is not here, or no longer.
-    pub fn set_lock(&self, id: Id, is_locked: bool, _: &Turn<'_, Id>) -> Result<bool> {
-        let Some(Object { record, .. }) = self.find(id, Fetch::Record)? else { return Ok(false) };
-        if record.wants_delete {
-            return Err(Error::NoSuchObject(id));
-        }
-        let new = Record { wants_lock: Some(is_locked), ..record };
-        self.local.shelf.set(SPOOL, format::record_key(id), &new).map(|()| true)
+    pub fn set_lock(&self, record: Record, is_locked: bool, _: &Turn<'_, Id>) -> Result<()> {
+        self.update(&Record { wants_lock: is_locked.then_some(true), ..record })
     }
 
-    /// Erases the content. The id stays for the replay, as the back end may have a copy too. Returns
-    /// false if the object is not here, or no longer.
-    pub fn delete(&self, id: Id, _: &Turn<'_, Id>) -> Result<bool> {
-        let Some(object) = self.find(id, Fetch::Record)? else { return Ok(false) };
-        if object.record.wants_lock == Some(true) {
-            return Err(Error::Locked(id));
-        }
+    fn update(&self, record: &Record) -> Result<()> {
+        self.local.shelf.set(SPOOL, format::record_key(record.id), record)
+    }
+
+    /// Erases the content. The id stays for the replay, which marks it as deleted in the back end.
+    pub fn delete(&self, object: Object, _: &Turn<'_, Id>) -> Result<()> {
+        let id = object.record.id;
         let emptied = Record {
             wants_delete: true,
             content: Tally::default(),
@@ -154,7 +146,7 @@ impl Spool {
         let mut ledger = self.ledger.lock();
         ledger.strike(id);
         ledger.enter(&emptied);
-        Ok(true)
+        Ok(())
     }
 
     /// Moves one object to `shelf`, with its lock and its claim. Returns false if it is still being
@@ -170,8 +162,11 @@ impl Spool {
         if object.record.wants_lock == Some(false) {
             // The put, or an earlier replay, may have got as far as locking it.
             shelf.undo_own_lock(id)?;
-            let unlocked = Record { wants_lock: None, ..object.record.clone() };
-            self.local.shelf.set(SPOOL, format::record_key(id), &unlocked)?;
+            object.record.wants_lock = None;
+            self.update(&object.record)?;
+        }
+        if std::mem::take(&mut object.record.is_only_here) {
+            self.update(&object.record)?;
         }
         deliver(&mut object, shelf)?;
         self.local.shelf.backend.remove(SPOOL, format::object_keys(id))?;
@@ -191,20 +186,14 @@ impl Spool {
     }
 }
 
-/// Returns whether it had to be copied.
-fn deliver(object: &mut Object, shelf: &Shelf) -> Result<bool> {
+/// Gives `shelf` a spooled object, its lock and its claim. Returns whether it had to be copied.
+pub fn deliver(object: &mut Object, shelf: &Shelf) -> Result<bool> {
     let id = object.record.id;
     if object.record.wants_delete {
-        match shelf.delete(id) {
-            Err(Error::Locked(_)) => {
-                log::warn!("object {id} stays, as another server has locked it")
-            }
-            deleted => deleted?,
-        }
-        return Ok(false);
+        return shelf.delete(id).map(|()| false);
     }
     let copied = shelf.copy(object, &format::home_partition(id)).and_then(|is_new| {
-        if object.record.wants_lock == Some(true) {
+        if object.record.wants_lock == Some(true) && !shelf.lock_slot(id)?.is_unlocked() {
             shelf.copy(object, &format::locked_partition(id))?;
         }
         shelf.adopt_claim(&object.record).map(|()| is_new)

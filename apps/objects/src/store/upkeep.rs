@@ -7,7 +7,7 @@ use plainsail::{fs, random};
 
 use super::link::Use;
 use super::local::Note;
-use super::roster::{self, Member, Span};
+use super::roster::{self, Member, Signer, Span};
 use super::{Store, binding, ids};
 use crate::clock::moment;
 use crate::error::{Error, Result};
@@ -37,8 +37,7 @@ impl Store {
             self.shelf.format()?;
             binding::bind(&self.local, &self.shelf, &self.name)?;
             self.renew_lease()?;
-            let _alone = self.signing.lock()?;
-            self.sign(None, true)
+            self.sign(&mut *self.signing.lock()?, None, true)
         })
     }
 
@@ -57,12 +56,12 @@ impl Store {
     }
 
     pub(super) fn renew_lease(&self) -> Result<()> {
-        let _alone = self.signing.lock()?;
-        self.ids.renew(&self.shelf, |new_ids| self.sign(Some(new_ids), true))
+        let mut signer = self.signing.lock()?;
+        self.ids.renew(&self.shelf, |new_ids| self.sign(&mut signer, Some(new_ids), true))
     }
 
-    /// The caller holds `signing`, so that an older account cannot replace a newer one.
-    fn sign(&self, new_ids: Option<Span>, is_running: bool) -> Result<()> {
+    /// The account is drawn up while `signer` is held, so that an older one cannot replace a newer.
+    fn sign(&self, signer: &mut Signer, new_ids: Option<Span>, is_running: bool) -> Result<()> {
         if !self.is_shared() {
             return Ok(());
         }
@@ -73,13 +72,14 @@ impl Store {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             data: self.local.data.to_string_lossy().as_ref().into(),
             site: self.local.site,
+            run: signer.run(),
             revision: random::u64(),
             certain_seconds: self.shelf.clock.certain_seconds(),
             is_running,
             spooled: self.spool.usage().0,
             spans,
         };
-        roster::sign(&self.shelf, &member)
+        signer.sign(&self.shelf, &self.local, &member)
     }
 
     /// Empties the spool into the back end. Returns how many objects failed to move. Parks.
@@ -125,8 +125,8 @@ impl Store {
 
     /// For a clean stop, once no request is left. Parks.
     pub fn close(&self) -> Result<()> {
-        let _alone = self.signing.lock()?;
-        let signed = self.link.attempt(Use::Write, || self.sign(None, false));
+        let mut signer = self.signing.lock()?;
+        let signed = self.link.attempt(Use::Write, || self.sign(&mut signer, None, false));
         self.save().and(signed)
     }
 

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    BATCH, Backing, Clocked, Load, Server, content, fails, succeeds, twins, wait_until,
+    BATCH, Backing, Clocked, DAY, HOUR, Load, Server, content, fails, succeeds, twins, wait_until,
 };
 
 on_all_back_ends!(it_serves_with_flags_alone, a_migration_resumes_and_keeps_ids_locks_and_retries);
@@ -165,6 +165,42 @@ fn a_backup_of_a_busy_server_has_all_that_was_answered_and_follows_deletes() {
     restored.resume();
     meanwhile.check(&restored);
     restored.lacks(&secret);
+}
+
+#[test]
+fn a_backup_drops_what_has_expired_in_its_source_and_nothing_else() {
+    let mut server = Clocked::prepare("embedded");
+    server.restart();
+    // By the clock that `backup` has, all of this is long ago.
+    server.jump(-3700 * DAY);
+    let copy = Server::prepare("embedded", json!({}));
+    let backup = |of: &Clocked| {
+        succeeds(&mut copy.folder.command(&["backup", "--to", "data", "--url", &of.address]));
+        Backing::Embedded.census(&copy.folder).0
+    };
+    server.put("logs", b"<for a day>");
+    server.put("default", b"for ever");
+    let [_, unlocked] = [b"<locked>", b"<undone>"].map(|it| {
+        let id = server.put("replays", it);
+        server.lock(&id).expect(200);
+        id
+    });
+    assert_eq!(backup(&server), 6);
+    server.pass(2 * DAY);
+    assert_eq!(backup(&server), 6, "the source's grace is not over");
+    server.pass(30 * DAY);
+    server.unlock(&unlocked).expect(200);
+    server.pass(6 * HOUR);
+    assert_eq!(backup(&server), 2);
+    assert!(copy.folder.contains(b"<locked>"));
+    assert!(!copy.folder.contains(b"<for a day>") && !copy.folder.contains(b"<undone>"));
+
+    // A partition that the source has lost is what a backup is for.
+    server.stop();
+    let day = Backing::Embedded.partitions(&server.folder).remove(0);
+    fs::remove_dir_all(server.folder.path("data/store").join(day)).unwrap();
+    server.restart();
+    assert_eq!(backup(&server), 2);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{BATCH, Backing, Clocked, DAY, HOUR, Server, content, in_parallel};
+use crate::harness::{
+    BATCH, Backing, Clocked, DAY, HOUR, Server, content, in_parallel, wait_until,
+};
 
 on_all_back_ends!(
     a_deleted_object_is_gone_for_good,
@@ -117,4 +119,51 @@ fn deleted_objects_give_their_disk_space_back() {
     }
     assert!(server.folder.store_bytes() < empty + BATCH as u64);
     server.has(&kept, b"kept");
+}
+
+#[test]
+fn a_delete_that_was_cut_off_frees_its_key_and_is_finished_by_the_sweep() {
+    let mut server = Server::start("embedded", json!({}));
+    let secret = b"<a personal detail>";
+    let (id, other) = (server.put_once("key", secret).id(), server.put_once("other", b"x").id());
+    server.put("replays", &content(1, 5 * BATCH));
+    // Only the day's log is past this, so a delete gets as far as its first tombstone.
+    server.limit_files_to(Some(4 * BATCH as u64));
+    server.delete(&id).expect(507);
+    server.delete(&other).expect(507);
+    assert_eq!(server.metric(r#"errors_total{status="507"}"#), 2);
+    server.limit_files_to(None);
+    let again = server.put_once("other", b"x").id();
+    assert_ne!(again, other);
+
+    server.kill_and_restart();
+    assert_eq!(server.metric(r#"errors_total{status="507"}"#), 0);
+    wait_until("the sweep", || server.log().matches("cleaned up").count() == 2);
+    server.lacks(&id);
+    server.lacks(&other);
+    assert!(!server.folder.contains(secret));
+    server.has(&again, b"x");
+}
+
+#[test]
+fn a_log_that_cannot_be_rewritten_still_gives_its_space_back_and_loses_nothing() {
+    let mut server = Server::start("embedded", json!({}));
+    let (kept, large) =
+        (server.put("default", b"kept"), server.put("default", &content(1, 6 * BATCH)));
+    // This opens every file that a delete needs.
+    server.delete(&server.put("default", b"x")).expect(204);
+    let day = Backing::Embedded.partitions(&server.folder).remove(0);
+    let log = server.folder.path(&format!("data/store/{day}/log"));
+    let is_rewritten = || log.metadata().unwrap().len() < BATCH as u64;
+
+    server.forbid_opening_files();
+    server.delete(&large).expect(204);
+    assert!(!is_rewritten() && server.folder.log_bytes() < BATCH as u64);
+    let later = server.put("default", b"later");
+    server.kill_and_restart();
+    server.delete(&server.put("default", b"x")).expect(204);
+    assert!(is_rewritten());
+    server.has(&kept, b"kept");
+    server.has(&later, b"later");
+    server.lacks(&large);
 }

@@ -9,7 +9,8 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Backing, CHUNK, Clocked, DAY, Folder, HOUR, Mongod, content, copy_folder, wait_until,
+    Backing, CHUNK, Clocked, DAY, Folder, HOUR, Mongod, content, copy_folder, fails, succeeds,
+    wait_until,
 };
 
 const ENTRIES: TableDefinition<u128, &[u8]> = TableDefinition::new("entries");
@@ -101,7 +102,7 @@ fn a_folder_of_format_1_opens_and_goes_on() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_mongodb_store_of_format_1_opens_and_goes_on() {
-    let mongod = Mongod::start();
+    let mongod = Mongod::shared();
     let mut server = stopped_on_the_fixture(&mongod.url());
     move_to_mongodb(&server.folder, &mongod);
     server.restart();
@@ -111,17 +112,37 @@ fn a_mongodb_store_of_format_1_opens_and_goes_on() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_spool_of_format_1_is_replayed_into_the_mongodb_that_granted_its_lease() {
-    let mongod = Mongod::start();
+    let mongod = Mongod::shared();
     let mut server = stopped_on_the_fixture(&mongod.url());
     fs::rename(server.folder.path(DAY_FILE), server.folder.path("data/local/spool.redb")).unwrap();
     move_to_mongodb(&server.folder, &mongod);
     let foreign = mongod.url().replace("/objects", "/foreign");
     let mut serve =
         server.folder.command(&["serve", "--config=config.json", "--backend", &foreign]);
-    crate::harness::fails(&mut serve, "bound for another database");
+    fails(&mut serve, "bound for another database");
     server.restart();
     server.await_replay();
     assert_whole(&server);
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_migration_from_mongodb_accounts_for_the_spools_of_servers_of_format_1() {
+    let mongod = Mongod::shared();
+    let mut server = stopped_on_the_fixture(&mongod.url());
+    fs::rename(server.folder.path(DAY_FILE), server.folder.path("data/local/spool.redb")).unwrap();
+    move_to_mongodb(&server.folder, &mongod);
+    let mut target = Clocked::prepare("embedded");
+    let (from, data) = (mongod.url(), server.folder.path("data"));
+    let migrate = |to: &str| target.folder.command(&["migrate", "--from", &from, "--to", to]);
+    fails(&mut migrate("partial"), "a server of format 1");
+    succeeds(migrate("partial").arg("--without-spools"));
+    succeeds(migrate("data").arg("--data").arg(data));
+    server.restart();
+    server.await_replay();
+    succeeds(&mut migrate("upgraded"));
+    target.restart();
+    assert_whole(&target);
 }
 
 /// Makes the day's file long, with entries that come after all objects and claims.

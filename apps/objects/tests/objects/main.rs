@@ -1,7 +1,8 @@
 //! The object store, through its real binary or, where a clock has to move, in this process.
 //!
-//! Tests with `mongodb` in their name start a `mongod` of their own, from `$MONGOD` or the `PATH`. They
-//! are ignored unless asked for: `cargo test --workspace --test objects -- --ignored mongodb`.
+//! Tests with `mongodb` in their name need a `mongod`, in `$MONGOD` or on the `PATH`. They are ignored
+//! unless asked for, and mostly wait, so run many at once:
+//! `cargo test --workspace --test objects -- --ignored mongodb --test-threads 20`.
 
 /// Makes three tests of each function of a [`Backing`](harness::Backing).
 macro_rules! on_all_back_ends {
@@ -16,15 +17,14 @@ macro_rules! on_all_back_ends {
             $(#[test]
             #[ignore = "needs mongod"]
             fn $name() {
-                super::$name(&crate::harness::Backing::Mongo(crate::harness::Mongod::start()));
+                super::$name(&crate::harness::Backing::Mongo(crate::harness::Mongod::shared()));
             })*
         }
         mod mongodb_replica_set {
             $(#[test]
             #[ignore = "needs mongod"]
             fn $name() {
-                let set = crate::harness::Mongod::start_three_members();
-                super::$name(&crate::harness::Backing::Mongo(set));
+                crate::harness::Mongod::through_an_election(super::$name);
             })*
         }
     };
@@ -38,6 +38,7 @@ mod failures;
 mod formats;
 mod harness;
 mod mongodb_late_writes;
+mod mongodb_lost_replies;
 mod mongodb_outages;
 mod mongodb_spools;
 mod refusals;

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::harness::{Clocked, DAY, HOUR, Mongod, Relay, Server};
 
 fn start() -> (Mongod, Relay, Server) {
-    let mongod = Mongod::start();
+    let mongod = Mongod::shared();
     let relay = Relay::to(&mongod);
     let server = Server::start(&relay.url(), json!({}));
     (mongod, relay, server)
@@ -56,8 +56,8 @@ fn a_delete_does_not_undo_a_later_lock_nor_a_put_a_later_delete() {
 
     relay.hold_next("insert", "day-");
     let id = server.put("replays", b"mistaken");
-    server.delete(&id).expect(204);
     server.await_replay();
+    server.delete(&id).expect(204);
     relay.release();
     server.lacks(&id);
 }
@@ -65,7 +65,7 @@ fn a_delete_does_not_undo_a_later_lock_nor_a_put_a_later_delete() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_drop_spares_the_partition_that_was_made_after_it() {
-    let mongod = Mongod::start();
+    let mongod = Mongod::shared();
     let relay = Relay::to(&mongod);
     let server = Clocked::start(&relay.url());
     server.put("logs", b"old");

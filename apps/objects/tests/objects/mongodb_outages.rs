@@ -8,8 +8,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::{
-    BATCH, Backing, Clocked, DAY, HOUR, Load, Mongod, Server, content, copy_folder, in_parallel,
-    wait_until,
+    BATCH, Backing, Clocked, Cut, DAY, HOUR, Load, Mongod, Relay, Server, content, copy_folder,
+    in_parallel, wait_until,
 };
 
 #[test]
@@ -56,8 +56,7 @@ fn the_spool_serves_locks_fills_and_is_replayed_after_restarts() {
     let large = content(1, 2 * BATCH);
     let (locked, undone) =
         (server.put_once("during", &large).id(), server.put("replays", b"undone"));
-    assert_eq!(server.put_once("before", b"before").id(), before);
-    server.put_once("before", b"another").expect(409);
+    server.put_once("before", b"before").expect(503);
     server.get(&before).is_refusal(503, "backend_unreachable", "try again");
     server.lock(&locked).expect(200);
     server.lock(&undone).expect(200);
@@ -95,13 +94,14 @@ fn the_spool_serves_locks_fills_and_is_replayed_after_restarts() {
     newcomer.has(&after_restart, b"after");
     assert_eq!([&locked, &undone].map(|id| newcomer.describe(id)["locked"] == true), [true, false]);
     assert_eq!(newcomer.put_once("during", &large).id(), locked);
+    assert_eq!(newcomer.put_once("before", b"before").id(), before);
     assert_eq!(Backing::Mongo(mongod).census(&server.folder), (5, 3 + 2 * 8));
 }
 
 #[test]
 #[ignore = "needs mongod"]
 fn another_server_cleans_up_after_a_dead_one_but_only_after_an_hour() {
-    let backing = Backing::Mongo(Mongod::start());
+    let backing = Backing::Mongo(Mongod::shared());
     let (mut doomed, survivor) =
         (Server::start(&backing.name(), json!({})), Clocked::start(&backing.name()));
     let bytes = content(1, 16 * BATCH);
@@ -151,8 +151,8 @@ fn a_write_that_arrives_late_is_not_stored_twice() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_server_that_outlives_its_lease_shares_no_id_with_its_successor() {
-    let mongod = Mongod::start();
-    let [mut cut_off, successor] = [(); 2].map(|()| Clocked::start(&mongod.url()));
+    let relay = Relay::to(&Mongod::shared());
+    let [mut cut_off, successor] = [(); 2].map(|()| Clocked::start(&relay.url()));
     let node = |id: &str| id.parse::<u64>().unwrap() >> 12 & 1023;
     let first = cut_off.put("replays", b"first");
     assert_ne!(node(&first), node(&successor.put("replays", b"x")));
@@ -160,18 +160,18 @@ fn a_server_that_outlives_its_lease_shares_no_id_with_its_successor() {
     drop(successor);
 
     // Ten days on, a new server takes over the node, while the old one cannot reach the database.
-    let mut successor = Clocked::start(&mongod.url());
+    let mut successor = Clocked::start(&relay.url());
     successor.jump(10 * DAY);
     successor.stop();
     std::fs::remove_dir_all(successor.folder.path("data")).unwrap();
     successor.restart();
     let mut ids: Vec<_> = (0..5).map(|_| successor.put("replays", b"x")).collect();
     assert_eq!(node(&ids[0]), node(&first));
-    mongod.kill();
+    relay.cut(Cut::Everything);
     cut_off.restart();
     cut_off.jump(10 * DAY);
     ids.extend((0..5).map(|_| cut_off.put("replays", b"x")));
-    mongod.resume();
+    relay.cut(Cut::Nothing);
     cut_off.await_replay();
     ids.push(cut_off.put("replays", b"x"));
     assert_ne!(node(&ids[10]), node(&first));
@@ -207,9 +207,9 @@ fn an_upload_that_mongod_dies_in_the_middle_of_is_spooled_whole() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_key_whose_spooled_object_has_expired_stores_a_new_one() {
-    let mongod = Mongod::start();
-    let server = Clocked::start(&mongod.url());
-    mongod.kill();
+    let relay = Relay::to(&Mongod::shared());
+    let server = Clocked::start(&relay.url());
+    relay.cut(Cut::Everything);
     let put = || server.call("POST /v1/groups/logs/objects", &[("idempotency-key", "k")], "x").id();
     let expired = put();
     server.pass(DAY);

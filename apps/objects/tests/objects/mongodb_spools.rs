@@ -7,31 +7,84 @@ use mongodb::bson::doc;
 use serde_json::json;
 
 use crate::harness::{
-    Backing, Clocked, Load, Mongod, Server, copy_folder, fails, succeeds, twins, wait_until,
+    Backing, Clocked, Cut, Load, Mongod, Relay, Server, copy_folder, fails, succeeds, twins,
+    wait_until,
 };
 
 #[test]
 #[ignore = "needs mongod"]
 fn a_copied_data_folder_shares_no_id_with_its_original() {
-    let mongod = Mongod::start();
+    let relay = Relay::to(&Mongod::shared());
     // Their clocks stand at the same second.
-    let [mut original, mut copy] = [(); 2].map(|()| Clocked::start(&mongod.url()));
+    let [mut original, mut copy] = [(); 2].map(|()| Clocked::start(&relay.url()));
     let mut ids = BTreeSet::from([original.put("replays", b"first")]);
     original.stop();
     copy.stop();
     copy_folder(&original.folder.path("data"), &copy.folder.path("data"));
 
-    mongod.kill();
+    relay.cut(Cut::Everything);
     original.restart();
     copy.restart();
     ids.insert(original.put("replays", b"spooled"));
     copy.put_once("key", b"x").is_refusal(503, "backend_unreachable", "no ids");
-    mongod.resume();
+    relay.cut(Cut::Nothing);
     for server in [&original, &copy] {
         server.await_replay();
         ids.extend((0..3).map(|_| server.put("replays", b"x")));
     }
     assert_eq!(ids.len(), 8);
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn clones_of_a_machine_that_start_in_an_outage_share_no_id() {
+    let relay = Relay::to(&Mongod::shared());
+    let mut server = Clocked::start(&relay.url());
+    let mut ids = BTreeSet::from([server.put("replays", b"first")]);
+    server.stop();
+    // `local` itself stays, as it has the same inode on every clone.
+    let (control, image) = (server.folder.path("data/local/control"), server.folder.path("image"));
+    copy_folder(&control, &image);
+    for _ in 0..2 {
+        relay.cut(Cut::Everything);
+        copy_folder(&image, &control);
+        server.reboot();
+        server.put_once("key", b"x").is_refusal(503, "backend_unreachable", "no ids");
+        relay.cut(Cut::Nothing);
+        server.await_replay();
+        assert!(ids.insert(server.put("replays", b"x")));
+        server.stop();
+    }
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn a_migration_names_each_spool_that_it_cannot_read() {
+    let mongod = Mongod::shared();
+    let relay = Relay::to(&mongod);
+    let mut server = Server::start(&relay.url(), json!({}));
+    server.put("replays", b"stored");
+    server.stop();
+    // The database hears nothing of this run, and last heard of an empty spool.
+    relay.cut(Cut::Everything);
+    server.resume();
+    server.put("replays", b"spooled");
+    server.stop();
+
+    let migrate = || server.folder.command(&["migrate", "--from", &mongod.url(), "--to", "copy"]);
+    let (data, elsewhere) = (server.folder.path("data"), server.folder.path("elsewhere"));
+    fs::rename(&data, &elsewhere).unwrap();
+    fails(&mut migrate(), data.to_str().unwrap());
+    for partition in ["control", "spool"] {
+        let index = elsewhere.join("local").join(partition).join("index");
+        let sound = fs::read(&index).unwrap();
+        fs::write(&index, vec![1; sound.len()]).unwrap();
+        fails(migrate().args(["--data", "elsewhere"]), "\"elsewhere\"");
+        fs::write(&index, sound).unwrap();
+    }
+    assert!(
+        succeeds(migrate().args(["--data", "elsewhere"])).starts_with("1 copied and 1 already")
+    );
 }
 
 #[test]
@@ -95,14 +148,12 @@ fn a_migration_takes_the_spools_along_or_fails() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_spool_tells_contents_of_one_checksum_apart_and_deletes() {
-    let mongod = Mongod::start();
-    let (server, [one, other]) = (Server::start(&mongod.url(), json!({})), twins());
+    let relay = Relay::to(&Mongod::shared());
+    let (server, [one, other]) = (Server::start(&relay.url(), json!({})), twins());
     server.put_once("before", &one).id();
-    mongod.kill();
+    relay.cut(Cut::Everything);
     let id = server.put_once("during", &one).id();
-    for key in ["before", "during"] {
-        server.put_once(key, &other).expect(409);
-    }
+    server.put_once("during", &other).expect(409);
     server.lock(&id).expect(200);
     server.delete(&id).is_refusal(409, "locked", &id);
     server.unlock(&id).expect(200);
@@ -110,10 +161,11 @@ fn a_spool_tells_contents_of_one_checksum_apart_and_deletes() {
     server.lacks(&id);
     assert!(!server.folder.contains(&one));
     let again = server.put_once("during", &other).id();
-    mongod.resume();
+    relay.cut(Cut::Nothing);
     server.await_replay();
     server.lacks(&id);
     server.has(&again, &other);
+    server.put_once("before", &other).expect(409);
 }
 
 #[test]
@@ -157,9 +209,13 @@ fn no_server_denies_an_acknowledged_object_during_an_election() {
     loads.iter_mut().for_each(Load::end);
     // Its replay is as late as can be.
     writer.kill();
-    wait_until("the election", || {
-        assert_eq!(reader.get(&id).status, 503);
-        reader.metric("backend_up") == 1
+    reader.get(&id).expect(503);
+    std::thread::scope(|scope| {
+        scope.spawn(|| set.elect_a_successor());
+        wait_until("the election", || {
+            assert_eq!(reader.get(&id).status, 503);
+            reader.metric("backend_up") == 1
+        });
     });
     reader.get(&id).is_refusal(503, "not_yet_available", "spool");
     writer.resume();

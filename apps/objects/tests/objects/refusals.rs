@@ -169,7 +169,7 @@ fn bad_settings_are_named_and_secrets_are_not() {
 #[test]
 #[ignore = "needs mongod"]
 fn a_wrong_mongodb_password_stops_the_start_and_is_not_repeated() {
-    let mongod = Mongod::start();
+    let mongod = Mongod::shared();
     let said = Server::prepare(&mongod.url().replace("//", &format!("//me:{SECRET}@")), json!({}))
         .refusal();
     assert!(said.contains("Authentication failed") && !said.contains("hunter2"), "{said}");

@@ -55,6 +55,8 @@ pub struct Partition {
     /// The saved index does not point at these bytes, which are still to be erased.
     unused: Mutex<Vec<Range<u64>>>,
     is_broken: AtomicBool,
+    /// How much of the disk content may not take.
+    reserve_bytes: u64,
 }
 
 /// The frames of one commit, which readers do not see until they are written.
@@ -125,7 +127,8 @@ impl Partition {
             unused.clear();
         }
         let (tail, unused) = (Mutex::new(tail), Mutex::new(unused));
-        Ok(Partition { log, index, tail, unused, is_broken: false.into() })
+        let reserve_bytes = RESERVE_BYTES.min(log.disk_bytes()?.1 / RESERVE_SHARE_MAX);
+        Ok(Partition { log, index, tail, unused, is_broken: false.into(), reserve_bytes })
     }
 
     /// After some failures it has to be opened again. Never blocks.
@@ -217,7 +220,7 @@ impl Partition {
     fn ensure_room(&self, bytes: u64) -> io::Result<()> {
         let (free, total) = self.log.disk_bytes()?;
         // Some file systems report no size at all.
-        match total == 0 || free >= bytes + RESERVE_BYTES.min(total / RESERVE_SHARE_MAX) {
+        match total == 0 || free >= bytes + self.reserve_bytes {
             true => Ok(()),
             false => Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is nearly full")),
         }
@@ -283,5 +286,37 @@ impl Partition {
             }
             Ok(())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shelf::format::{Absence, Tombstone, encode};
+
+    #[test]
+    fn the_disks_reserve_refuses_content_and_takes_what_a_delete_writes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("partition");
+        Partition::build(&path, |insert| insert(vec![(1, b"record".into()), (2, b"chunk".into())]))
+            .unwrap();
+        let mut partition = Partition::open(&path, Arc::default()).unwrap();
+        assert!(partition.reserve_bytes > 0);
+        partition.reserve_bytes = partition.log.disk_bytes().unwrap().1;
+
+        let insert = |entries, is_last| Change::Insert(Batch { entries, follows: None, is_last });
+        let tombstone = encode(3, &Tombstone::new(Absence::Deleted));
+        let changes = [
+            insert(vec![(4, b"a tiny object".into()), (5, b"and its record".into())], true),
+            insert(vec![(6, b"the start of an upload".into())], false),
+            insert(vec![(7, vec![0; 4096])], true),
+            insert(vec![(3, tombstone.clone())], true),
+            Change::Replace((1, b"record".into()), Some(tombstone.clone())),
+            Change::Remove(2..=2),
+        ];
+        let outcomes = partition.commit(&changes).unwrap();
+        let outcomes: Vec<_> = outcomes.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
+        assert_eq!(outcomes, [[Err(io::ErrorKind::StorageFull); 3], [Ok(true); 3]].concat());
+        assert_eq!(partition.scan(&(0..=9), 9).unwrap(), [(1, tombstone.clone()), (3, tombstone)]);
     }
 }

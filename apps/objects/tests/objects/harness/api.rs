@@ -96,6 +96,11 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn put_once_locked(&self, key: &str, content: &[u8]) -> Reply {
+        self.call("POST /v1/groups/replays/objects?lock=true", &[("idempotency-key", key)], content)
+    }
+
+    #[track_caller]
     pub fn get(&self, id: &str) -> Reply {
         self.call(&format!("GET /v1/objects/{id}"), &[], "")
     }

@@ -1,6 +1,7 @@
 //! A server in this process, whose clocks stand still until a test moves them.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -18,15 +19,22 @@ pub const DAY: i64 = 24 * HOUR;
 /// 2030-06-15T12:00:00Z.
 const START_SECONDS: u64 = 1_907_755_200;
 
-struct Hands(Mutex<(u64, Instant)>);
+struct Hands {
+    wall_and_steady: Mutex<(u64, Instant)>,
+    boots: AtomicU32,
+}
 
 impl Clock for Hands {
     fn now_seconds(&self) -> u64 {
-        self.0.lock().0
+        self.wall_and_steady.lock().0
     }
 
     fn steady(&self) -> Instant {
-        self.0.lock().1
+        self.wall_and_steady.lock().1
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        Some(self.boots.load(Ordering::SeqCst).to_string())
     }
 }
 
@@ -53,7 +61,10 @@ impl Clocked {
     }
 
     pub fn prepare(backend: &str) -> Clocked {
-        let hands = Arc::new(Hands(Mutex::new((START_SECONDS, Instant::now()))));
+        let hands = Arc::new(Hands {
+            wall_and_steady: Mutex::new((START_SECONDS, Instant::now())),
+            boots: 0.into(),
+        });
         let folder = Folder::new(backend, serde_json::json!({}));
         Clocked { folder, api: Api::new(""), hands, running: None }
     }
@@ -74,6 +85,12 @@ impl Clocked {
             (Api::new(&address.to_string()), Some((sweeper, stopper, thread)));
     }
 
+    /// Restarts it as on a machine that has just started, be that its own or a clone.
+    pub fn reboot(&mut self) {
+        self.hands.boots.fetch_add(1, Ordering::SeqCst);
+        self.restart();
+    }
+
     pub fn stop(&mut self) {
         if let Some((_, stopper, thread)) = self.running.take() {
             stopper.stop();
@@ -83,7 +100,7 @@ impl Clocked {
 
     /// Moves the wall clock alone.
     pub fn jump(&self, seconds: i64) {
-        let mut hands = self.hands.0.lock();
+        let mut hands = self.hands.wall_and_steady.lock();
         hands.0 = hands.0.checked_add_signed(seconds).unwrap();
         drop(hands);
         self.sweep();
@@ -91,7 +108,7 @@ impl Clocked {
 
     /// Moves both clocks.
     pub fn pass(&self, seconds: i64) {
-        self.hands.0.lock().1 += Duration::from_secs(seconds.try_into().unwrap());
+        self.hands.wall_and_steady.lock().1 += Duration::from_secs(seconds.try_into().unwrap());
         self.jump(seconds);
     }
 

@@ -3,6 +3,7 @@
 mod api;
 mod clocked;
 mod load;
+mod member;
 mod mongod;
 mod relay;
 mod server;
@@ -17,7 +18,7 @@ pub use api::Api;
 pub use clocked::{Clocked, DAY, HOUR};
 pub use load::Load;
 pub use mongod::Mongod;
-pub use relay::Relay;
+pub use relay::{Cut, Relay};
 use serde_json::{Value, json};
 pub use server::{Backing, Folder, Server};
 

@@ -1,133 +1,160 @@
-//! A `mongod` on loopback, with a folder of its own.
+//! A MongoDB database for one test. Tests that do nothing to the server itself share one.
 
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
-use std::{env, fs};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::Duration;
 
+use mongodb::Database;
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{Binary, Bson, Document, doc};
-use mongodb::{Client, Database};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
+use rustix::process::Signal;
 
-use super::wait_until;
+use super::member::{self, Member};
+use super::{Backing, eventually, wait_until};
 
+const PRIMARY: &str = "isWritablePrimary";
+
+#[derive(Clone)]
 pub struct Mongod {
-    port: u16,
-    is_replica_set: bool,
-    /// The other members of its replica set, which it founds.
-    peers: Vec<Mongod>,
-    folder: TempDir,
-    child: Mutex<Option<Child>>,
+    /// A standalone server, or a replica set. The first is the first primary.
+    members: Arc<[Member]>,
+    pub database: String,
+    /// Of the URL.
+    options: String,
 }
 
 impl Mongod {
     pub fn start() -> Mongod {
-        Mongod::new(false, Vec::new()).started()
+        Mongod::of([Member::start(false)])
     }
 
     /// With one member, which is enough for majority reads and retried writes to take their real path.
     pub fn start_replica_set() -> Mongod {
-        Mongod::new(true, Vec::new()).started()
+        Mongod::of([Member::start(true)])
     }
 
-    /// It stands for the first primary, except that its URL names all three.
     pub fn start_three_members() -> Mongod {
-        let set =
-            Mongod::new(true, vec![Mongod::new(true, Vec::new()), Mongod::new(true, Vec::new())]);
-        set.peers.iter().for_each(Mongod::launch);
-        let set = set.started();
-        // A majority write needs a second member, and an election needs both.
-        for peer in &set.peers {
-            wait_until("a secondary", || {
-                peer.hello().is_some_and(|it| it.get_bool("secondary").unwrap())
+        Mongod::of([true; 3].map(Member::start))
+    }
+
+    /// A new database on a standalone server that other tests are using too.
+    pub fn shared() -> Mongod {
+        static SERVER: LazyLock<Mongod> =
+            LazyLock::new(|| Mongod::of([Member::start_for_good(false)]));
+        SERVER.new_database()
+    }
+
+    /// Runs `test` on a new database of a replica set of three, whose primary steps down as the first
+    /// object arrives. The store has to ride that out without a failed call.
+    pub fn through_an_election(test: fn(&Backing)) {
+        static SET: LazyLock<Mutex<Mongod>> =
+            LazyLock::new(|| Mongod::of([true; 3].map(Member::start_for_good)).into());
+        // One test at a time, as the driver repeats a call only once.
+        let shared = SET.lock();
+        let mut set = shared.new_database();
+        set.options += "&serverSelectionTimeoutMS=60000";
+        let is_over = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                set.await_an_object_unless(&is_over);
+                set.step_down();
             });
+            let outcome = scope.spawn(|| test(&Backing::Mongo(set.clone()))).join();
+            is_over.store(true, Ordering::SeqCst);
+            outcome.unwrap();
+        });
+    }
+
+    fn of(members: impl Into<Arc<[Member]>>) -> Mongod {
+        let mongod =
+            Mongod { members: members.into(), database: "objects".into(), options: String::new() };
+        let (first, others) = mongod.members.split_first().unwrap();
+        if !first.says(PRIMARY) {
+            let hosts = mongod.members.iter().map(Member::address);
+            let members: Vec<_> =
+                hosts.zip(0..).map(|(host, id)| doc! { "_id": id, "host": host }).collect();
+            // Members find a new primary by their heartbeats.
+            let settings = doc! { "heartbeatIntervalMillis": 250 };
+            let set = doc! { "_id": "test", "members": members, "settings": settings };
+            first.run(doc! { "replSetInitiate": set }).unwrap();
+            others.iter().for_each(|it| wait_until("a secondary", || it.says("secondary")));
+            elect_one_of(std::slice::from_ref(first));
         }
-        set
+        mongod
     }
 
-    fn started(self) -> Mongod {
-        self.resume();
-        self
+    fn new_database(&self) -> Mongod {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let database = format!("objects{}", MADE.fetch_add(1, Ordering::Relaxed));
+        Mongod { members: self.members.clone(), options: format!("?appName={database}"), database }
     }
 
-    fn new(is_replica_set: bool, peers: Vec<Mongod>) -> Mongod {
-        // Below the ports that the kernel hands out, so no other test gets it during an outage.
-        let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000))
-            .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-        let folder = tempfile::tempdir().unwrap();
-        Mongod { port: port.unwrap(), is_replica_set, peers, folder, child: Mutex::default() }
-    }
-
+    /// That of the first member.
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        self.members[0].address()
     }
 
-    fn members(&self) -> impl Iterator<Item = String> {
-        [self].into_iter().chain(&self.peers).map(Mongod::address)
+    fn url_without_options(&self) -> String {
+        let hosts: Vec<_> = self.members.iter().map(Member::address).collect();
+        format!("mongodb://{}/{}", hosts.join(","), self.database)
     }
 
     pub fn url(&self) -> String {
-        format!("mongodb://{}/objects", self.members().collect::<Vec<_>>().join(","))
+        self.url_without_options() + &self.options
     }
 
-    fn launch(&self) {
-        let mut command = Command::new(env::var_os("MONGOD").unwrap_or("mongod".into()));
-        command
-            .args(["--bind_ip", "127.0.0.1", "--port", &self.port.to_string(), "--nounixsocket"])
-            .args(["--wiredTigerCacheSizeGB", "0.25", "--dbpath", ".", "--logpath", "log"])
-            .args(["--setParameter", "diagnosticDataCollectionEnabled=false"])
-            .args(["--setParameter", "enableTestCommands=true"])
-            .args(self.is_replica_set.then_some("--replSet=test"))
-            .current_dir(&self.folder)
-            .stdout(Stdio::null());
-        let mut child = self.child.lock();
-        let child =
-            child.insert(command.spawn().expect("mongod is neither in $MONGOD nor on the PATH"));
-        wait_until("mongod to listen", || {
-            let log = || fs::read_to_string(self.folder.path().join("log"));
-            assert!(child.try_wait().unwrap().is_none(), "mongod exited: {:?}", log());
-            TcpStream::connect(self.address()).is_ok()
-        });
+    /// A server that other tests are using must be left alone.
+    #[track_caller]
+    fn own_first_member(&self) -> &Member {
+        assert!(self.options.is_empty(), "this mongod is shared");
+        &self.members[0]
+    }
+
+    pub fn kill(&self) {
+        self.own_first_member().kill();
     }
 
     pub fn resume(&self) {
-        self.launch();
-        wait_until("mongod to take writes", || {
-            let Some(hello) = self.hello() else { return false };
-            if hello.contains_key("isreplicaset") {
-                let members =
-                    self.members().zip(0..).map(|(host, id)| doc! { "_id": id, "host": host });
-                let set = doc! { "_id": "test", "members": members.collect::<Vec<_>>() };
-                let _ = self.try_to_run(doc! { "replSetInitiate": set });
-            }
-            // A new set would wait ten seconds before its first election.
-            if hello.get_bool("secondary").is_ok_and(|it| it) && !self.peers.is_empty() {
-                let _ = self.try_to_run(doc! { "replSetStepUp": 1 });
-            }
-            hello.get_bool("isWritablePrimary").unwrap()
-        });
+        self.own_first_member().launch();
+        wait_until("mongod to take writes", || self.members[0].says(PRIMARY));
     }
 
-    fn hello(&self) -> Option<Document> {
-        self.try_to_run(doc! { "hello": 1 }).ok()
-    }
-
-    fn try_to_run(&self, command: Document) -> mongodb::error::Result<Document> {
-        self.with_database("admin", async |admin| admin.run_command(command).await)
+    pub fn signal(&self, signal: Signal) {
+        self.own_first_member().signal(signal);
     }
 
     #[track_caller]
     pub fn run(&self, command: Document) {
-        self.try_to_run(command).unwrap();
+        self.own_first_member().run(command).unwrap();
     }
 
-    pub fn kill(&self) {
-        if let Some(mut child) = self.child.lock().take() {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
+    /// After a [`kill`](Self::kill), holds the election that would otherwise come in ten seconds.
+    pub fn elect_a_successor(&self) {
+        elect_one_of(&self.members[1..]);
+    }
+
+    fn primary(&self) -> &Member {
+        eventually("a primary", || self.members.iter().find(|it| it.says(PRIMARY)))
+    }
+
+    fn step_down(&self) {
+        let old = self.primary();
+        old.run(doc! { "replSetStepDown": 60, "secondaryCatchUpPeriodSecs": 50 }).unwrap();
+        assert_ne!(self.primary().address(), old.address());
+        old.run(doc! { "replSetFreeze": 0 }).unwrap();
+    }
+
+    fn await_an_object_unless(&self, is_over: &AtomicBool) {
+        self.with_database(async |database| {
+            let names = async || database.list_collection_names().await.unwrap();
+            while !is_over.load(Ordering::SeqCst)
+                && !names().await.iter().any(|it| it.contains("-group-"))
+            {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        });
     }
 
     /// From now on writes become visible, and wait in vain for the journal.
@@ -137,41 +164,39 @@ impl Mongod {
         self.run(stall);
     }
 
+    /// Of a shared server, whose URL names its clients after their database.
     pub fn await_no_clients(&self) {
+        assert!(self.options.contains("appName"));
         let clients = [
             doc! { "$currentOp": { "idleConnections": true } },
-            doc! { "$match": { "appName": "plainsail-objects" } },
+            doc! { "$match": { "appName": &self.database } },
         ];
-        wait_until("mongod's clients to go", || {
-            self.with_database("admin", async |admin| {
-                !admin.aggregate(clients.clone()).await.unwrap().advance().await.unwrap()
-            })
-        });
+        for member in self.members.iter() {
+            wait_until("mongod's clients to go", || {
+                member.as_admin(async |admin| {
+                    !admin.aggregate(clients.clone()).await.unwrap().advance().await.unwrap()
+                })
+            });
+        }
     }
 
-    pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.child.lock().as_ref().unwrap()), signal).unwrap();
-    }
-
-    fn with_database<T>(&self, name: &str, work: impl AsyncFnOnce(Database) -> T) -> T {
-        let url = match name {
-            "admin" => format!("mongodb://{}/?directConnection=true", self.address()),
-            _ => format!("{}?w=majority", self.url()),
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime
-            .block_on(async { work(Client::with_uri_str(url).await.unwrap().database(name)).await })
+    fn with_database<T>(&self, work: impl AsyncFnOnce(Database) -> T) -> T {
+        let url = format!("{}?w=majority", self.url_without_options());
+        member::with_database(&url, &self.database, work)
     }
 
     pub fn collections(&self) -> Vec<String> {
-        self.with_database("objects", async |database| {
-            database.list_collection_names().await.unwrap()
-        })
+        self.with_database(async |database| database.list_collection_names().await.unwrap())
     }
 
     fn documents(&self, collection: &str) -> Vec<Document> {
-        self.with_database("objects", async |database| {
-            let mut cursor = database.collection(collection).find(doc! {}).await.unwrap();
+        self.with_database(async |database| {
+            let mut cursor = database
+                .collection(collection)
+                .find(doc! {})
+                .batch_size(u32::from(u16::MAX))
+                .await
+                .unwrap();
             let mut documents = Vec::new();
             while cursor.advance().await.unwrap() {
                 documents.push(cursor.deserialize_current().unwrap());
@@ -191,7 +216,7 @@ impl Mongod {
     pub fn insert(&self, collection: &str, entries: Vec<(u128, Vec<u8>)>) {
         let binary = |bytes| Binary { subtype: BinarySubtype::Generic, bytes };
         let document = |(key, value): (u128, _)| doc! { "_id": binary(key.to_be_bytes().into()), "v": binary(value) };
-        self.with_database("objects", async |database| {
+        self.with_database(async |database| {
             database
                 .collection(collection)
                 .insert_many(entries.into_iter().map(document))
@@ -202,7 +227,7 @@ impl Mongod {
 
     pub fn edit_values(&self, collection: &str, edit: &mut dyn FnMut(&mut Vec<u8>)) {
         let documents = self.documents(collection);
-        self.with_database("objects", async |database| {
+        self.with_database(async |database| {
             for mut document in documents {
                 let Some(Bson::Binary(value)) = document.get_mut("v") else { panic!("no value") };
                 edit(&mut value.bytes);
@@ -217,8 +242,11 @@ impl Mongod {
     }
 }
 
-impl Drop for Mongod {
-    fn drop(&mut self) {
-        self.kill();
-    }
+fn elect_one_of(members: &[Member]) {
+    wait_until("an election", || {
+        members.iter().any(|member| {
+            let _ = member.run(doc! { "replSetStepUp": 1 });
+            member.says(PRIMARY)
+        })
+    });
 }

@@ -56,9 +56,8 @@ impl Backing {
             Backing::Embedded => entries_in(&folder.path(&format!("data/store/{partition}"))),
             Backing::Mongo(mongod) => mongod.entries(&partition),
         };
-        let is_wanted = |(key, value): &(u128, Vec<u8>)| {
-            key >> 120 == 1 && !value.starts_with(br#"{"is_deleted""#)
-        };
+        let is_wanted =
+            |(key, value): &(u128, Vec<u8>)| key >> 120 == 1 && !value.starts_with(br#"{"gone""#);
         let of_objects = self.partitions(folder).into_iter().flat_map(entries_of).filter(is_wanted);
         let (records, chunks): (Vec<u128>, Vec<u128>) =
             of_objects.map(|(key, _)| key).partition(|key| key << 72 == 0);
@@ -253,8 +252,16 @@ impl Server {
     }
 
     pub fn limit_files_to(&self, bytes: Option<u64>) {
-        let pid = Pid::from_child(self.child.as_ref().unwrap());
-        prlimit(Some(pid), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+        self.limit(Resource::Fsize, Rlimit { current: bytes, maximum: None });
+    }
+
+    /// Until it restarts, it has only the files and connections that it has now.
+    pub fn forbid_opening_files(&self) {
+        self.limit(Resource::Nofile, Rlimit { current: Some(1), maximum: Some(1) });
+    }
+
+    fn limit(&self, resource: Resource, limit: Rlimit) {
+        prlimit(Some(Pid::from_child(self.child.as_ref().unwrap())), resource, limit).unwrap();
     }
 
     #[track_caller]

@@ -129,6 +129,9 @@ impl Transport {
                         unanswered = Some(error)
                     }
                     Err(error @ CallError::NotSent(_)) => return Err(unanswered.unwrap_or(error)),
+                    Err(error) if hides_earlier_tries(&error) => {
+                        return Err(unanswered.unwrap_or(error));
+                    }
                     outcome => return outcome,
                 }
                 let next = (index + 1) % nodes.len();
@@ -162,6 +165,15 @@ fn will_pass_unanswered(error: &CallError) -> bool {
         CallError::Refused(refusal) => leaves_outcome_open(refusal),
         _ => false,
     }
+}
+
+/// Whether the server no longer knows what became of an earlier try of the call.
+fn hides_earlier_tries(error: &CallError) -> bool {
+    error.refusal().is_some_and(|refusal| match refusal.code() {
+        "no_such_transaction" => true,
+        "stale_token" => refusal.detail("committed").is_none(),
+        _ => false,
+    })
 }
 
 /// Whether this refusal, unlike the others, does not say that nothing has changed.

@@ -85,8 +85,8 @@ impl Transactions {
         self.by_name.get(&vhost)?.get(name).copied()
     }
 
-    pub fn len(&self) -> usize {
-        self.slots.len()
+    pub fn count_in(&self, vhost: VhostKey) -> usize {
+        self.by_name.get(&vhost).map_or(0, BTreeMap::len)
     }
 
     /// By name.

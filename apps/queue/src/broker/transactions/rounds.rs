@@ -47,12 +47,14 @@ pub(super) struct Round {
     /// Staged records that a commit has read back so far.
     gathered: Vec<(Stored, Bytes)>,
     gathered_bytes: usize,
+    /// Its last commit was refused for want of room.
+    has_met_a_limit: bool,
 }
 
 impl Round {
     pub fn new(staged: Cursor) -> Round {
         let (held, pull_records, read, gathered, gathered_bytes) = Default::default();
-        Round { held, pull_records, read, staged, gathered, gathered_bytes }
+        Round { held, pull_records, read, staged, gathered, gathered_bytes, has_met_a_limit: false }
     }
 }
 
@@ -99,7 +101,7 @@ impl Transaction {
         list.binary_search_by(|known| known.as_str().cmp(queue)).map_err(|_| {
             let name = &self.definition.name;
             let text = format!(
-                "transaction {name:?} may not {action} queue {queue:?}; create one that names it"
+                "transaction {name:?} may not {action} queue {queue:?}; alter it to name that queue"
             );
             Error::new(Fault::OutsideDefinition, text)
         })
@@ -139,6 +141,16 @@ impl Transaction {
         self.round.gathered.iter().map(arrival).collect()
     }
 
+    pub fn note_refused_commit(&mut self, refusal: Fault) {
+        self.round.has_met_a_limit =
+            matches!(refusal, Fault::QueueFull | Fault::TooManyIds | Fault::DiskFull);
+    }
+
+    /// Whether the round could not commit for a cause that says nothing about its messages.
+    pub fn has_met_a_limit(&self) -> bool {
+        self.round.has_met_a_limit
+    }
+
     /// Before `end_round`.
     pub fn note_commit(&mut self, mark: Option<&serde_json::Value>) {
         self.state.last_committed_round = self.state.round;
@@ -153,7 +165,7 @@ impl Transaction {
         let round = &mut self.round;
         round.pull_records.drain(..).for_each(|id| batch.forget(id));
         std::mem::take(&mut round.gathered).iter().for_each(|(stored, _)| batch.remove(stored));
-        round.gathered_bytes = 0;
+        (round.gathered_bytes, round.has_met_a_limit) = (0, false);
         batch.remove_waiting(&mut round.staged);
         for (queue, name) in self.sources.iter().zip(&self.definition.pull) {
             if let Some(read) = round.read.remove(queue)

@@ -16,6 +16,7 @@ const TAKEOVERS_KEPT: usize = 8;
 const LOCKOUTS_KEPT: usize = 8;
 
 /// What every call on a round brings.
+#[derive(Clone)]
 pub struct Presented {
     pub vhost: String,
     pub transaction: String,
@@ -57,9 +58,14 @@ impl Transaction {
     /// For a stale token of this round: why it is, and the last round that was committed by then.
     fn explain(&self, round: Option<u64>) -> (Cause, u64) {
         let Some(round) = round else { return (Cause::Recreated, 0) };
-        match self.state.lockouts.iter().find(|lockout| lockout.round >= round) {
+        let mut since = self.state.lockouts.iter().filter(|lockout| lockout.round >= round);
+        match since.next() {
             // One round behind is a holder who has missed the reply to its commit or rollback.
-            Some(it) if round == 0 || it.round - round <= 1 => (it.cause, it.last_committed_round),
+            Some(it) if round == 0 || it.round - round <= 1 => {
+                // After any other cause, it would take the transaction from its new holder.
+                let is_held = since.any(|later| later.cause == Cause::Takeover);
+                (if is_held { Cause::Takeover } else { it.cause }, it.last_committed_round)
+            }
             Some(it) => (Cause::Outdated, it.last_committed_round),
             None => (Cause::Outdated, self.state.last_committed_round),
         }

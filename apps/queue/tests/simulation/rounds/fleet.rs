@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use plainsail::sim::{self, DiskFaults, Host};
 use plainsail::time;
 use plainsail_amqp::Message;
 use plainsail_queue::client::{Client, Error};
@@ -91,6 +92,24 @@ fn only_a_delivery_limit_that_the_user_set_ends_a_poison_message() {
 }
 
 #[test]
+fn a_round_that_found_no_room_is_no_attempt() {
+    with_queue(json!({"max_messages": 1}), |_, api| {
+        work_from(api, json!({"x-queue-type": "quorum", "x-delivery-limit": 1}));
+        api.push("q", json!(["in the way"]));
+        api.push("work", json!(["healthy"]));
+        let mut worker = typed_client().take_over("t")?;
+        for _ in 0..5 {
+            let refusal = worker.rounds(1, millis(0), |round, messages| {
+                assert_eq!(messages[0].attempt, 1);
+                round.push("q", "result").map(ControlFlow::Break)
+            });
+            assert_eq!(refusal.unwrap_err().code(), Some("queue_full"));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn rejected_messages_are_dead_lettered_once_in_their_commit() {
     with_queue(json!({}), |cluster, api| {
         work_from(api, json!({}));
@@ -158,15 +177,16 @@ fn a_stale_token_says_why_and_whether_its_round_committed() {
             api.call("touch", slow.clone());
         }
         pause(5500);
+        assert_eq!(refusal(api, "commit", &slow), json!(["timeout", false]));
+        let described = api.call("querytransaction", slow.clone());
+        assert_eq!(described["transactions"][0]["token_state"], "timeout");
         let lost = after(&take_over(api), json!({}));
         api.call("commit", lost.clone());
         assert_eq!(refusal(api, "pull", &lost), json!(["outdated", true]));
         api.drain("t");
         api.drain("t");
-        assert_eq!(refusal(api, "commit", &slow), json!(["timeout", false]));
+        assert_eq!(refusal(api, "commit", &slow), json!(["takeover", false]));
         assert_eq!(refusal(api, "commit", &lost), json!(["takeover", true]));
-        let described = api.call("querytransaction", slow.clone());
-        assert_eq!(described["transactions"][0]["token_state"], "timeout");
 
         api.call("droptransaction", json!({"transaction": "t"}));
         api.call("createtransaction", json!({"transaction": "t"}));
@@ -195,6 +215,62 @@ fn a_worker_that_vanishes_leaves_nothing_behind() {
         api.call("dropqueue", json!({"queue": "q"}));
         black_out(cluster, 10);
         assert_eq!(count(), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_worker_that_dies_while_it_waits_takes_nothing_and_gives_back_what_it_held() {
+    with_queue(json!({}), |_, api| {
+        let host = Host::new("worker");
+        for url in ["tcp://test:secret@broker:15673", "http://test:secret@broker:15672"] {
+            api.push("q", json!(["held"]));
+            host.spawn(move || {
+                let mut worker = Client::new(url)?.worker(&[], &["q"])?;
+                worker.pull(None, 1, millis(0), false)?;
+                worker.pull(None, 1, millis(3_000_000), false)
+            })?;
+            pause(1000);
+            host.crash();
+            pause(100);
+            api.push("q", json!(["later"]));
+            assert_eq!(api.drain("t"), ["later"], "{url}");
+            pause(31_000);
+            assert_eq!(api.drain("t"), ["held"], "{url}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_worker_names_a_queue_and_does_not_stay_for_long() {
+    with_queue(json!({}), |_, api| {
+        assert_eq!(api.outcome("createworker", json!({})), "bad_request");
+        let name = &api.call("createworker", json!({"pull": ["q"]}))["transaction"];
+        let for_a_day = json!({"transaction": name, "timeout_ms": 86_400_000});
+        assert_eq!(api.outcome("altertransaction", for_a_day), "bad_request");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_commit_whose_outcome_nobody_knows_is_not_reported_as_refused() {
+    with_queue(json!({}), |cluster, api| {
+        let client = Host::new("worker");
+        let working = client.spawn(|| {
+            let mut worker = typed_client().worker(&["q"], &[])?;
+            pause(1000);
+            time::timeout(millis(120_000), || worker.round(|round| round.push("q", "once")))
+        })?;
+        pause(500);
+        let sync_latency = millis(400)..=millis(400);
+        cluster.host.set_disk_faults(DiskFaults { sync_latency, ..DiskFaults::default() });
+        pause(700);
+        sim::partition(cluster.host, client);
+        pause(40_000);
+        sim::heal(cluster.host, client);
+        assert!(matches!(working.join()?, Err(Error::Io(_))));
+        assert_eq!(api.queue("q")["messages"], 1);
         Ok(())
     });
 }

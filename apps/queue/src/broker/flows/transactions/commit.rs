@@ -41,9 +41,12 @@ pub fn commit_round(
     commit: &mut Commit,
 ) -> Result<Committed, Halt> {
     let (key, repeated) = rounds::check_token(owners, user, &commit.call)?;
-    let is_new = repeated.is_none();
-    if is_new {
-        take_effect(owners, user, key, commit)?;
+    if repeated.is_none() {
+        let outcome = take_effect(owners, user, key, commit);
+        if let Err(Halt::Failed(refusal)) = &outcome {
+            owners.transactions[key].note_refused_commit(refusal.fault);
+        }
+        outcome?;
     }
     let (Commit { call, pull, .. }, transaction) = (commit, &mut owners.transactions[key]);
     let Some(pull) = pull else {
@@ -51,24 +54,14 @@ pub fn commit_round(
         return Ok(Committed { step, pulled: None });
     };
 
-    if is_new {
-        transaction.owe_pull(call);
-    }
     let step = match repeated {
         Some(step) if transaction.unmade_pull() != Some(&UnmadePull::Owed) => step,
-        _ => {
-            let outcome = match pull::take_and_record(owners, key, call, pull) {
-                Ok(count) => Ok(count),
-                // The commit stands, so the call has to succeed.
-                Err(Halt::Failed(error)) => Err(error.text),
-                Err(wait) => {
-                    if is_new {
-                        owners.transactions[key].save_state(&mut owners.env);
-                    }
-                    return Err(wait);
-                }
-            };
-            owners.transactions[key].answer_owed_pull(outcome, &mut owners.env)
+        Some(_) => make_owed_pull(owners, key, call, pull)?,
+        None => {
+            transaction.owe_pull(call);
+            // The commit has to reach the disk while its pull waits.
+            make_owed_pull(owners, key, call, pull)
+                .inspect_err(|_| owners.transactions[key].save_state(&mut owners.env))?
         }
     };
     let pulled = match owners.transactions[key].unmade_pull() {
@@ -76,6 +69,21 @@ pub fn commit_round(
         _ => Ok(pull::read_last(owners, key, step.count, &mut pull.progress)?),
     };
     Ok(Committed { step, pulled: Some(pulled) })
+}
+
+/// It may wait, but never fails: the commit stands, so the call has to succeed.
+fn make_owed_pull(
+    owners: &mut Owners,
+    key: TransactionKey,
+    call: &Presented,
+    pull: &mut Pull,
+) -> Result<Step, Halt> {
+    let outcome = match pull::take_and_record(owners, key, call, pull) {
+        Ok(count) => Ok(count),
+        Err(Halt::Failed(error)) => Err(error.text),
+        Err(wait) => return Err(wait),
+    };
+    Ok(owners.transactions[key].answer_owed_pull(outcome, &mut owners.env))
 }
 
 fn take_effect(

@@ -12,10 +12,11 @@ use crate::broker::queues::{Fate, Queues};
 use crate::model::documents::Definition;
 use crate::model::streams::{Place, Start};
 use crate::model::transactions::{Cause, StreamPosition, TransactionState};
-use crate::model::{Error, QueueKey, TransactionDefinition, TransactionKey, VhostKey};
+use crate::model::{Error, Fault, QueueKey, TransactionDefinition, TransactionKey, VhostKey};
 
-/// Workers need no right to configure, so their number has a bound.
+/// Workers need no right to configure, so their number in a vhost and their lives have bounds.
 const TRANSACTIONS_MAX_FOR_WORKERS: usize = 100_000;
+const WORKER_TIMEOUT_MS_MAX: u64 = 3600 * 1000;
 
 /// The places in streams that a call has found so far, if it has had to wait.
 #[derive(Default)]
@@ -51,9 +52,11 @@ pub fn create_transaction(
             .into()),
         };
     }
-    if wanted.is_temporary && owners.transactions.len() >= TRANSACTIONS_MAX_FOR_WORKERS {
+    if wanted.is_temporary
+        && owners.transactions.count_in(actor.vhost.key) >= TRANSACTIONS_MAX_FOR_WORKERS
+    {
         let text = format!(
-            "the server has {TRANSACTIONS_MAX_FOR_WORKERS} transactions; a worker can keep one for all its rounds"
+            "the vhost has {TRANSACTIONS_MAX_FOR_WORKERS} transactions; a worker can keep one for all its rounds"
         );
         return Err(Error::precondition(text).into());
     }
@@ -121,6 +124,13 @@ pub fn alter_transaction(
 fn authorize_definition(actor: &Actor, definition: &TransactionDefinition) -> Result<(), Error> {
     if !definition.is_temporary {
         actor.authorize(Right::Configure, Resource::Transaction(&definition.name))?;
+    } else if definition.pull.is_empty() && definition.push.is_empty() {
+        return Err(Error::new(Fault::BadRequest, "a worker needs a queue in pull or push"));
+    } else if definition.timeout_ms > WORKER_TIMEOUT_MS_MAX {
+        let text = format!(
+            "a worker's timeout_ms is at most {WORKER_TIMEOUT_MS_MAX}; send /v1/touch during longer work"
+        );
+        return Err(Error::new(Fault::BadRequest, text));
     }
     lookup::authorize_use(actor, definition)
 }

@@ -22,6 +22,12 @@ pub struct Pull {
     pub progress: Progress,
 }
 
+impl Pull {
+    pub fn may_wait(&self) -> bool {
+        !self.wait.is_zero()
+    }
+}
+
 /// What a pull has done before it had to wait.
 #[derive(Default)]
 pub struct Progress {
@@ -133,10 +139,7 @@ fn take_all(
         Err(Halt::Wait(_)) => transactions[key].await_disk(&mut env.timers),
         // What it has is worth having. The next pull will meet the refusal.
         Err(Halt::Failed(_)) if transactions[key].has_taken_any() => return Ok(()),
-        Err(Halt::Failed(_)) => {
-            rounds::end_pull(owners, key);
-            owners.transactions[key].note_activity(&mut owners.env.timers);
-        }
+        Err(Halt::Failed(_)) => rounds::give_up_pull(owners, key),
     }
     outcome
 }

@@ -92,12 +92,21 @@ pub fn take_over(
     Ok(owners.transactions[key].issue_token(&mut owners.env))
 }
 
+/// For a call whose client has gone while its pull waited. A retry that has joined it begins again.
+pub fn abandon_pull(owners: &mut Owners, user: &User, call: &Presented) -> Result<(), Halt> {
+    let actor = lookup::actor(owners, user, &call.vhost)?;
+    let key = lookup::transaction(owners, &actor, &call.transaction)?;
+    if owners.transactions[key].pending_call() == Some(call.fingerprint) {
+        give_up_pull(owners, key);
+    }
+    Ok(())
+}
+
 /// When the transaction's timer has rung, and any callers of an overdue pull have been run again.
 pub(in crate::broker) fn check_timeouts(owners: &mut Owners, key: TransactionKey) {
     // If it is still overdue, its callers have gone.
     if owners.transactions[key].is_pull_overdue(owners.env.timers.now()) {
-        end_pull(owners, key);
-        owners.transactions[key].note_activity(&mut owners.env.timers);
+        give_up_pull(owners, key);
     }
     let transaction = &mut owners.transactions[key];
     if !transaction.has_timed_out(&mut owners.env.timers) {
@@ -121,6 +130,7 @@ pub(super) fn lock_out(owners: &mut Owners, key: TransactionKey, cause: Cause) {
 
 pub(super) fn undo_round(owners: &mut Owners, key: TransactionKey, fate: Fate) {
     end_pull(owners, key);
+    let fate = if owners.transactions[key].has_met_a_limit() { Fate::Untried } else { fate };
     for held in owners.transactions[key].end_round(false, &mut owners.env.batch) {
         release(owners, key, held, fate);
     }
@@ -131,6 +141,12 @@ pub(super) fn end_pull(owners: &mut Owners, key: TransactionKey) {
     for held in owners.transactions.end_pull(key, &mut owners.env.agenda) {
         release(owners, key, held, Fate::Untried);
     }
+}
+
+/// Ends it without a reply, and starts the time that the transaction may be idle.
+pub(super) fn give_up_pull(owners: &mut Owners, key: TransactionKey) {
+    end_pull(owners, key);
+    owners.transactions[key].note_activity(&mut owners.env.timers);
 }
 
 pub(super) fn release(owners: &mut Owners, key: TransactionKey, held: Held, fate: Fate) {

@@ -32,9 +32,9 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
     routes.add("/v1/droptransaction", "Roll one back and delete it", transactions::remove);
     routes.add("/v1/push", "Store messages, or stage them in a round", rounds::push);
     routes.add("/v1/publish", "The same, through an exchange", rounds::publish);
-    routes.add("/v1/pull", "Take messages into a round", rounds::pull);
+    routes.add_waiting("/v1/pull", "Take messages into a round", rounds::pull);
     routes.add("/v1/touch", "Put a round's timeout off", rounds::touch);
-    routes.add("/v1/commit", "End a round with all its effects", rounds::commit);
+    routes.add_waiting("/v1/commit", "End a round with all its effects", rounds::commit);
     routes.add("/v1/rollback", "End a round with none, or take over", rounds::roll_back);
     routes.add("/v1/about", "The server's version and ports", about);
 
@@ -66,9 +66,22 @@ impl Routes {
         In: DeserializeOwned + JsonSchema + 'static,
         Out: Serialize + JsonSchema + 'static,
     {
+        self.add_waiting(path, summary, move |caller, _, input| call(caller, input));
+    }
+
+    /// For a call that may wait for long, and so has to notice that its client has gone.
+    fn add_waiting<In, Out>(
+        &mut self,
+        path: &str,
+        summary: &str,
+        call: impl Fn(&Caller<'_>, &Request<'_>, In) -> Result<Out> + Send + Sync + 'static,
+    ) where
+        In: DeserializeOwned + JsonSchema + 'static,
+        Out: Serialize + JsonSchema + 'static,
+    {
         let api = self.api.clone();
         let controller = move |request: &Request<'_>, input: In| -> Result<Out> {
-            call(&Caller::of(&api, request), input)
+            call(&Caller::of(&api, request), request, input)
         };
         self.router = std::mem::take(&mut self.router).documented(path, summary, controller);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plainsail::http::{Error, Result};
+use plainsail::http::{Error, Request, Result};
 use serde::Serialize;
 
 use super::{input, messages, output};
@@ -70,18 +70,39 @@ fn checked_pull(
     })
 }
 
-pub(super) fn pull(caller: &Caller<'_>, call: Pull) -> Result<Pulled> {
+/// A pull that may wait ends with its client, or it would take messages that nobody works on.
+fn ask_for_pull<T>(
+    caller: &Caller<'_>,
+    request: &Request<'_>,
+    waiting: Option<rounds::Presented>,
+    ask: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let Some(call) = waiting else { return ask() };
+    let outcome = request.while_connected(ask);
+    if outcome.is_err() && request.is_client_gone() {
+        caller.ask(move |owners, user| rounds::abandon_pull(owners, user, &call))?;
+    }
+    outcome
+}
+
+pub(super) fn pull(caller: &Caller<'_>, request: &Request<'_>, call: Pull) -> Result<Pulled> {
     let Pull { vhost, transaction, token, queue, count, wait_ms, skip_lost } = call;
     let mut pull = checked_pull("", NextPull { queue, count, wait_ms, skip_lost })?;
     let contents = ("pull", &pull.queue, pull.count, pull.wait.as_millis(), pull.skips_lost);
     let presented = input::presented(&vhost, &transaction, &token, contents)?;
-    let (step, pulled) =
-        caller.ask(move |owners, user| pull::pull(owners, user, &presented, &mut pull))?;
+    let waiting = pull.may_wait().then(|| presented.clone());
+    let (step, pulled) = ask_for_pull(caller, request, waiting, || {
+        caller.ask(move |owners, user| pull::pull(owners, user, &presented, &mut pull))
+    })?;
     let messages = pulled.into_iter().map(messages::decode).collect();
     Ok(Pulled { token: step.token, round: step.round, messages })
 }
 
-pub(super) fn commit(caller: &Caller<'_>, call: Commit) -> Result<Committed> {
+pub(super) fn commit(
+    caller: &Caller<'_>,
+    request: &Request<'_>,
+    call: Commit,
+) -> Result<Committed> {
     let Commit { vhost, transaction, token, push, publish, reject, mark, pull } = call;
     mark.iter().try_for_each(input::mark)?;
     let (push, publish) = (push.unwrap_or_default(), publish.unwrap_or_default());
@@ -105,10 +126,10 @@ pub(super) fn commit(caller: &Caller<'_>, call: Commit) -> Result<Committed> {
         pushes.push(messages::to_exchange(&format!("publish[{index}]."), batch, config)?);
     }
     let pull = pull.map(|pull| checked_pull("pull.", pull)).transpose()?;
+    let waiting = pull.as_ref().is_some_and(pull::Pull::may_wait).then(|| call.clone());
     let mut commit = commit::Commit { call, pushes, mark, rejected, pull, letters: Vec::new() };
-    caller
-        .ask(move |owners, user| commit::commit_round(owners, user, &mut commit))
-        .map(output::committed)
+    let ask = || caller.ask(move |owners, user| commit::commit_round(owners, user, &mut commit));
+    ask_for_pull(caller, request, waiting, ask).map(output::committed)
 }
 
 pub(super) fn touch(caller: &Caller<'_>, call: Touch) -> Result<Step> {

@@ -210,6 +210,7 @@ impl Config {
                 .then(|| crate::model::arguments::timeout(self.consumer_timeout_ms)),
             id_bytes: self.memory_bytes,
             transient_bytes: self.memory_bytes / 5 * 2,
+            inbound_bytes: self.memory_bytes * 2,
             staged_bytes_max: self.max_message_bytes + (128 << 20),
         }
     }

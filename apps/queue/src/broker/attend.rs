@@ -2,21 +2,51 @@
 
 use super::env::Waiter;
 use super::flows::{delete, deliver, pass_on};
-use super::port::Halt;
+use super::port::{Halt, Wait};
 use super::queues::Chore;
 use super::{Broker, Owners};
 use crate::model::QueueKey;
 
+const ATTEND_COST: u64 = 2;
+/// For moving a delayed, dead or waitlisted message, besides storing it.
+const MOVE_COST: usize = 12;
+
 impl Broker {
+    /// Until none is left, or the turn has no more time for queues.
     pub(super) fn attend_scheduled_queues(&mut self) {
-        while let Some(key) = self.owners.env.agenda.next_queue() {
-            if self.owners.queues.get(key).is_some() {
-                self.attend(key);
+        while self.has_time_for_queues() {
+            for _ in 0..self.owners.env.agenda.scheduled_queues() {
+                let Some(key) = self.owners.env.agenda.next_queue() else { break };
+                if let Some(queue) = self.owners.queues.get(key) {
+                    let len_before = queue.backlog.len();
+                    self.owners.queues.tidy_later(key, &mut self.owners.env.timers);
+                    let goes_on = self.attend(key);
+                    self.owners.queues.note_arrears(key, len_before, goes_on, &mut self.owners.env);
+                }
+                self.spent.on_queues += ATTEND_COST;
+                if !self.has_time_for_queues() {
+                    break;
+                }
+            }
+            let Owners { clients, env, .. } = &mut self.owners;
+            if clients.has_room_to_pass_on() {
+                clients.pass_room_on(&mut env.agenda);
+            } else if env.agenda.scheduled_queues() == 0 {
+                break;
             }
         }
     }
 
-    fn attend(&mut self, key: QueueKey) {
+    pub(super) fn has_time_for_queues(&self) -> bool {
+        self.spent.has_time_for_queues(self.owners.clients.with_output())
+    }
+
+    fn end_step(&mut self) {
+        self.spent.on_queues += self.owners.env.effort.end_step();
+    }
+
+    /// Tells whether it has left deliveries or drops undone that need only time or a read.
+    fn attend(&mut self, key: QueueKey) -> bool {
         self.owners.queues.advance_rates(key, &self.owners.env.timers);
         // Messages that are ready go out whatever becomes of the delayed and the dead.
         self.do_chore(key, Chore::ReleaseDelayed);
@@ -28,50 +58,55 @@ impl Broker {
                 self.resume_pulls(puller);
             }
         }
-        let is_served = match deliver::dispatch(&mut self.owners, key) {
-            Ok(false) => true,
+        let dispatched = deliver::dispatch(&mut self.owners, key);
+        self.end_step();
+        let (is_served, mut goes_on) = match dispatched {
+            Ok(false) => (true, false),
             Ok(true) => {
                 self.owners.env.agenda.schedule_queue(key);
-                false
+                (false, true)
             }
             Err(Halt::Wait(wait)) => {
                 self.owners.env.agenda.wait(Waiter::Queue(key), wait);
-                false
+                (false, !matches!(wait, Wait::Sync | Wait::Memory | Wait::Disk))
             }
             Err(Halt::Failed(_)) => {
                 deliver::fail_consumers(&mut self.owners, key);
-                false
+                (false, false)
             }
         };
         // A work queue drops only what its consumers have no room for. And until its limits have been
         // enforced, it may have dead letters to come.
-        if (is_served || self.owners.queues[key].rules.is_stream())
-            && self.do_chore(key, Chore::EnforceLimits)
-        {
-            self.do_chore(key, Chore::AdmitWaitlisted);
-            delete::remove_if_ended(&mut self.owners, key);
+        if is_served || self.owners.queues[key].rules.is_stream() {
+            goes_on = !self.do_chore(key, Chore::EnforceLimits);
+            if goes_on {
+                self.owners.queues.condemn_excess(key);
+            } else {
+                self.do_chore(key, Chore::AdmitWaitlisted);
+                delete::remove_if_ended(&mut self.owners, key);
+            }
         }
+        goes_on
     }
 
-    /// Goes as far as it can, and returns false if it has to wait for the store.
+    /// Goes as far as it can in one step, and returns false if it has to wait.
     #[inline]
     fn do_chore(&mut self, key: QueueKey, chore: Chore) -> bool {
+        let mut is_done = true;
         while let Owners { queues, env, .. } = &mut self.owners
             && queues[key].has_work_for(chore)
             && !queues.is_paused(key, chore, &mut env.timers)
         {
-            if self.moves_left == 0 && chore != Chore::EnforceLimits {
-                queues.wake_by(key, env.timers.now(), &mut env.timers);
-                break;
-            }
-            let outcome = take_step(&mut self.owners, key, chore);
+            let has_time = env.effort.check().map_err(Halt::from);
+            let outcome = has_time.and_then(|()| take_step(&mut self.owners, key, chore));
             let Owners { queues, env, .. } = &mut self.owners;
             match outcome {
-                Ok(true) => self.moves_left -= 1,
+                Ok(true) => env.effort.spend(MOVE_COST),
                 Ok(false) => break,
                 Err(Halt::Wait(wait)) => {
                     env.agenda.wait(Waiter::Queue(key), wait);
-                    return false;
+                    is_done = false;
+                    break;
                 }
                 Err(Halt::Failed(_)) => {
                     log::error!("{:?} has a message that cannot be read", queues[key].describe());
@@ -80,7 +115,8 @@ impl Broker {
             }
             self.store().end_batch_if_large();
         }
-        true
+        self.end_step();
+        is_done
     }
 }
 

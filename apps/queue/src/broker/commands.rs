@@ -1,15 +1,20 @@
 //! The part of the loop that runs connections' commands.
 //!
 //! The broker never parks but to wait for input. A command that has to wait pauses its own channel,
-//! and the channel's later commands queue behind it.
-
-use plainsail::sync::Permit;
+//! and the channel's later commands queue behind it. So do the commands that a turn has no time for.
 
 use super::clients::Answer;
+use super::env::Effort;
 use super::flows::{close, publish, requests, settle};
-use super::port::{Action, Client, Command, Halt, Outlet, Wait};
+use super::port::{Action, Charge, Client, Command, Credit, Halt, Outlet, Wait};
 use super::{Broker, Owners};
 use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
+
+/// What a batch of commands may spend once the turn is short of time: enough for a client that sends
+/// little, and at least one command.
+const SMALL_SHARE: u64 = 64;
+const COMMAND_COST: usize = 1;
+const REQUEST_COST: usize = 16;
 
 impl Broker {
     pub(super) fn attach(
@@ -17,33 +22,45 @@ impl Broker {
         vhost: &str,
         client: Client,
         outlet: Box<dyn Outlet>,
+        staged: Charge,
     ) -> Result<ConnectionKey, Error> {
         let Owners { accounts, topology, clients, env, .. } = &mut self.owners;
         let refusal = |text| Error::new(Fault::NotAllowed, text);
         let vhost =
             topology.vhost(vhost).map_err(|_| refusal(format!("vhost {vhost} not found")))?;
         let actor = accounts.actor(&client.user, vhost).map_err(|error| refusal(error.text))?;
-        Ok(clients.add_connection(actor, client, outlet, env.timers.wall_ms()))
+        Ok(clients.add_connection(actor, client, outlet, staged, env.timers.wall_ms()))
     }
 
     pub(super) fn take_commands(
         &mut self,
         key: ConnectionKey,
         commands: Vec<Command>,
-        credit: Permit,
+        credit: Credit,
     ) {
+        let (share_end, mut last) = (self.share_end(), None);
         for command in commands {
             let Some(channel) = self.owners.clients.channel(key, command.channel) else { return };
-            self.submit(channel, command);
+            self.submit(channel, command, share_end);
+            last = Some(channel);
+        }
+        if let Some(channel) = last {
+            self.owners.clients.note_input_ended(channel);
         }
         self.owners.clients.hold_credit(key, credit);
+    }
+
+    /// How far `spent.on_commands` may go for the batch or channel that is next.
+    fn share_end(&self) -> u64 {
+        self.spent.on_commands
+            + if self.spent.has_time_for_commands() { Effort::STEP } else { SMALL_SHARE }
     }
 
     /// What the client sent before it went still takes effect, unless the disk has no room for it.
     pub(super) fn leave(&mut self, key: ConnectionKey, is_graceful: bool) {
         for channel in self.owners.clients.begin_leaving(key, is_graceful) {
             if is_graceful {
-                self.submit(channel, Command::close());
+                self.submit(channel, Command::close(), u64::MAX);
             }
             self.run_deferred(channel);
         }
@@ -59,8 +76,9 @@ impl Broker {
 
     fn run_deferred(&mut self, key: ChannelKey) {
         self.owners.clients.resume(key, self.owners.env.batch.synced());
+        let share_end = self.share_end();
         while let Some(command) = self.owners.clients.next_deferred(key) {
-            self.run_command(key, command);
+            self.run_command(key, command, share_end);
         }
     }
 
@@ -69,24 +87,26 @@ impl Broker {
             // What it has just rejected leaves the queues that go with it.
             self.attend_scheduled_queues();
             close::remove_connection(&mut self.owners, key);
+            self.spent.on_commands += self.owners.env.effort.end_step();
         }
     }
 
     #[inline]
-    fn submit(&mut self, key: ChannelKey, command: Command) {
+    fn submit(&mut self, key: ChannelKey, command: Command, share_end: u64) {
         match self.owners.clients[key].is_paused() {
             true => self.owners.clients.defer(key, command),
-            false => self.run_command(key, command),
+            false => self.run_command(key, command, share_end),
         }
     }
 
     #[inline]
-    fn run_command(&mut self, key: ChannelKey, command: Command) {
+    fn run_command(&mut self, key: ChannelKey, command: Command, share_end: u64) {
         let clients = &self.owners.clients;
         if clients.ignores(key, &command) {
             return;
         }
         let outcome = match clients.connection_of(key).takes_replies() {
+            true if self.spent.on_commands >= share_end => Err(Wait::Turn.into()),
             true => self.run_flow(key, &command.action),
             false => Err(Wait::Receipt(clients[key].connection).into()),
         };
@@ -100,6 +120,8 @@ impl Broker {
                 close::fail_channel(&mut self.owners, key, command.origin, &error)
             }
         }
+        self.owners.env.effort.spend(COMMAND_COST);
+        self.spent.on_commands += self.owners.env.effort.end_step();
     }
 
     #[inline]
@@ -112,6 +134,7 @@ impl Broker {
             Action::Request { request, .. } => {
                 // What earlier commands made deliverable goes out first, as if they had come alone.
                 self.attend_scheduled_queues();
+                self.owners.env.effort.spend(REQUEST_COST);
                 return requests::answer(&mut self.owners, key, request);
             }
             Action::Fail(error) => return Err(Halt::Failed((**error).clone())),

@@ -7,7 +7,9 @@ use plainsail::WaitError;
 use plainsail::sync::{self, Permit, RecvError, Semaphore, SendError, Sender};
 
 use super::owners::Owners;
-use super::port::{Client, Command, Halt, Outlet, Receipt, Wait};
+use super::port::{
+    Account, Action, Charge, Client, Command, Credit, Halt, Inbound, Outlet, Receipt, Wait,
+};
 use crate::access::User;
 use crate::model::{ConnectionKey, Error, Fault};
 
@@ -22,12 +24,18 @@ pub(super) enum Input {
         vhost: String,
         client: Box<Client>,
         outlet: Box<dyn Outlet>,
+        staged: Charge,
         reply: Sender<Result<ConnectionKey, Error>>,
     },
     Commands {
         connection: ConnectionKey,
         commands: Vec<Command>,
-        credit: Permit,
+        credit: Credit,
+    },
+    /// Its reader has begun or ceased to wait for memory.
+    Starving {
+        connection: ConnectionKey,
+        is_starving: bool,
     },
     Receipt {
         connection: ConnectionKey,
@@ -42,11 +50,11 @@ pub(super) enum Input {
 }
 
 #[derive(Clone)]
-pub struct BrokerHandle(Sender<Input>);
+pub struct BrokerHandle(Sender<Input>, Arc<Inbound>);
 
 impl BrokerHandle {
-    pub(super) fn new(inputs: Sender<Input>) -> Self {
-        BrokerHandle(inputs)
+    pub(super) fn new(inputs: Sender<Input>, inbound: Arc<Inbound>) -> Self {
+        BrokerHandle(inputs, inbound)
     }
 
     /// Parks until the broker has accepted or refused the client.
@@ -57,18 +65,21 @@ impl BrokerHandle {
         outlet: Box<dyn Outlet>,
     ) -> io::Result<Result<ConnectionHandle, Error>> {
         let (reply, answer) = sync::channel(1);
+        let account = Account::new(&self.1);
         // Not to be abandoned: the broker would keep a connection that nobody ever drops.
         plainsail::shield(|| {
             self.0.send(Input::Attach {
                 vhost: vhost.into(),
                 client: client.into(),
                 outlet,
+                staged: account.charge(0),
                 reply,
             })?;
             let connection = |key| ConnectionHandle {
                 key,
                 inputs: self.0.clone(),
                 credit: Semaphore::new(BATCHES_PER_CONNECTION),
+                account,
             };
             Ok(answer.recv()?.map(connection))
         })
@@ -122,13 +133,54 @@ pub struct ConnectionHandle {
     key: ConnectionKey,
     inputs: Sender<Input>,
     credit: Semaphore,
+    account: Arc<Account>,
 }
 
 impl ConnectionHandle {
     /// Parks while the broker still holds the connection's earlier batches.
     pub fn send(&self, commands: Vec<Command>) -> io::Result<()> {
-        let credit = self.credit.acquire()?;
+        let size = |command: &Command| match &command.action {
+            Action::Publish(publication) => publication.message.len(),
+            _ => 0,
+        };
+        let memory = self.account.charge(commands.iter().map(size).sum());
+        let credit = Credit { _place: self.credit.acquire()?, _memory: memory };
         Ok(self.inputs.send(Input::Commands { connection: self.key, commands, credit })?)
+    }
+
+    /// What the connection holds of the memory for messages on their way in.
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    pub fn has_commands_in_broker(&self) -> bool {
+        self.credit.available() < BATCHES_PER_CONNECTION
+    }
+
+    /// Parks until the connection may read more, taking or giving up the `overdraft` for that. Tells
+    /// whether it has had to wait for other connections.
+    pub fn await_memory(&self, overdraft: &mut Option<Permit>) -> io::Result<bool> {
+        if self.account.needs_overdraft() {
+            // What the broker is about to take off its hands is no reason for an overdraft.
+            drop(self.credit.acquire_many(BATCHES_PER_CONNECTION)?);
+        }
+        let mut has_waited = false;
+        if self.account.needs_overdraft() && overdraft.is_none() {
+            *overdraft = self.account.try_overdraft();
+            has_waited = overdraft.is_none();
+        }
+        if has_waited {
+            // A broker that has stopped need not know.
+            let tell = |is_starving| {
+                _ = self.inputs.send(Input::Starving { connection: self.key, is_starving })
+            };
+            tell(true);
+            let granted = self.account.await_overdraft();
+            tell(false);
+            *overdraft = Some(granted?);
+        }
+        overdraft.take_if(|_| !self.account.needs_overdraft());
+        Ok(has_waited)
     }
 
     /// Ends the connection once all its commands have taken effect and are synced. The outlet then hears

@@ -18,6 +18,7 @@ mod commands;
 mod env;
 pub mod flows;
 mod handle;
+mod janitor;
 mod owners;
 pub mod port;
 mod queues;
@@ -28,6 +29,7 @@ mod testing;
 mod topology;
 mod transactions;
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use plainsail::sync::{self, Receiver};
@@ -40,18 +42,48 @@ pub use owners::Owners;
 
 use crate::access::Users;
 use crate::model::{CallKey, Error, Fault, TransactionKey};
-use crate::store::{Event, Progress, Store, StoreError};
-use env::{Alarm, Batch, Env, StoreKey, Waiter};
+use crate::store::{Event, Id, Progress, Store, StoreError};
+use env::{Alarm, Batch, Effort, Env, StoreKey, Waiter};
 use handle::{Call, Input};
-use port::Wait;
+use janitor::Janitor;
+use port::{Inbound, Wait};
 
 /// Front ends park when this many inputs are waiting.
 const INPUTS_MAX: usize = 1024;
 /// With many more, clients that each await a reply fall into step in one batch, and the disk and this
 /// thread are idle by turns.
 const INPUTS_PER_TURN: usize = 16;
-/// Delayed, dead and waitlisted messages that are moved in a turn, before clients are heard again.
-const MOVES_PER_TURN: usize = 2048;
+/// A turn that has run out of time for commands takes this many, so that a client that sends little is
+/// not held up behind the batches of those that send much.
+const INPUTS_PER_FULL_TURN: usize = 256;
+/// How often reads that wait for memory are looked at. Nothing tells when a socket has let go of it.
+const READ_LINE_INTERVAL: Duration = Duration::from_millis(2);
+
+/// The work of the running turn, in the units of [`Effort`].
+#[derive(Default)]
+struct Spent {
+    /// New commands and those of woken channels each have this share.
+    on_commands: u64,
+    on_queues: u64,
+}
+
+impl Spent {
+    /// Queues get more time than commands, so that consumers keep up with publishers.
+    const COMMANDS_MAX: u64 = 2 * Effort::STEP;
+    const QUEUES_MAX: u64 = 8 * Effort::STEP;
+    /// A connection's writer shares the thread.
+    const WRITE_COST: u64 = 64;
+
+    fn has_time_for_commands(&self) -> bool {
+        self.on_commands < Self::COMMANDS_MAX
+    }
+
+    /// Confirms and replies count among the writes, and must not take all the time of queues.
+    fn has_time_for_queues(&self, writes: usize) -> bool {
+        self.on_queues < Effort::STEP
+            || self.on_queues + writes as u64 * Self::WRITE_COST < Self::QUEUES_MAX
+    }
+}
 
 pub struct Settings {
     pub accounts: AccountSettings,
@@ -60,6 +92,8 @@ pub struct Settings {
     pub id_bytes: usize,
     /// Transient messages stay out of the log until they take this much memory.
     pub transient_bytes: usize,
+    /// What all connections may hold of messages on their way in.
+    pub inbound_bytes: usize,
     /// What one connection may have in open transactions.
     pub staged_bytes_max: usize,
 }
@@ -69,13 +103,14 @@ pub struct Broker {
     store_key: StoreKey,
     inputs: Receiver<Input>,
     waiting_calls: SlotMap<CallKey, Call>,
-    moves_left: usize,
+    spent: Spent,
 }
 
 impl Broker {
     /// Parks while it restores what the store has.
     pub fn new(store: Store, settings: Settings) -> Result<(Broker, BrokerHandle), StoreError> {
         let (batch, store_key) = Batch::new(store);
+        let inbound = Inbound::new(settings.inbound_bytes);
         let mut owners = Owners {
             accounts: Default::default(),
             topology: Default::default(),
@@ -85,13 +120,19 @@ impl Broker {
             recent_ids: recent_ids::RecentIds::new(settings.id_bytes),
             env: Env::new(batch),
             route: Default::default(),
+            inbound: inbound.clone(),
         };
         let configured = flows::restore::restore(&mut owners, &store_key)?;
         flows::settings::follow_settings(&mut owners, settings.accounts, configured)?;
         let (sender, inputs) = sync::channel(INPUTS_MAX);
-        let broker =
-            Broker { owners, store_key, inputs, waiting_calls: SlotMap::default(), moves_left: 0 };
-        Ok((broker, BrokerHandle::new(sender)))
+        let broker = Broker {
+            owners,
+            store_key,
+            inputs,
+            waiting_calls: SlotMap::default(),
+            spent: Spent::default(),
+        };
+        Ok((broker, BrokerHandle::new(sender, inbound)))
     }
 
     /// Front ends check logins against these, which the broker keeps up to date.
@@ -141,7 +182,8 @@ impl Broker {
 
     fn serve(&mut self) -> Result<(), StoreError> {
         let (events, inputs) = (self.store().events(), self.inputs.clone());
-        let checks_invariants = plainsail::sim::is_running();
+        let is_simulated = plainsail::sim::is_running();
+        let mut janitor = (!is_simulated).then(Janitor::start).transpose()?;
         let mut wake_at = Some(time::now());
         loop {
             let pause =
@@ -156,31 +198,24 @@ impl Broker {
             let env = &mut self.owners.env;
             env.timers.read_clocks();
             env.timers.store_clock_if_due(event.is_some(), &mut env.batch);
-            self.moves_left = MOVES_PER_TURN;
+            janitor.iter_mut().for_each(|janitor| janitor.note_activity(env.timers.now()));
+            self.spent = Spent::default();
 
             for event in event.into_iter().chain(events.try_iter()) {
                 self.take_event(event)?;
             }
-            for input in input.into_iter().chain(inputs.try_iter()).take(INPUTS_PER_TURN) {
-                match input {
-                    Input::Attach { vhost, client, outlet, reply } => {
-                        drop(reply.try_send(self.attach(&vhost, *client, outlet)))
-                    }
-                    Input::Commands { connection, commands, credit } => {
-                        self.take_commands(connection, commands, credit)
-                    }
-                    Input::Receipt { connection, receipt } => {
-                        let Owners { clients, env, .. } = &mut self.owners;
-                        clients.take_receipt(connection, receipt, &mut env.agenda)
-                    }
-                    Input::Leave { connection, is_graceful } => self.leave(connection, is_graceful),
-                    Input::Call(call) => self.run_call(call),
-                    Input::Stop => return Ok(()),
+            for (count, input) in (1..).zip(input.into_iter().chain(inputs.try_iter())) {
+                if self.take_input(input).is_break() {
+                    return Ok(());
+                }
+                let has_time = self.spent.has_time_for_commands();
+                if count >= if has_time { INPUTS_PER_TURN } else { INPUTS_PER_FULL_TURN } {
+                    break;
                 }
             }
             self.work_off_agenda();
             wake_at = self.finish_turn();
-            if checks_invariants {
+            if is_simulated {
                 self.owners.check_invariants();
             }
             // The log's writer shares this thread, and the disk should not wait for the next turn.
@@ -188,33 +223,63 @@ impl Broker {
         }
     }
 
+    fn take_input(&mut self, input: Input) -> ControlFlow<()> {
+        let Owners { clients, env, .. } = &mut self.owners;
+        match input {
+            Input::Attach { vhost, client, outlet, staged, reply } => {
+                drop(reply.try_send(self.attach(&vhost, *client, outlet, staged)))
+            }
+            Input::Commands { connection, commands, credit } => {
+                self.take_commands(connection, commands, credit)
+            }
+            Input::Starving { connection, is_starving } => {
+                clients.set_starving(connection, is_starving)
+            }
+            Input::Receipt { connection, receipt } => {
+                clients.take_receipt(connection, receipt, &mut env.agenda)
+            }
+            Input::Leave { connection, is_graceful } => self.leave(connection, is_graceful),
+            Input::Call(call) => self.run_call(call),
+            Input::Stop => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+
     fn take_event(&mut self, event: Event) -> Result<(), StoreError> {
         let progress = self.store().handle(event)?;
-        let Owners { queues, recent_ids, env, .. } = &mut self.owners;
+        let env = &mut self.owners.env;
         match progress {
             Progress::Log => {
                 env.sync_waits.end(env.batch.synced(), env.timers.now());
                 env.agenda.wake_synced(env.batch.synced());
             }
-            Progress::Read(owner) => {
-                env.agenda.wake(Wait::Read);
-                match queues.with_id(owner) {
-                    Some(queue) => env.agenda.schedule_queue(queue),
-                    None if recent_ids.is_owner(owner) => recent_ids.remove_expired(&mut env.batch),
-                    None => {}
-                }
-            }
+            Progress::Read(owner) => self.wake_readers(Some(owner)),
             Progress::None => {}
         }
         Ok(())
     }
 
-    /// Does all that the turn's events, inputs and timers have made possible.
+    /// Those of the lanes of `first`, and of any others that the store names.
+    fn wake_readers(&mut self, mut first: Option<Id>) {
+        while let Some(owner) = first.take().or_else(|| self.store().next_woken_reader()) {
+            let Owners { queues, recent_ids, env, .. } = &mut self.owners;
+            env.agenda.wake(Wait::Read);
+            match queues.with_id(owner) {
+                Some(queue) => env.agenda.schedule_queue(queue),
+                None if recent_ids.is_owner(owner) => recent_ids.remove_expired(&mut env.batch),
+                None => {}
+            }
+        }
+    }
+
+    /// Does what the turn's events, inputs and timers have made possible, as far as there is time.
     fn work_off_agenda(&mut self) {
+        self.spent.on_commands = 0;
         while let Some(alarm) = self.owners.env.timers.take_due() {
             self.ring(alarm);
+            self.spent.on_commands += self.owners.env.effort.end_step();
         }
-        while !self.owners.env.agenda.is_done() {
+        loop {
             while let Some(key) = self.owners.env.agenda.next_call() {
                 self.resume_call(key);
             }
@@ -222,6 +287,9 @@ impl Broker {
                 self.resume_channel(key);
             }
             self.attend_scheduled_queues();
+            if !self.owners.env.agenda.has_calls_or_channels() || !self.has_time_for_queues() {
+                break;
+            }
         }
     }
 
@@ -233,8 +301,16 @@ impl Broker {
         let store = env.batch.store(&self.store_key);
         let flush_at = store.flush(now);
         store.trim_cache();
+        let read_at = store.has_reads_in_line().then(|| now + READ_LINE_INTERVAL);
         clients.flush();
-        flush_at.into_iter().chain(announce_at).chain(env.timers.next()).min()
+        self.wake_readers(None);
+
+        let Owners { clients, env, .. } = &mut self.owners;
+        env.agenda.wake(Wait::Turn);
+        if !env.agenda.is_done() || clients.has_room_to_pass_on() {
+            return Some(now);
+        }
+        [flush_at, announce_at, read_at, env.timers.next()].into_iter().flatten().min()
     }
 
     fn ring(&mut self, alarm: Alarm) {
@@ -253,6 +329,7 @@ impl Broker {
                 flows::transactions::rounds::check_timeouts(&mut self.owners, key);
             }
             Alarm::RecentIds => recent_ids.timer_rang(env),
+            Alarm::Tidy => queues.tidy(env),
         }
     }
 
@@ -260,6 +337,7 @@ impl Broker {
         if let Some(wait) = call(Some(&mut self.owners)) {
             self.owners.env.agenda.wait(Waiter::Call(self.waiting_calls.insert(call)), wait);
         }
+        self.spent.on_commands += self.owners.env.effort.end_step();
         self.store().end_batch_if_large();
     }
 

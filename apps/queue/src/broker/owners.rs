@@ -1,8 +1,11 @@
 //! All of the broker's state. Each owner changes only its own, and flows join them.
 
+use std::sync::Arc;
+
 use super::accounts::Accounts;
 use super::clients::Clients;
 use super::env::Env;
+use super::port::Inbound;
 use super::queues::Queues;
 use super::recent_ids::RecentIds;
 use super::topology::{Route, Topology};
@@ -19,9 +22,28 @@ pub struct Owners {
     pub(super) env: Env,
     /// A buffer that every publish reuses.
     pub(super) route: Route,
+    pub(super) inbound: Arc<Inbound>,
+}
+
+/// The memory for messages on their way in.
+#[allow(dead_code)]
+pub struct InboundMemory {
+    pub used_bytes: u64,
+    pub bytes_max: u64,
+    /// Connections have been told that they are blocked for want of it.
+    pub is_alarm_on: bool,
 }
 
 impl Owners {
+    #[allow(dead_code)]
+    pub fn inbound_memory(&self) -> InboundMemory {
+        InboundMemory {
+            used_bytes: self.inbound.bytes() as u64,
+            bytes_max: self.inbound.bytes_max() as u64,
+            is_alarm_on: self.clients.is_memory_alarm_on(),
+        }
+    }
+
     /// Recomputes what the owners count as they go, and checks the keys that they hold of each other.
     /// The simulator runs it after every turn.
     pub(super) fn check_invariants(&self) {
@@ -29,7 +51,8 @@ impl Owners {
         let exists = |queue| queues.get(queue).is_some();
         accounts.check_invariants();
         topology.check_invariants(exists);
-        queues.check_invariants(clients.held().chain(transactions.held()));
+        queues
+            .check_invariants(clients.held().chain(transactions.held()), &clients.long_requeues());
         clients.check_invariants(exists);
         transactions.check_invariants(exists);
         recent_ids.check_invariants();

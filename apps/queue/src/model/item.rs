@@ -18,7 +18,7 @@ pub type Order = (Position, u64);
 pub struct Stamp(pub u64);
 
 impl Stamp {
-    const TIME_BITS: u32 = 44;
+    const TIME_BITS: u32 = Stored::STAMP_TIME_BITS;
     const HEAD_BYTES_MAX: usize = (1 << 20) - 1;
 
     #[inline]
@@ -33,7 +33,7 @@ impl Stamp {
     }
 
     pub fn body_bytes(self, size: usize) -> u64 {
-        (size as u64).saturating_sub(self.0 >> Self::TIME_BITS)
+        (size as u64).saturating_sub(Stored::head_bytes(self.0))
     }
 }
 

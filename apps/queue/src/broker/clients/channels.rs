@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use super::confirms::Confirms;
+use super::deliveries::Settling;
 use super::unacked::Unacked;
 use super::{Clients, Staged};
 use crate::broker::env::{Agenda, Alarm, Env, Grace, Timers, Waiter};
@@ -30,12 +31,14 @@ pub struct ChannelState {
     pub is_open: bool,
     pub mode: Mode,
     pub consumers: BTreeMap<String, ConsumerKey>,
-    pub(super) stalled_consumers: Vec<ConsumerKey>,
+    pub(super) stalled_consumers: VecDeque<ConsumerKey>,
     pub prefetch: u16,
     pub shared_prefetch: u16,
     /// Unacknowledged deliveries to consumers, which is what `shared_prefetch` limits.
     pub(super) consumed: usize,
     pub unacked: Unacked,
+    pub(super) settling: Option<Settling>,
+    pub(super) has_published: bool,
     last_queue: String,
     pub reply_queue: Option<QueueKey>,
     /// It has published or removed stored messages, so its close waits for a sync.
@@ -199,7 +202,9 @@ impl Clients {
     /// Makes a channel that holds nothing new again, and tells whether it had written to the store.
     pub fn reset(&mut self, key: ChannelKey, timers: &mut Timers) -> bool {
         timers.cancel(Alarm::Channel(key), self.channels[key].timer.take());
-        std::mem::take(&mut self.channels[key].state).has_written
+        let state = std::mem::take(&mut self.channels[key].state);
+        self.totals.publishers -= u64::from(state.has_published);
+        state.has_written
     }
 
     /// For one that has just been reset.

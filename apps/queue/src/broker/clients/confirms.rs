@@ -36,6 +36,7 @@ impl Clients {
         let Mode::Confirms(confirms) = &mut self.channels[key].state.mode else { return };
         let point = if is_durable { env.batch.sync_point() } else { SyncPoint::default() };
         confirms.published += 1;
+        self.totals.received_with_confirms += 1;
         match confirms.pending.back_mut() {
             Some((later, last, was_refused)) if *later >= point && *was_refused == is_refused => {
                 *last = confirms.published;
@@ -57,6 +58,7 @@ impl Clients {
             && let Some((_, last, is_refused)) = confirms.pending.pop_front_if(|it| it.0 <= synced)
         {
             let count = last - std::mem::replace(&mut confirms.confirmed, last);
+            self.totals.confirmed += if is_refused { 0 } else { count };
             self.notify(key, Notice::Confirmed { last, count, is_refused });
         }
     }

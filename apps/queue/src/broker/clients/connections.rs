@@ -1,17 +1,17 @@
 //! Connections: their arrival and departure, and the bounds on what flows through them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use plainsail::sync::Permit;
-
+use super::blocking::Blocking;
 use super::{Channel, Clients};
 use crate::access::{Grant, Right};
 use crate::broker::accounts::{Actor, Resource};
 use crate::broker::env::Agenda;
-use crate::broker::port::{Client, Notice, Origin, Outlet, Receipt, Wait};
+use crate::broker::port::{
+    ByNumber, Charge, Client, Credit, Notice, Origin, Outlet, Receipt, Wait,
+};
 use crate::model::{ChannelKey, ConnectionKey, ConsumerKey, Error};
-use crate::store::Shortage;
 
 /// Deliveries stop while this much of a connection's output has no receipt.
 const DELIVERY_BYTES_MAX: usize = 512 << 10;
@@ -23,8 +23,6 @@ const RECEIPT_BYTES: usize = DELIVERY_BYTES_MAX / 2;
 const NOTICE_BYTES: usize = 128;
 /// A connection that never acknowledges stops getting deliveries here, whatever its prefetch.
 const UNACKED_MAX: usize = 1 << 20;
-/// Waiting for syncs is ordinary back-pressure. Only a long wait is worth telling the client.
-const MEMORY_NOTICE_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     pub actor: Actor,
@@ -35,19 +33,21 @@ pub struct Connection {
     /// `None` once nobody listens.
     outlet: Option<Box<dyn Outlet>>,
     needs_flush: bool,
+    /// It has been sent something since its input was last acknowledged. The system delays its own
+    /// acknowledgements only then.
+    has_been_answered: bool,
     /// The output that has no receipt yet, and the part of it that none has been asked for.
     unreceipted: Receipt,
     unclaimed: Receipt,
-    /// By number.
-    channels: Vec<Option<ChannelKey>>,
-    pub(super) stalled_consumers: Vec<ConsumerKey>,
+    pub(super) channels: ByNumber<ChannelKey>,
+    pub(super) stalled_consumers: VecDeque<ConsumerKey>,
     pub(super) unacked: usize,
-    pub(super) staged_bytes: usize,
+    /// What its open transactions hold.
+    pub(super) staged: Charge,
     pub(super) paused_channels: usize,
     /// Kept while any channel is paused, which stops the client's reader and bounds what piles up.
-    held_credit: Vec<Permit>,
-    /// Since when, and whether the client has been told.
-    blocked: Option<(Instant, bool)>,
+    held_credit: Vec<Credit>,
+    pub(super) blocking: Blocking,
     is_leaving: bool,
     /// After a fault that ends the connection, its commands are ignored.
     pub(super) has_failed: bool,
@@ -102,11 +102,11 @@ impl Connection {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.blocked.is_some()
+        self.blocking.is_blocked()
     }
 
     pub fn channels(&self) -> Vec<ChannelKey> {
-        self.channels.iter().flatten().copied().collect()
+        self.channels.values().copied().collect()
     }
 }
 
@@ -116,6 +116,7 @@ impl Clients {
         actor: Actor,
         client: Client,
         outlet: Box<dyn Outlet>,
+        staged: Charge,
         now_ms: u64,
     ) -> ConnectionKey {
         self.connections.insert_with_key(|key| Connection {
@@ -125,15 +126,16 @@ impl Clients {
             last_exchange: None,
             outlet: Some(outlet),
             needs_flush: false,
+            has_been_answered: true,
             unreceipted: Receipt::default(),
             unclaimed: Receipt::default(),
-            channels: Vec::new(),
-            stalled_consumers: Vec::new(),
+            channels: ByNumber::default(),
+            stalled_consumers: VecDeque::new(),
             unacked: 0,
-            staged_bytes: 0,
+            staged,
             paused_channels: 0,
             held_credit: Vec::new(),
-            blocked: None,
+            blocking: Blocking::default(),
             is_leaving: false,
             has_failed: false,
         })
@@ -143,11 +145,12 @@ impl Clients {
     #[inline]
     pub fn channel(&mut self, key: ConnectionKey, number: u16) -> Option<ChannelKey> {
         let connection = self.connections.get_mut(key).filter(|it| !it.has_failed)?;
-        if connection.channels.len() <= number.into() {
-            connection.channels.resize(usize::from(number) + 1, None);
+        if let Some(&mut channel) = connection.channels.get_mut(number) {
+            return Some(channel);
         }
-        let add = || self.channels.insert(Channel::new(key, number));
-        Some(*connection.channels[usize::from(number)].get_or_insert_with(add))
+        let channel = self.channels.insert(Channel::new(key, number));
+        connection.channels.insert(number, channel);
+        Some(channel)
     }
 
     /// A client mostly publishes to the exchange that it last did, so that one is not matched again.
@@ -179,11 +182,34 @@ impl Clients {
         connection.flush_later(key, &mut self.to_flush);
     }
 
+    /// For a channel whose command was the last of its batch.
+    #[inline]
+    pub fn note_input_ended(&mut self, key: ChannelKey) {
+        let channel = &self.channels[key];
+        if !channel.is_paused() && !channel.owes_confirms() {
+            self.to_acknowledge.push(channel.connection);
+        }
+    }
+
+    /// How many connections have output in this turn.
+    #[inline]
+    pub fn with_output(&self) -> usize {
+        self.to_flush.len()
+    }
+
     pub fn flush(&mut self) {
+        for key in self.to_acknowledge.drain(..) {
+            if let Some(connection) = self.connections.get_mut(key).filter(|it| !it.needs_flush)
+                && std::mem::take(&mut connection.has_been_answered)
+                && let Some(outlet) = &mut connection.outlet
+            {
+                outlet.acknowledge_input();
+            }
+        }
         for key in self.to_flush.drain(..) {
             let Some(connection) = self.connections.get_mut(key) else { continue };
-            let Connection { needs_flush, outlet, unclaimed, .. } = connection;
-            *needs_flush = false;
+            let Connection { needs_flush, has_been_answered, outlet, unclaimed, .. } = connection;
+            (*needs_flush, *has_been_answered) = (false, true);
             if let Some(outlet) = outlet {
                 let is_due = unclaimed.delivery_bytes + unclaimed.reply_bytes >= RECEIPT_BYTES;
                 outlet.flush(is_due.then(|| std::mem::take(unclaimed)));
@@ -200,7 +226,7 @@ impl Clients {
     }
 
     /// Takes the credit for a batch of commands, and gives it back once none of them waits.
-    pub fn hold_credit(&mut self, key: ConnectionKey, credit: Permit) {
+    pub fn hold_credit(&mut self, key: ConnectionKey, credit: Credit) {
         if let Some(connection) = self.connections.get_mut(key).filter(|it| it.paused_channels > 0)
         {
             connection.held_credit.push(credit);
@@ -247,37 +273,5 @@ impl Clients {
         }
         connection.close_outlet(0, Notice::Finished);
         agenda.wake(Wait::Receipt(key));
-    }
-
-    pub(super) fn note_blocked(&mut self, key: ConnectionKey) {
-        self.connections[key].blocked.get_or_insert_with(|| {
-            self.blocked.push(key);
-            (plainsail::time::now(), false)
-        });
-    }
-
-    /// Tells clients that they are blocked or free again, and returns when there is more to tell.
-    pub fn announce_blocking(&mut self, now: Instant) -> Option<Instant> {
-        let mut next = None;
-        for key in std::mem::take(&mut self.blocked) {
-            let Some(connection) = self.connections.get_mut(key) else { continue };
-            let Some((since, is_told)) = connection.blocked.take() else { continue };
-            let mut channels = connection.channels.iter().flatten();
-            let Some(shortage) = channels.find_map(|&key| self.channels[key].shortage()) else {
-                if is_told {
-                    self.notify_connection(key, 0, Notice::Unblocked);
-                }
-                continue;
-            };
-            let due = if shortage == Shortage::Disk { since } else { since + MEMORY_NOTICE_DELAY };
-            connection.blocked = Some((since, is_told || due <= now));
-            self.blocked.push(key);
-            if now < due {
-                next = next.into_iter().chain([due]).min();
-            } else if !is_told {
-                self.notify_connection(key, 0, Notice::Blocked(shortage));
-            }
-        }
-        next
     }
 }

@@ -1,13 +1,13 @@
 //! Consumers, and which of a queue's may be given its next message.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use plainsail_amqp::wire::FieldTable;
 
-use super::Clients;
 use super::rotation::Rotation;
+use super::{Channel, Clients};
 use crate::broker::env::Agenda;
 use crate::broker::port::{ConsumerDefinition, Notice};
 use crate::model::streams::Place;
@@ -183,15 +183,48 @@ impl Clients {
                 self.offer(consumer, agenda);
             }
         }
-        self.unstall_channel(key, agenda);
+        self.offer_stalled(key, usize::MAX, agenda);
     }
 
+    /// For a channel that has got room for one more delivery. Only the consumer that has waited longest
+    /// is offered it, and `pass_room_on` sees to the case that its queue has nothing by now.
     #[inline]
     pub(super) fn unstall_channel(&mut self, key: ChannelKey, agenda: &mut Agenda) {
-        let stalled = &mut self.channels[key].state.stalled_consumers;
-        if !stalled.is_empty() {
-            std::mem::take(stalled).into_iter().for_each(|key| self.offer(key, agenda));
+        if !self.channels[key].state.stalled_consumers.is_empty() {
+            self.offer_stalled(key, 1, agenda);
+            if self.with_room.last().is_none_or(|&(last, _)| last != key) {
+                self.with_room.push((key, 1));
+            }
         }
+    }
+
+    fn offer_stalled(&mut self, key: ChannelKey, count: usize, agenda: &mut Agenda) {
+        for _ in 0..count {
+            let Some(next) = self.channels[key].state.stalled_consumers.pop_front() else { break };
+            self.offer(next, agenda);
+        }
+    }
+
+    /// Call it after queues have been attended to. Room that is still unused goes to further stalled
+    /// consumers, twice as many each time.
+    pub fn pass_room_on(&mut self, agenda: &mut Agenda) {
+        let mut channels = std::mem::take(&mut self.with_room);
+        channels.retain_mut(|(key, count)| {
+            let has_room = self.channels.get(*key).is_some_and(|Channel { state, .. }| {
+                !state.stalled_consumers.is_empty() && state.consumed < state.shared_prefetch.into()
+            });
+            if has_room {
+                self.offer_stalled(*key, *count, agenda);
+                *count = count.saturating_mul(2);
+            }
+            has_room
+        });
+        self.with_room = channels;
+    }
+
+    /// Whether `pass_room_on` may have more to do.
+    pub fn has_room_to_pass_on(&self) -> bool {
+        !self.with_room.is_empty()
     }
 
     #[inline]
@@ -274,10 +307,10 @@ impl Clients {
 
 /// Sweeps the list whenever it is full, so it stays in proportion to its live entries, at a
 /// constant cost for each push.
-pub(super) fn push_sweeping<T>(list: &mut Vec<T>, entry: T, is_live: impl FnMut(&T) -> bool) {
+pub(super) fn push_sweeping<T>(list: &mut VecDeque<T>, entry: T, is_live: impl FnMut(&T) -> bool) {
     if list.len() == list.capacity() {
         list.retain(is_live);
         list.reserve(list.len());
     }
-    list.push(entry);
+    list.push_back(entry);
 }

@@ -1,6 +1,7 @@
 //! Sending a message to a client, which then holds it until its verdict or the consumer timeout.
 //! Only `hold` and `release` write the counts of what is held.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::channels::Pause;
@@ -21,6 +22,14 @@ pub struct Recipient {
     /// `None` for a `Get`.
     pub consumer: Option<ConsumerKey>,
     pub auto_ack: bool,
+}
+
+/// A verdict on so many deliveries that it takes several turns.
+#[derive(Default)]
+pub(super) struct Settling {
+    last_tag: u64,
+    /// Those that it has given messages back to.
+    pub queues: BTreeSet<QueueKey>,
 }
 
 impl Channel {
@@ -53,6 +62,7 @@ impl Clients {
             Some(consumer) => Notice::Deliver { consumer, tag, outgoing },
             None => Notice::Got { tag, outgoing },
         };
+        self.totals.count_delivery(to);
         let connection = &mut self.connections[channel.connection];
         connection.notify_with_next(channel.number, notice);
         // A client that awaits a reply, as to a commit, gets both in one write.
@@ -97,6 +107,29 @@ impl Clients {
     #[inline]
     pub fn take_oldest_delivery(&mut self, key: ChannelKey, tag: u64) -> Option<Delivery> {
         self.channels[key].state.unacked.take_oldest(tag)
+    }
+
+    /// Begins a long verdict up to `tag`, or goes on with the one under way. Returns its last tag, which
+    /// leaves out what has been delivered since it began, unless it now has to cover all.
+    pub fn begin_settling(&mut self, key: ChannelKey, tag: u64, covers_later: bool) -> u64 {
+        let state = &mut self.channels[key].state;
+        let last_tag = tag.min(state.unacked.last_tag());
+        let settling = state.settling.get_or_insert(Settling { last_tag, ..Settling::default() });
+        if covers_later { last_tag } else { settling.last_tag }
+    }
+
+    pub fn is_settling(&self, key: ChannelKey) -> bool {
+        self.channels[key].state.settling.is_some()
+    }
+
+    /// Tells whether this is the first message that the long verdict gives back to the queue.
+    pub fn note_requeuing_to(&mut self, key: ChannelKey, queue: QueueKey) -> bool {
+        self.channels[key].state.settling.as_mut().is_some_and(|it| it.queues.insert(queue))
+    }
+
+    /// Returns the queues that it has given messages back to.
+    pub fn end_settling(&mut self, key: ChannelKey) -> BTreeSet<QueueKey> {
+        self.channels[key].state.settling.take().unwrap_or_default().queues
     }
 
     /// Makes room for another delivery, after one to this consumer has been settled.

@@ -19,6 +19,12 @@ impl Clients {
         self.channels.values().flat_map(Channel::deliveries).map(|held| (held.queue, &held.item))
     }
 
+    /// The queues that channels are in the middle of giving messages back to, once for each channel.
+    pub fn long_requeues(&self) -> Vec<QueueKey> {
+        let settlings = self.channels.values().filter_map(|it| it.state.settling.as_ref());
+        settlings.flat_map(|settling| &settling.queues).copied().collect()
+    }
+
     pub fn check_invariants(&self, exists: impl Fn(QueueKey) -> bool) {
         let (mut by_consumer, mut channels, mut consumers) =
             (SecondaryMap::<_, usize>::new(), 0, 0);
@@ -43,11 +49,13 @@ impl Clients {
             }
             assert_eq!(connection.unacked, unacked);
             assert_eq!(
-                (connection.staged_bytes, connection.paused_channels),
+                (connection.staged.bytes(), connection.paused_channels),
                 (staged_bytes, paused)
             );
         }
         assert_eq!((channels, consumers), (self.channels.len(), self.consumers.len()));
+        let publishers = self.channels.values().filter(|it| it.state.has_published).count();
+        assert_eq!(self.totals.publishers, publishers as u64);
         assert_eq!(consumers, self.groups.values().map(|group| group.members.len()).sum::<usize>());
         for (key, consumer) in &self.consumers {
             assert!(exists(consumer.queue));

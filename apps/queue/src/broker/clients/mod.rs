@@ -3,6 +3,7 @@
 //! Anyone may read a [`Connection`], [`Channel`] or [`Consumer`], and only [`Clients`] changes one.
 //! It knows queues only by their keys.
 
+mod blocking;
 mod channels;
 mod confirms;
 mod connections;
@@ -11,6 +12,7 @@ mod deliveries;
 mod invariants;
 mod rotation;
 mod staging;
+mod totals;
 mod unacked;
 
 use std::ops::Index;
@@ -23,6 +25,7 @@ pub use connections::Connection;
 pub use consumers::Consumer;
 pub use deliveries::Recipient;
 pub use staging::Staged;
+pub use totals::Totals;
 pub use unacked::Delivery;
 
 use super::port::Notice;
@@ -37,8 +40,14 @@ pub struct Clients {
     /// Only a queue that has consumers has one.
     groups: SecondaryMap<QueueKey, consumers::Group>,
     to_flush: Vec<ConnectionKey>,
-    /// Those with a blocked channel, now or in the last turn.
+    /// Those whose last commands of this turn may get no answer.
+    to_acknowledge: Vec<ConnectionKey>,
+    /// Channels that may have room for more of their stalled consumers, and how many to try next.
+    with_room: Vec<(ChannelKey, usize)>,
+    /// Those that are blocked, or were in the last turn.
     blocked: Vec<ConnectionKey>,
+    is_memory_alarm_on: bool,
+    totals: Totals,
     consumer_timeout: Option<Duration>,
     /// What one connection may have in open transactions.
     staged_bytes_max: usize,
@@ -75,6 +84,11 @@ impl Clients {
 
     pub fn connections(&self) -> impl Iterator<Item = (ConnectionKey, &Connection)> {
         self.connections.iter()
+    }
+
+    #[allow(dead_code)]
+    pub fn has_connection(&self, key: ConnectionKey) -> bool {
+        self.connections.contains_key(key)
     }
 
     pub fn has_channel(&self, key: ChannelKey) -> bool {

@@ -40,12 +40,13 @@ impl Clients {
     fn reserve(&mut self, key: ChannelKey, bytes: usize) -> Result<&mut Staged, Error> {
         let connection = &mut self.connections[self.channels[key].connection];
         let limit = self.staged_bytes_max;
-        if connection.staged_bytes + bytes > limit {
+        let total = connection.staged.bytes() + bytes;
+        if total > limit {
             return Err(Error::precondition(format!(
                 "a connection's open transactions hold at most {limit} bytes; commit more often"
             )));
         }
-        connection.staged_bytes += bytes;
+        connection.staged.set(total);
         let staged = self.staged_mut(key)?;
         staged.bytes += bytes;
         Ok(staged)
@@ -99,7 +100,8 @@ impl Clients {
 
     pub fn take_staged(&mut self, key: ChannelKey) -> Result<Staged, Error> {
         let staged = std::mem::take(self.staged_mut(key)?);
-        self.connections[self.channels[key].connection].staged_bytes -= staged.bytes;
+        let charge = &mut self.connections[self.channels[key].connection].staged;
+        charge.set(charge.bytes() - staged.bytes);
         Ok(staged)
     }
 

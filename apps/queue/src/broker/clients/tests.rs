@@ -3,7 +3,7 @@ use slotmap::SlotMap;
 use super::*;
 use crate::broker::accounts::Actor;
 use crate::broker::env::Env;
-use crate::broker::port::{Client, ConsumerDefinition, Outlet, Receipt};
+use crate::broker::port::{Account, Client, ConsumerDefinition, Inbound, Outlet, Receipt};
 use crate::broker::testing::{vhost, with_env};
 use crate::model::{Item, Rules};
 
@@ -18,7 +18,8 @@ impl Outlet for Deaf {
 fn two_consumers(rules: &Rules, env: &mut Env) -> (Clients, ChannelKey, QueueKey) {
     let (mut clients, queue) = (Clients::default(), SlotMap::<QueueKey, ()>::default().insert(()));
     let actor = Actor::importing_into(&vhost());
-    let connection = clients.add_connection(actor, Client::default(), Box::new(Deaf), 0);
+    let staged = Account::new(&Inbound::new(0)).charge(0);
+    let connection = clients.add_connection(actor, Client::default(), Box::new(Deaf), staged, 0);
     let channel = clients.channel(connection, 1).unwrap();
     for tag in ["a", "b"] {
         let wanted = ConsumerDefinition { tag: tag.into(), ..Default::default() };
@@ -71,7 +72,7 @@ fn the_next_single_active_consumer_takes_over() {
 #[test]
 fn consumers_that_come_and_go_neither_bloat_a_list_nor_keep_it_sweeping() {
     for staying in [1, 1023, 1024] {
-        let (mut list, mut looks) = (Vec::new(), 0);
+        let (mut list, mut looks) = (std::collections::VecDeque::new(), 0);
         for entry in 0..100_000 {
             consumers::push_sweeping(&mut list, entry, |&old| {
                 looks += 1;

@@ -5,6 +5,9 @@ use std::time::Instant;
 
 use crate::model::{ConsumerKey, Item, QueueKey};
 
+/// A larger buffer is freed once it is empty.
+const IDLE_CAPACITY_MAX: usize = 2048;
+
 pub struct Delivery {
     pub tag: u64,
     pub queue: QueueKey,
@@ -28,6 +31,10 @@ pub struct Unacked {
 impl Unacked {
     pub fn next_tag(&mut self) -> u64 {
         self.last_tag += 1;
+        self.last_tag
+    }
+
+    pub fn last_tag(&self) -> u64 {
         self.last_tag
     }
 
@@ -68,6 +75,9 @@ impl Unacked {
         }
         if self.gaps > self.slots.len() / 2 {
             self.sweep();
+        }
+        if self.slots.is_empty() && self.slots.capacity() > IDLE_CAPACITY_MAX {
+            self.slots = VecDeque::new();
         }
         Some(delivery)
     }

@@ -25,6 +25,7 @@ pub struct Agenda {
     /// Those in `queues`, and those in `waiters`, so that neither has one twice.
     due_queues: SecondaryMap<QueueKey, ()>,
     waiting_queues: SecondaryMap<QueueKey, ()>,
+    due_channels: SecondaryMap<ChannelKey, ()>,
 }
 
 impl Agenda {
@@ -36,13 +37,17 @@ impl Agenda {
     }
 
     pub fn schedule_channel(&mut self, key: ChannelKey) {
-        self.channels.push_back(key);
+        if self.due_channels.insert(key, ()).is_none() {
+            self.channels.push_back(key);
+        }
     }
 
     pub fn wait(&mut self, waiter: Waiter, wait: Wait) {
         let is_needed = match (waiter, wait) {
-            // A queue is scheduled anyway when its own read ends or its own dead letters can move.
-            (Waiter::Queue(_), Wait::Read | Wait::DeadLetters(_)) => false,
+            // It goes to the back, and the loop decides whether that is still this turn.
+            (Waiter::Queue(key), Wait::Turn) => return self.schedule_queue(key),
+            // A queue is scheduled anyway when its own read or requeue ends or its dead letters can move.
+            (Waiter::Queue(_), Wait::Read | Wait::DeadLetters(_) | Wait::Queue(_)) => false,
             (Waiter::Queue(key), _) => self.waiting_queues.insert(key, ()).is_none(),
             _ => true,
         };
@@ -89,7 +94,7 @@ impl Agenda {
     }
 
     pub fn next_channel(&mut self) -> Option<ChannelKey> {
-        self.channels.pop_front()
+        self.channels.pop_front().inspect(|&key| _ = self.due_channels.remove(key))
     }
 
     #[inline]
@@ -97,8 +102,16 @@ impl Agenda {
         self.queues.pop_front().inspect(|&key| _ = self.due_queues.remove(key))
     }
 
+    pub fn scheduled_queues(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub fn has_calls_or_channels(&self) -> bool {
+        !self.calls.is_empty() || !self.channels.is_empty()
+    }
+
     pub fn is_done(&self) -> bool {
-        self.calls.is_empty() && self.channels.is_empty() && self.queues.is_empty()
+        !self.has_calls_or_channels() && self.queues.is_empty()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The store, as flows and owners see it: they can read, append, remove and define, and cannot end
 //! the open batch. So whatever one flow does takes effect whole or not at all.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use crate::broker::port::Halt;
 use crate::model::documents::{Definition, Document};
@@ -162,6 +162,33 @@ impl Batch {
 
     pub fn drop_lane(&mut self, lane: LaneId) {
         self.store.drop_lane(lane);
+        self.store.drop_retired(lane.alone());
+    }
+
+    /// Tells whether the lane has no live message, and if so frees its memory.
+    pub fn retire(&mut self, lane: LaneId) -> bool {
+        self.store.retire(lane)
+    }
+
+    pub fn drop_retired_lanes(&mut self, owner: Id) {
+        self.store.drop_retired(LaneId::all_of(owner));
+    }
+
+    pub fn next_waiting(&mut self, cursor: &Cursor, number: u64) -> Option<u64> {
+        self.store.next_waiting(cursor, number)
+    }
+
+    pub fn is_waiting(&mut self, cursor: &Cursor, message: &Stored) -> bool {
+        self.store.is_waiting(cursor, message)
+    }
+
+    pub fn add_up_bodies(
+        &mut self,
+        lane: LaneId,
+        numbers: &mut Range<u64>,
+        total: &mut u64,
+    ) -> Result<(), Miss> {
+        self.store.add_up_bodies(lane, numbers, total)
     }
 
     /// Counts a requeue of a live message.

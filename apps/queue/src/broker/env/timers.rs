@@ -31,6 +31,7 @@ pub enum Alarm {
     Channel(ChannelKey),
     Transaction(TransactionKey),
     RecentIds,
+    Tidy,
 }
 
 /// Each owner has one timer, and keeps its setting in a slot of its own. An alarm may ring early, so

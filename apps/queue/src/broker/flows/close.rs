@@ -3,6 +3,7 @@
 use super::{consume, delete, lookup, settle};
 use crate::access::{Tag, User};
 use crate::broker::clients::Answer;
+use crate::broker::env::Waiter;
 use crate::broker::owners::Owners;
 use crate::broker::port::{Client, Command, Halt, Origin, Reply, Wait};
 use crate::broker::queues::Fate;
@@ -14,21 +15,21 @@ pub(super) fn close_channel(owners: &mut Owners, key: ChannelKey) -> Result<Answ
     if owners.clients[key].owes_confirms() {
         return Err(Wait::Sync.into());
     }
-    let has_written = reset_channel(owners, key);
+    let has_written = reset_channel(owners, key)?;
     let point = if has_written { owners.env.batch.sync_point() } else { Default::default() };
     Ok(Answer(Reply::Done, point))
 }
 
 /// Requeues all that the channel holds, and tells whether it had written to the store.
-fn reset_channel(owners: &mut Owners, key: ChannelKey) -> bool {
+fn reset_channel(owners: &mut Owners, key: ChannelKey) -> Result<bool, Wait> {
     while let Some((_, &consumer)) = owners.clients[key].state.consumers.first_key_value() {
         consume::cancel(owners, consumer);
     }
     if owners.clients[key].staged().is_some() {
         owners.clients.roll_back(key, &mut owners.env.timers).expect("it is transactional");
     }
-    settle::settle_all(owners, key, Fate::Abandoned);
-    owners.clients.reset(key, &mut owners.env.timers)
+    settle::requeue_all(owners, key, Fate::Abandoned)?;
+    Ok(owners.clients.reset(key, &mut owners.env.timers))
 }
 
 /// Ends the channel, or its whole connection if the fault calls for that.
@@ -44,7 +45,21 @@ pub(in crate::broker) fn fail_channel(
         return clients.fail_connection(connection, Some(cause), error, &mut env.agenda);
     }
     clients.send_confirms(key, env.batch.synced());
-    let has_written = reset_channel(owners, key);
+    let has_written = match reset_channel(owners, key) {
+        Ok(has_written) => has_written,
+        Err(wait) => {
+            let again = Command { origin, ..Command::fail(error.clone()) };
+            return owners.clients.retry_later(key, again, wait, &mut owners.env.agenda);
+        }
+    };
+    let (number, connection) = (owners.clients[key].number, owners.clients.connection_of(key));
+    if connection.client.connection.is_some() {
+        let Client { name, user, .. } = &connection.client;
+        plainsail::log_limited!(
+            log::Level::Warn, user = user.as_str(), vhost = &*connection.actor.vhost.name, connection = name.as_str();
+            "channel {number} is closed: {:?}", error.text
+        );
+    }
     owners.clients.note_written(key, has_written);
     owners.clients.fail_channel(key, origin, error);
 }
@@ -57,10 +72,13 @@ pub(in crate::broker) fn interrupt_channel(owners: &mut Owners, key: ChannelKey,
     }
 }
 
-/// For one that is leaving, once all its commands have run.
+/// For one that is leaving, once all its commands have run. If that takes another turn, a channel
+/// of it is woken then.
 pub(in crate::broker) fn remove_connection(owners: &mut Owners, key: ConnectionKey) {
     for channel in owners.clients[key].channels() {
-        reset_channel(owners, channel);
+        if let Err(wait) = reset_channel(owners, channel) {
+            return owners.env.agenda.wait(Waiter::Channel(channel), wait);
+        }
     }
     for queue in owners.queues.owned_by(key) {
         delete::abandon_queue(owners, queue);

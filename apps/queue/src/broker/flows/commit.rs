@@ -19,12 +19,13 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
             };
         clients.note_rejected(channel, message)?;
     }
-    let staged = clients[channel].staged().expect("it has been found to be transactional");
-    if staged.bytes > 0
-        && let Some(shortage) = env.batch.shortage(staged.bytes)
+    let bytes = clients[channel].staged().expect("it has been found to be transactional").bytes;
+    if bytes > 0
+        && let Some(shortage) = clients.shortage(channel, bytes, &mut env.batch)
     {
         return Err(shortage.into());
     }
+    let staged = clients[channel].staged().expect("it has been found to be transactional");
     let additions = staged.publications.iter().flat_map(|(publication, takers)| {
         takers.iter().map(|&queue| (queue, &publication.message[..]))
     });
@@ -32,6 +33,8 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
         let text = format!("{} is full, so nothing was committed", queues[full].describe());
         return Err(Error::precondition(text).into());
     }
+    // All of it goes in, but only once each of its queues takes any.
+    staged.publications.iter().try_for_each(|(_, takers)| queues.check_pace(takers))?;
 
     let Staged { publications, verdicts, rejected, .. } = clients.take_staged(channel)?;
     let mut is_durable = !rejected.is_empty();

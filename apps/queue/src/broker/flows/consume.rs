@@ -61,8 +61,12 @@ pub fn consume(
     } else if named.is_some() && wanted.arguments.contains_key(streams::OFFSET) {
         return Err(arguments::invalid(streams::OFFSET, "it is only for a stream"));
     }
+    let is_first = first.is_none() && place.is_none();
     clients.add_consumer(channel, (key, &queue.rules), wanted, place, &mut env.agenda);
     queues.note_reader(key, env);
+    if is_first {
+        queues.condemn_excess(key);
+    }
     Ok(tag)
 }
 

@@ -33,7 +33,7 @@ pub fn dispatch(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt> {
         clients.rotate(key);
         // Other queues have to stall the consumer before this one does, or this one would be first in
         // line every time.
-        if clients.has_run_out(recipient.channel) {
+        if clients.has_run_out(recipient.channel) || env.effort.check().is_err() {
             break;
         }
     }
@@ -78,6 +78,11 @@ fn dispatch_stream(
             Err(other) => halt = Some(other),
         }
         index += 1;
+        if env.effort.check().is_err() {
+            // The readers that have had their go wait behind the rest.
+            (0..index).for_each(|_| clients.rotate(key));
+            return Ok(true);
+        }
     }
     match halt {
         Some(Halt::Wait(_)) if has_more => Ok(true),
@@ -107,6 +112,9 @@ fn feed(
             queues.hand_out_streamed(key, stored, env, |message| clients.send(to, message))?;
         clients.hold(to, sent, queues[key].rules.consumer_timeout, &mut env.timers);
         *clients.place_in_stream(consumer) = Place::At(stored.number + 1);
+        if env.effort.check().is_err() {
+            break;
+        }
     }
     Ok(Some(true))
 }
@@ -137,8 +145,14 @@ pub fn get(
     if connection.client.connection.is_some() {
         queues.note_reader(key, env);
     }
+    if clients.consumer_count(key) == 0 {
+        queues.condemn_excess(key);
+    }
     let recipient = Recipient { queue: key, channel, consumer: None, auto_ack };
     let is_empty = connection.is_listening() && !deliver(queues, clients, env, recipient)?;
+    if is_empty {
+        clients.count_empty_get();
+    }
     Ok(is_empty.then(|| Reply::Done.into()))
 }
 

@@ -64,6 +64,7 @@ fn address(owners: &mut Owners, key: QueueKey, message: &[u8], reason: Reason) -
     let mut route = Route::default();
     // An exchange that is missing routes nowhere.
     let _ = lookup::route(topology, queues, &queue.vhost, &Message::view(&message), &mut route);
+    env.effort.spend(route.steps);
     let has_route = !route.queues.is_empty();
     let has_default_limit = |name: &[u8]| {
         queues
@@ -119,6 +120,7 @@ pub fn release_delayed(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt>
     // An exchange routes by the bindings that it has now.
     let (view, mut route) = (Message::view(&message), Route::default());
     topology.route(exchange, &view, &mut route);
+    env.effort.spend(route.steps);
     if route.queues.is_empty() {
         queues.count_unroutable(key, "delayed messages", env);
     }

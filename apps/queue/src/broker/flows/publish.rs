@@ -4,10 +4,9 @@ use plainsail_amqp::wire::TextProperty;
 
 use super::{lookup, pass_on};
 use crate::broker::owners::Owners;
-use crate::broker::port::{Halt, Notice, Publication};
+use crate::broker::port::{Halt, Publication};
 use crate::broker::topology::Route;
 use crate::model::{ChannelKey, Error, Message, Overflow, QueueKey, Reason, flags};
-use crate::store::Loaded;
 
 #[inline]
 pub fn publish(
@@ -27,12 +26,13 @@ pub fn publish(
         return Ok(owners.clients.stage(channel, publication, &owners.route.queues)?);
     }
 
-    let Owners { queues, route, env, .. } = owners;
+    let Owners { queues, clients, route, env, .. } = owners;
     if queues.needs_log(&publication.message, publication.is_persistent, &route.queues)
-        && let Some(shortage) = env.batch.shortage(publication.message.len())
+        && let Some(shortage) = clients.shortage(channel, publication.message.len(), &mut env.batch)
     {
         return Err(shortage.into());
     }
+    queues.pace(&route.queues)?;
     let (mut takers, mut full) = (std::mem::take(&mut route.queues), Vec::new());
     takers.retain(|&queue| {
         let is_full = queues[queue].refuses(1, message.body.len() as u64);
@@ -59,7 +59,7 @@ fn find_queues(
     message: &Message<'_>,
     is_mandatory: bool,
 ) -> Result<(), Error> {
-    let Owners { topology, queues, clients, route, .. } = owners;
+    let Owners { topology, queues, clients, route, env, .. } = owners;
     let vhost = &clients.connection_of(channel).actor.vhost;
     if let Some(exchange) = lookup::route(topology, queues, vhost, message, route)?
         && topology[exchange].definition.internal
@@ -67,6 +67,7 @@ fn find_queues(
         let text = format!("cannot publish to internal {}", topology[exchange].describe());
         return Err(Error::access_refused(text));
     }
+    env.effort.spend(std::mem::take(&mut route.steps));
     // A delayed message can be returned only now, so it is if no binding would take it now.
     if is_mandatory
         && !route.queues.is_empty()
@@ -91,14 +92,14 @@ pub(super) fn store(
 ) -> bool {
     let Owners { queues, clients, env, .. } = owners;
     let is_durable = queues.enqueue(&publication.message, publication.is_persistent, takers, env);
-    clients.note_written(channel, is_durable);
+    clients.note_published(channel, takers.len(), is_durable);
     let vhost = &clients.connection_of(channel).actor.vhost;
     queues.count_published(vhost.key, &env.timers);
     if was_refused || takers.iter().any(|&queue| queues.get(queue).is_some()) {
         return is_durable;
     }
     if publication.is_mandatory {
-        clients.notify(channel, Notice::Returned(Loaded::whole(&publication.message)));
+        clients.return_unroutable(channel, &publication.message);
     } else {
         queues.count_unroutable_publish(vhost, &Message::view(&publication.message), env);
     }

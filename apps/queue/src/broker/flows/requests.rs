@@ -37,7 +37,7 @@ pub fn answer(
             return Ok(Some(Reply::Consumer { tag: tag.clone() }.into()));
         }
         Request::Get { queue, auto_ack } => return deliver::get(owners, channel, queue, *auto_ack),
-        Request::Recover => settle::settle_all(owners, channel, Fate::Requeued),
+        Request::Recover => settle::requeue_all(owners, channel, Fate::Requeued)?,
         Request::SelectConfirms => clients.select(channel, Mode::Confirms(Default::default()))?,
         Request::SelectTransactions => {
             clients.select(channel, Mode::Transactions(Default::default()))?

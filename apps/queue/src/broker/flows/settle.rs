@@ -2,9 +2,12 @@
 
 use crate::broker::clients::Delivery;
 use crate::broker::owners::Owners;
-use crate::broker::port::Verdict;
+use crate::broker::port::{Halt, Verdict, Wait};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error};
+
+/// A verdict on a channel that holds more than this may take several turns.
+const AT_ONCE_MAX: usize = 4096;
 
 /// With `multiple`, every delivery up to `tag`, or all if that is 0.
 #[inline]
@@ -14,7 +17,7 @@ pub fn settle(
     tag: u64,
     multiple: bool,
     verdict: Verdict,
-) -> Result<(), Error> {
+) -> Result<(), Halt> {
     let unknown = || Error::precondition(format!("unknown delivery tag {tag}"));
     let stage_or_apply = |owners: &mut Owners, delivery| {
         if let Some(delivery) = owners.clients.stage_verdict(channel, delivery, verdict) {
@@ -26,20 +29,51 @@ pub fn settle(
         stage_or_apply(owners, delivery);
     } else if tag == 0 || owners.clients[channel].state.unacked.contains(tag) {
         let last = if tag == 0 { u64::MAX } else { tag };
-        while let Some(delivery) = owners.clients.take_oldest_delivery(channel, last) {
-            stage_or_apply(owners, delivery);
-        }
+        let requeues = verdict == Verdict::Requeue;
+        settle_up_to(owners, channel, (last, false), requeues, stage_or_apply)?;
     } else {
-        return Err(unknown());
+        return Err(unknown().into());
     }
     Ok(())
 }
 
 /// For all that the channel has given no verdict on.
-pub fn settle_all(owners: &mut Owners, channel: ChannelKey, fate: Fate) {
-    while let Some(delivery) = owners.clients.take_oldest_delivery(channel, u64::MAX) {
-        apply(owners, channel, delivery, fate);
+pub fn requeue_all(owners: &mut Owners, channel: ChannelKey, fate: Fate) -> Result<(), Wait> {
+    let requeue = |owners: &mut Owners, delivery| apply(owners, channel, delivery, fate);
+    settle_up_to(owners, channel, (u64::MAX, fate == Fate::Abandoned), true, requeue)
+}
+
+/// After a wait it goes on where it was. With `covers_later`, it takes in deliveries made meanwhile.
+#[inline]
+fn settle_up_to(
+    owners: &mut Owners,
+    channel: ChannelKey,
+    (tag, covers_later): (u64, bool),
+    requeues: bool,
+    mut settle: impl FnMut(&mut Owners, Delivery),
+) -> Result<(), Wait> {
+    let clients = &mut owners.clients;
+    if clients[channel].state.unacked.len() <= AT_ONCE_MAX && !clients.is_settling(channel) {
+        while let Some(delivery) = owners.clients.take_oldest_delivery(channel, tag) {
+            settle(owners, delivery);
+        }
+        return Ok(());
     }
+    let last = clients.begin_settling(channel, tag, covers_later);
+    while let Some(delivery) = owners.clients.take_oldest_delivery(channel, last) {
+        if requeues && owners.clients.note_requeuing_to(channel, delivery.queue) {
+            owners.queues.begin_long_requeue(delivery.queue);
+        }
+        let is_last = delivery.tag == last;
+        settle(owners, delivery);
+        if !is_last {
+            owners.env.effort.check()?;
+        }
+    }
+    for queue in owners.clients.end_settling(channel) {
+        owners.queues.end_long_requeue(queue, &mut owners.env);
+    }
+    Ok(())
 }
 
 #[inline]
@@ -60,6 +94,7 @@ pub fn apply(owners: &mut Owners, channel: ChannelKey, delivery: Delivery, mut f
         // The management API gets messages only to show them.
         fate = Fate::Untried;
     }
+    env.effort.spend(1);
     queues.release(delivery.queue, delivery.item, fate, env);
     clients.release(channel, delivery.consumer, env);
 }

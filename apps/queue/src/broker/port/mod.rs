@@ -1,9 +1,13 @@
 //! What front ends and the broker say to each other.
 
+mod by_number;
 mod commands;
+mod inbound;
 mod notices;
 mod wait;
 
+pub use by_number::ByNumber;
 pub use commands::*;
+pub use inbound::{Account, Charge, Credit, Inbound};
 pub use notices::*;
 pub use wait::{AwaitedDeadLetters, Halt, Wait};

@@ -73,4 +73,8 @@ pub trait Outlet: Send {
 
     /// Sends on what has gathered. `receipt` is to be handed in once all of that has left.
     fn flush(&mut self, receipt: Option<Receipt>);
+
+    /// The client's last commands get no answer for now. One that leaves Nagle's algorithm on sends no
+    /// more until the network tells it that they have arrived.
+    fn acknowledge_input(&mut self) {}
 }

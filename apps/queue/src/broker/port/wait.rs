@@ -19,6 +19,10 @@ pub enum Wait {
     Read,
     /// That some of the queue's dead letters leave it.
     DeadLetters(QueueKey),
+    /// That the queue catches up with its limits, or that a long requeue into it ends.
+    Queue(QueueKey),
+    /// The next turn, as this one has done enough for the waiter.
+    Turn,
     /// That the client takes some of its output.
     Receipt(ConnectionKey),
     /// That the transaction's pull may be able to end.

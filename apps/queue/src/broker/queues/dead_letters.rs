@@ -79,6 +79,7 @@ impl Queues {
         if !queue.rules.spares(reason) {
             queue.note_gone(&item);
         }
+        env.effort.spend(1);
         if queue.rules.dead_lettering.is_some() {
             queue.dead_letters.pending.push_back((item, reason));
             env.agenda.schedule_queue(key);
@@ -100,7 +101,7 @@ impl Queues {
     fn send_to_the_back(&mut self, key: QueueKey, item: Item, env: &mut Env) {
         let Queue { backlog, dead_letters, traffic, .. } = &mut self.slots[key];
         match std::mem::replace(&mut dead_letters.sent_back_at, traffic.delivered) {
-            last if last == traffic.delivered => backlog.requeue(item),
+            last if last == traffic.delivered => backlog.requeue(item, &env.batch),
             _ => backlog.requeue_last(item, &env.batch),
         }
         env.agenda.schedule_queue(key);

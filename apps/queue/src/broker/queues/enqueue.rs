@@ -51,6 +51,8 @@ impl Queues {
         let (own_ttl_ms, arrival) = (view.ttl_ms(), Stamp::new(now_ms, message));
         let (mut own_copy, mut priority, mut is_durable) = (None, None, false);
         let (mut lanes, mut expiring) = (std::mem::take(&mut self.lanes), Vec::new());
+        env.effort.spend_on_message(message.len());
+        env.effort.spend(keys.len());
         for &key in keys {
             let Some(queue) = self.slots.get_mut(key) else { continue };
             let is_durable_here = queue.keeps_durably(is_persistent);

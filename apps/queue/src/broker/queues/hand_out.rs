@@ -1,8 +1,8 @@
 //! Handing a message out, and what becomes of it afterwards.
 
-use super::{Front, Queue, Queues};
+use super::{Front, Queue, Queues, Sight};
 use crate::broker::env::{Batch, Env};
-use crate::broker::port::{Halt, Outgoing};
+use crate::broker::port::{Halt, Outgoing, Wait};
 use crate::model::{Item, Kind, QueueKey, Reason, streams};
 use crate::store::{Loaded, Miss, Stored};
 
@@ -55,8 +55,10 @@ impl Queue {
     }
 
     #[inline]
-    fn count_held(&mut self, key: QueueKey, env: &mut Env) {
+    fn count_held(&mut self, key: QueueKey, item: &Item, env: &mut Env) {
         self.unacked += 1;
+        self.unacked_bytes += item.body_bytes();
+        env.effort.spend_on_message(item.body_bytes() as usize);
         if self.waitlist.waiting() > 0 {
             env.agenda.schedule_queue(key);
         }
@@ -74,22 +76,23 @@ impl Queues {
     ) -> Result<Option<(Item, T)>, Halt> {
         let queue = &mut self.slots[key];
         // Most queues have all their messages in one place, which spares them the merging.
-        if queue.dead_letters.len() == 0 {
+        if queue.dead_letters.len() == 0 && !queue.owes_drops && queue.long_requeues == 0 {
             if let Some(cursor) = queue.backlog.only_lane()
                 && let Some(stored) = env.batch.peek(cursor)?
             {
                 let (item, redelivered) = (Item::Stored(stored), cursor.was_delivered(&stored));
                 let sent = queue.send(&item, redelivered, &mut env.batch, send)?;
                 queue.backlog.take_from_only_lane(&item);
-                queue.count_held(key, env);
+                queue.count_held(key, &item, env);
                 return Ok(Some((item, sent)));
             }
             if let Some(kept) = queue.backlog.take_if_all_in_memory() {
                 let (message, remaining) = (Loaded::whole(&kept.message), queue.backlog.len());
                 let sent = send(Outgoing { message, redelivered: false, header: None, remaining });
                 queue.count_delivery(false);
-                queue.count_held(key, env);
-                return Ok(Some((Item::InMemory(kept), sent)));
+                let item = Item::InMemory(kept);
+                queue.count_held(key, &item, env);
+                return Ok(Some((item, sent)));
             }
         }
         let Some(front) = self.first_fresh(key, env)? else { return Ok(None) };
@@ -107,14 +110,14 @@ impl Queues {
     ) -> Result<(Item, T), Halt> {
         let (queue, item) = (&mut self.slots[key], Item::Streamed(message));
         let sent = queue.send(&item, false, &mut env.batch, send)?;
-        queue.count_held(key, env);
+        queue.count_held(key, &item, env);
         Ok((item, sent))
     }
 
     /// Takes what `first_fresh` has just returned out of the backlog. The caller has to `release` it.
     #[inline]
     pub fn hold(&mut self, key: QueueKey, front: Front, env: &mut Env) -> Item {
-        self.slots[key].count_held(key, env);
+        self.slots[key].count_held(key, &front.item, env);
         self.slots[key].backlog.take(front)
     }
 
@@ -125,12 +128,39 @@ impl Queues {
         self.hold(key, front, env)
     }
 
+    /// Takes a message that `Backlog::look` has returned from its place, if it still waits there. The
+    /// caller has to `release` it as taken, before anything else is asked of this queue's backlog.
+    #[allow(dead_code)]
+    pub fn hold_if_waiting(&mut self, key: QueueKey, sight: &Sight, env: &mut Env) -> Option<Item> {
+        let item = self.slots[key].backlog.take_if_waiting(sight, &mut env.batch)?;
+        self.slots[key].count_held(key, &item, env);
+        Some(item)
+    }
+
+    /// A requeue that takes several turns keeps the queue from handing out, or later messages would
+    /// overtake those that are yet to come back. The queue may be gone.
+    pub fn begin_long_requeue(&mut self, key: QueueKey) {
+        if let Some(queue) = self.slots.get_mut(key) {
+            queue.long_requeues += 1;
+        }
+    }
+
+    pub fn end_long_requeue(&mut self, key: QueueKey, env: &mut Env) {
+        if let Some(queue) = self.slots.get_mut(key) {
+            queue.long_requeues -= 1;
+            env.agenda.schedule_queue(key);
+            env.agenda.wake(Wait::Queue(key));
+        }
+    }
+
     /// The queue may be gone.
     #[inline]
     pub fn release(&mut self, key: QueueKey, item: Item, fate: Fate, env: &mut Env) {
         let Some(queue) = self.slots.get_mut(key) else { return self.memory.forget(&item) };
         queue.unacked -= 1;
         queue.note_release(&item, fate, env.timers.wall_ms());
+        queue.unacked_bytes -= item.body_bytes();
+        self.untidy.note(key, &mut queue.is_untidy, &mut env.timers);
         match fate {
             Fate::Acknowledged | Fate::Taken => {
                 queue.traffic.acknowledged += u64::from(fate == Fate::Acknowledged);
@@ -149,7 +179,7 @@ impl Queues {
             _ => (fate != Fate::Untried && queue.rules.kind == Kind::Quorum, true),
         };
         if !counts {
-            return queue.backlog.requeue(item);
+            return queue.backlog.requeue(item, &env.batch);
         }
         env.batch.count_requeue(&mut item);
         let requeues = u64::from(env.batch.requeues_of(&item));
@@ -157,7 +187,7 @@ impl Queues {
             Some(most) if requeues > most => self.discard(key, item, Reason::DeliveryLimit, env),
             // Nothing else would keep a message that always fails from holding up the rest.
             None if fate == Fate::Requeued => queue.backlog.requeue_last(item, &env.batch),
-            _ => queue.backlog.requeue(item),
+            _ => queue.backlog.requeue(item, &env.batch),
         }
     }
 }

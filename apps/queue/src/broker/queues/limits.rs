@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Chore, Front, Queues};
 use crate::broker::env::{Alarm, Env, Timers};
-use crate::broker::port::Halt;
+use crate::broker::port::{Halt, Wait};
 use crate::model::{Item, Kind, QueueKey, Reason};
 
 /// How long a message with a TTL of 0 may wait for the disk on its way to a consumer that is ready.
@@ -25,6 +25,9 @@ impl Queues {
         loop {
             let queue = &mut self.slots[key];
             queue.dead_letters.check_room(key)?;
+            if queue.long_requeues > 0 {
+                return Err(Wait::Queue(key).into());
+            }
             let Some(front) = queue.backlog.front(&mut env.batch)? else {
                 if self.admit_waitlisted(key, env)? {
                     continue;
@@ -32,9 +35,10 @@ impl Queues {
                 return Ok(None);
             };
             // Only a new message may go straight to a consumer when there is no room for it.
-            if queue.has_to_drop()
-                && queue.rules.kind == Kind::Classic
-                && queue.backlog.has_requeued()
+            let is_over = queue.has_to_drop();
+            queue.owes_drops &= is_over;
+            if queue.owes_drops
+                || (is_over && queue.rules.kind == Kind::Classic && queue.backlog.has_requeued())
             {
                 self.discard_front(key, front, Reason::MaxLength, env)?;
                 continue;
@@ -77,18 +81,22 @@ impl Queues {
         while let Some((arrival, expiry)) = self.slots[key].backlog.first_requeued_to_expire()
             && self.has_come(key, env.timers.expiry_ms(arrival, expiry), &mut env.timers)
         {
+            env.effort.check()?;
             self[key].dead_letters.check_room(key)?;
             let item = self.slots[key].backlog.take_requeued_to_expire();
             self.discard(key, item, Reason::Expired, env);
         }
+        // Without a limit in bytes the sum is only for reports, and holds nothing up.
+        let measured = self.slots[key].backlog.measure(&mut env.batch);
         if self[key].counts_bodies() {
-            self.slots[key].backlog.measure(&mut env.batch)?;
+            measured?;
         }
         while self[key].has_to_drop()
             && let Some(front) = self.slots[key].backlog.front(&mut env.batch)?.filter(may_go)
         {
             self.discard_front(key, front, Reason::MaxLength, env)?;
         }
+        self.slots[key].owes_drops = false;
         Ok(())
     }
 
@@ -108,6 +116,7 @@ impl Queues {
         why: Reason,
         env: &mut Env,
     ) -> Result<(), Halt> {
+        env.effort.check()?;
         self[key].dead_letters.check_room(key)?;
         let item = self.slots[key].backlog.take(front);
         self.discard(key, item, why, env);

@@ -3,6 +3,7 @@
 //! Anyone may read a [`Queue`], and only [`Queues`] changes one. A message enters by `enqueue`, leaves
 //! the backlog by `hold`, and is then its holder's until `release`.
 
+mod arrears;
 mod backlog;
 mod dead_letters;
 mod delays;
@@ -12,6 +13,7 @@ mod limits;
 mod progress;
 mod queue;
 mod streams;
+mod tidy;
 mod traffic;
 mod waitlist;
 
@@ -21,7 +23,7 @@ use std::ops::Index;
 use plainsail_amqp::wire::FieldTable;
 use slotmap::{SecondaryMap, SlotMap};
 
-pub use backlog::{Front, Walk};
+pub use backlog::{Front, Sight, Walk};
 pub use delays::WheelStep;
 pub use hand_out::Fate;
 pub use progress::PATIENCE_MS;
@@ -29,6 +31,7 @@ pub use queue::{Chore, Queue, Role};
 pub use traffic::{MessageStats, Traffic};
 
 use super::env::{Alarm, Batch, Env, StoreKey};
+use super::port::Wait;
 use crate::model::{ConnectionKey, Error, Item, NameMap, QueueKey, Rules, VhostKey};
 use crate::store::{Id, LaneId, StoreError};
 use backlog::Memory;
@@ -42,6 +45,8 @@ pub struct Queues {
     /// The exclusive ones.
     by_owner: BTreeSet<(ConnectionKey, QueueKey)>,
     memory: Memory,
+    arrears: arrears::Arrears,
+    untidy: tidy::Untidy,
     /// A buffer that every `enqueue` reuses.
     lanes: Vec<LaneId>,
 }
@@ -67,8 +72,9 @@ impl Index<QueueKey> for Queues {
 impl Queues {
     /// Transient messages stay out of the log until they take `transient_bytes` of memory.
     pub fn new(transient_bytes: usize) -> Queues {
-        let (slots, by_vhost, by_id, by_owner, lanes) = Default::default();
-        Queues { slots, by_vhost, by_id, by_owner, memory: Memory::new(transient_bytes), lanes }
+        let (slots, by_vhost, by_id, by_owner, arrears, untidy, lanes) = Default::default();
+        let memory = Memory::new(transient_bytes);
+        Queues { slots, by_vhost, by_id, by_owner, memory, arrears, untidy, lanes }
     }
 
     #[inline]
@@ -175,6 +181,8 @@ impl Queues {
             vhost.by_name.remove(queue.definition.name.as_bytes());
         }
         self.by_id.remove(&queue.id);
+        self.arrears.remove(&key);
+        env.agenda.wake(Wait::Queue(key));
         queue.owner.map(|owner| self.by_owner.remove(&(owner, key)));
         queue.backlog.destroy(&mut self.memory, &mut env.batch);
         env.batch.drop_lane(queue.waitlist.lane());
@@ -201,6 +209,10 @@ impl Queues {
                 queue.backlog.reopen(lane, batch);
             }
         }
+        // The first pass only asks, so that the reads overlap.
+        for queue in self.slots.values_mut().filter(|queue| queue.counts_bodies()) {
+            let _ = queue.backlog.measure(batch);
+        }
         for queue in self.slots.values_mut().filter(|queue| queue.counts_bodies()) {
             batch.wait_for(key, |batch| queue.backlog.measure(batch))?;
         }
@@ -215,8 +227,10 @@ impl Queues {
         batch: &mut Batch,
         key: &StoreKey,
     ) -> Result<(), StoreError> {
-        self.slots[queue].unacked += held.len() as u64;
-        self.slots[queue].backlog.withhold(held, batch, key)
+        let queue = &mut self.slots[queue];
+        queue.unacked += held.len() as u64;
+        queue.unacked_bytes += queue.backlog.withhold(held, batch, key)?;
+        Ok(())
     }
 
     /// Before a clean stop, so that the next start flags only what may have been delivered.
@@ -225,16 +239,25 @@ impl Queues {
     }
 
     /// `held` are all messages that consumers and rounds hold.
-    pub fn check_invariants<'a>(&'a self, held: impl Iterator<Item = (QueueKey, &'a Item)>) {
-        let (mut unacked, mut memory_bytes) = (SecondaryMap::<QueueKey, u64>::new(), 0);
+    pub fn check_invariants<'a>(
+        &'a self,
+        held: impl Iterator<Item = (QueueKey, &'a Item)>,
+        long_requeues: &[QueueKey],
+    ) {
+        let (mut unacked, mut memory_bytes) = (SecondaryMap::<QueueKey, (u64, u64)>::new(), 0);
         for (key, item) in held {
             memory_bytes += item.memory_bytes();
             if self.slots.contains_key(key) {
-                *unacked.entry(key).expect("it is live").or_default() += 1;
+                let (count, bytes) = unacked.entry(key).expect("it is live").or_default();
+                *count += 1;
+                *bytes += item.body_bytes();
             }
         }
         for (key, queue) in &self.slots {
-            assert_eq!(queue.unacked, unacked.get(key).copied().unwrap_or(0));
+            let held = unacked.get(key).copied().unwrap_or_default();
+            assert_eq!((queue.unacked, queue.unacked_bytes), held);
+            let requeues = long_requeues.iter().filter(|&&other| other == key).count();
+            assert_eq!(queue.long_requeues as usize, requeues);
             assert_eq!(self.with_id(queue.id), Some(key));
             let found = self.find(queue.vhost.key, queue.definition.name.as_bytes());
             assert_eq!(found == Some(key), queue.has_name());
@@ -244,6 +267,7 @@ impl Queues {
         }
         assert_eq!(memory_bytes, self.memory.used_bytes());
         assert!(self.by_id.values().all(|&key| self.slots.contains_key(key)));
+        assert!(self.arrears.keys().all(|&key| self.slots.contains_key(key)));
         assert!(self.by_owner.iter().all(|&(_, key)| self.slots.contains_key(key)));
     }
 }

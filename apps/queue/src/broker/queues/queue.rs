@@ -49,11 +49,18 @@ pub struct Queue {
     pub waitlist: Cursor,
     /// The messages that consumers and rounds hold.
     pub unacked: u64,
+    /// Their bodies.
+    pub unacked_bytes: u64,
     pub traffic: Traffic,
     pub(super) rates: Rates,
     pub progress: Progress,
     /// It has lost its owner or its last consumer, and stays only until its dead letters have left.
     pub(super) is_abandoned: bool,
+    /// What is over its limits has to go before anything is handed out.
+    pub(super) owes_drops: bool,
+    /// How many channels are in the middle of giving messages back to it.
+    pub(super) long_requeues: u32,
+    pub(super) is_untidy: bool,
     /// These two are for `x-expires`.
     pub(super) last_used: Instant,
     pub(super) grace: Grace,
@@ -88,10 +95,14 @@ impl Queue {
             dead_letters: DeadLetters::default(),
             waitlist: env.batch.cursor(lane(id, Level::WAITLIST.0)),
             unacked: 0,
+            unacked_bytes: 0,
             traffic: Traffic::default(),
             rates: Rates::default(),
             progress: Progress::default(),
             is_abandoned: false,
+            owes_drops: false,
+            long_requeues: 0,
+            is_untidy: false,
             last_used: env.timers.now(),
             grace: Grace::default(),
             timer: None,
@@ -118,10 +129,24 @@ impl Queue {
         self.is_stored && !self.definition.auto_delete && self.rules.expires.is_none()
     }
 
-    /// The messages that wait, less any that are about to be dropped for being too many.
+    /// The messages that wait, less any that are about to be dropped. Until those that are over a limit
+    /// in bytes have been looked up, they are taken to be of average size.
     pub fn depth(&self) -> u64 {
-        let drops = !self.rules.refuses_overflow() && !self.rules.is_stream();
-        self.backlog.len().min(self.rules.max_messages.filter(|_| drops).unwrap_or(u64::MAX))
+        let (len, bytes) = (self.backlog.len(), self.counted_bytes());
+        // A stream keeps what an open round has read, whatever its limits.
+        if !self.has_to_drop() || (self.rules.is_stream() && !self.owes_drops) {
+            return len;
+        }
+        let share = |most: u64| (u128::from(len) * u128::from(most) / u128::from(bytes)) as u64;
+        let fitting = self.rules.max_bytes.filter(|&most| most < bytes).map_or(len, share);
+        fitting.min(self.rules.max_messages.unwrap_or(len))
+    }
+
+    /// Of the bodies that wait. Just after a start, some may not have been added up yet.
+    #[allow(dead_code)]
+    pub fn ready_bytes(&self) -> u64 {
+        let most = self.rules.max_bytes.filter(|_| self.counts_bodies() && self.has_to_drop());
+        self.backlog.body_bytes.min(most.unwrap_or(u64::MAX))
     }
 
     /// What `max_bytes` is compared with.

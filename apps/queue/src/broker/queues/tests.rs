@@ -31,7 +31,7 @@ fn requeued_messages_go_back_to_their_places() {
     with_env(|env, _| {
         let (mut queues, key) = filled(&[], b"abc", env);
         let held = [(); 2].map(|()| next(&mut queues, key, env).unwrap().0);
-        queues.check_invariants(held.iter().map(|item| (key, item)));
+        queues.check_invariants(held.iter().map(|item| (key, item)), &[]);
         held.into_iter().rev().for_each(|item| queues.release(key, item, Fate::Requeued, env));
         for expected in [(b'a', true), (b'b', true), (b'c', false)] {
             let (item, found) = next(&mut queues, key, env).unwrap();
@@ -51,7 +51,7 @@ fn a_limit_drops_the_oldest_and_a_held_message_outlives_its_queue() {
         let (item, found) = next(&mut queues, key, env).unwrap();
         assert_eq!(found.0, b'c');
         queues.remove(key, env);
-        queues.check_invariants([(key, &item)].into_iter());
+        queues.check_invariants([(key, &item)].into_iter(), &[]);
         queues.release(key, item, Fate::Requeued, env);
         assert_eq!(queues.memory.used_bytes(), 0);
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plainsail_amqp::wire::FieldTable;
 
-use super::headers::{self, HeaderMatch};
+use super::headers::{HeaderIndex, HeaderMatch};
 use super::topic::TopicTree;
 use crate::model::{Error, ExchangeKey, Message, NameMap, QueueKey};
 use crate::store::Id;
@@ -23,7 +23,7 @@ pub enum Router {
     Direct(NameMap<Destinations>),
     Fanout(Destinations),
     Topic(TopicTree<Id, Destination>),
-    Headers(BTreeMap<Id, (HeaderMatch, Destination)>),
+    Headers(HeaderIndex<Destination>),
 }
 
 impl Router {
@@ -32,7 +32,7 @@ impl Router {
             "direct" => Router::Direct(NameMap::default()),
             "fanout" => Router::Fanout(Destinations::new()),
             "topic" => Router::Topic(TopicTree::new()),
-            "headers" => Router::Headers(BTreeMap::new()),
+            "headers" => Router::Headers(HeaderIndex::new()),
             _ => return Err(Error::precondition(format!("unknown exchange type '{kind}'"))),
         })
     }
@@ -53,7 +53,7 @@ impl Router {
             Router::Direct(by_key) => drop(by_key.entry(key.into()).or_default().insert(id, to)),
             Router::Fanout(all) => drop(all.insert(id, to)),
             Router::Topic(tree) => tree.add(key.as_bytes(), id, to),
-            Router::Headers(all) => drop(all.insert(id, (HeaderMatch::new(arguments)?, to))),
+            Router::Headers(index) => index.add(id, HeaderMatch::new(arguments)?, to),
         }
         Ok(())
     }
@@ -69,12 +69,13 @@ impl Router {
             }
             Router::Fanout(all) => drop(all.remove(&id)),
             Router::Topic(tree) => tree.remove(key.as_bytes(), &id),
-            Router::Headers(all) => drop(all.remove(&id)),
+            Router::Headers(index) => index.remove(id),
         }
     }
 
+    /// Returns about how many steps it took, besides those that found something.
     #[inline]
-    pub fn find(&mut self, message: &Message<'_>, mut found: impl FnMut(Destination)) {
+    pub fn find(&mut self, message: &Message<'_>, mut found: impl FnMut(Destination)) -> usize {
         match self {
             Router::Direct(by_key) => {
                 let matches = message.keys().filter_map(|key| by_key.get(key));
@@ -82,14 +83,10 @@ impl Router {
             }
             Router::Fanout(all) => all.values().copied().for_each(found),
             Router::Topic(tree) => {
-                message.keys().for_each(|key| tree.find(key, |&destination| found(destination)))
+                return message.keys().map(|key| tree.find(key, |&to| found(to))).sum();
             }
-            Router::Headers(all) => {
-                let headers = headers::of(message);
-                all.values()
-                    .filter(|(rule, _)| rule.accepts(&headers))
-                    .for_each(|&(_, to)| found(to));
-            }
+            Router::Headers(index) => return index.find(message, |&to| found(to)),
         }
+        1
     }
 }

@@ -11,6 +11,8 @@ pub struct Route {
     pub queues: Vec<QueueKey>,
     /// Every step on the way, if that is wanted.
     pub hops: Option<BTreeSet<(ExchangeKey, Destination)>>,
+    /// About how many bindings and words routing has looked at. It adds up until it is taken.
+    pub steps: usize,
     /// It is where the message would go if it were due now.
     skips_delays: bool,
     exchanges_to_visit: Vec<ExchangeKey>,
@@ -42,6 +44,7 @@ impl Topology {
         while let Some(key) = route.exchanges_to_visit.pop() {
             let (exchange, mut has_matched) = (&mut self.exchanges[key], false);
             let mut go_to = |destination| {
+                route.steps += 1;
                 route.hops.as_mut().map(|hops| hops.insert((key, destination)));
                 match destination {
                     Destination::Queue(queue) => {
@@ -66,7 +69,7 @@ impl Topology {
                 go_to(Destination::Queue(queue));
                 continue;
             }
-            exchange.router.find(message, |destination| {
+            let looks = exchange.router.find(message, |destination| {
                 has_matched = true;
                 go_to(destination);
             });
@@ -75,6 +78,7 @@ impl Topology {
             {
                 go_to(Destination::Exchange(alternate));
             }
+            route.steps += looks;
         }
         route.drop_repeats();
     }

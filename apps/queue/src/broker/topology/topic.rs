@@ -75,8 +75,9 @@ impl<K: Ord, V> TopicTree<K, V> {
         }
     }
 
-    /// Calls `found` once for each value whose pattern matches `key`.
-    pub fn find(&mut self, key: &[u8], found: impl FnMut(&V)) {
+    /// Calls `found` once for each value whose pattern matches `key`. Returns how many nodes it visited.
+    pub fn find(&mut self, key: &[u8], found: impl FnMut(&V)) -> usize {
+        let mut visits = 0;
         self.step += 1;
         self.reached.clear();
         self.reach(Some(self.root));
@@ -84,6 +85,7 @@ impl<K: Ord, V> TopicTree<K, V> {
             self.step += 1;
             let mut before =
                 std::mem::replace(&mut self.reached, std::mem::take(&mut self.reached_before));
+            visits += before.len();
             for key in before.drain(..) {
                 let node = &self.nodes[key];
                 let [exact, any] = [word, b"*"].map(|word| node.children.get(word).copied());
@@ -94,6 +96,7 @@ impl<K: Ord, V> TopicTree<K, V> {
             self.reached_before = before;
         }
         self.reached.iter().flat_map(|&node| self.nodes[node].values.values()).for_each(found);
+        visits
     }
 
     /// Marks a node, and the `#`s after it, which may stand for no word at all.

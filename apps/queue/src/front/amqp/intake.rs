@@ -12,7 +12,7 @@ use super::refusal::{
     UNEXPECTED_FRAME,
 };
 use super::requests;
-use crate::broker::port::{Action, Command, Origin, Verdict};
+use crate::broker::port::{Action, ByNumber, Command, Origin, Verdict};
 use crate::config::Config;
 use crate::front::limits::MessageLimits;
 
@@ -32,8 +32,8 @@ pub(super) enum Flow {
 pub(super) struct Intake<'a> {
     limits: MessageLimits<'a>,
     channel_max: u16,
-    /// By number; `Some` while open.
-    channels: Vec<Option<Assembly>>,
+    /// Those that are open.
+    channels: ByNumber<Assembly>,
     unfinished_bytes: usize,
     arena: Arena,
     commands: Vec<Command>,
@@ -44,7 +44,7 @@ impl<'a> Intake<'a> {
         Intake {
             limits: MessageLimits::new(&agreement.user, config),
             channel_max: agreement.channel_max,
-            channels: Vec::new(),
+            channels: ByNumber::default(),
             unfinished_bytes: 0,
             arena: Arena::default(),
             commands: Vec::new(),
@@ -72,6 +72,10 @@ impl<'a> Intake<'a> {
         Ok(Flow::Open)
     }
 
+    pub fn unfinished_bytes(&self) -> usize {
+        self.unfinished_bytes
+    }
+
     pub fn take_commands(&mut self) -> Option<Vec<Command>> {
         let count = self.commands.len();
         (count > 0).then(|| {
@@ -82,7 +86,7 @@ impl<'a> Intake<'a> {
 
     #[inline]
     fn channel_frame(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
-        let Some(Some(assembly)) = self.channels.get_mut(usize::from(frame.channel)) else {
+        let Some(assembly) = self.channels.get_mut(frame.channel) else {
             return self.closed_channel_frame(frame);
         };
         self.unfinished_bytes -= assembly.buffered_bytes();
@@ -113,21 +117,23 @@ impl<'a> Intake<'a> {
 
     /// Even in the middle of a message: the client may have heard that the channel has failed.
     fn close_channel(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
-        self.channels[usize::from(frame.channel)] = None;
+        self.channels.remove(frame.channel);
         self.push_request(frame)
     }
 
     fn closed_channel_frame(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
-        let (number, origin) = (usize::from(frame.channel), origin_of(frame.payload));
+        let (number, origin) = (frame.channel, origin_of(frame.payload));
         match (frame.kind, origin) {
             (FrameKind::Method, Origin(channel::CLASS_ID, channel::Open::METHOD_ID)) => {
-                if frame.channel > self.channel_max {
-                    let reason =
-                        format!("channel {number} is above channel_max, {}", self.channel_max);
+                if self.channels.len() >= self.channel_max.into() {
+                    let reason = format!(
+                        "number of channels opened ({}) has reached the negotiated channel_max ({})",
+                        self.channels.len(),
+                        self.channel_max
+                    );
                     return Err(NOT_ALLOWED.because(reason).of(origin));
                 }
-                self.channels.resize_with(self.channels.len().max(number + 1), || None);
-                self.channels[number] = Some(Assembly::default());
+                self.channels.insert(number, Assembly::default());
                 self.commands.push(requests::open(frame.channel, origin));
                 Ok(())
             }

@@ -5,6 +5,7 @@ mod content;
 mod handshake;
 mod intake;
 mod outlet;
+mod reader;
 mod refusal;
 mod requests;
 mod writer;
@@ -19,11 +20,12 @@ use plainsail::{WaitError, time};
 use plainsail_amqp::wire::{self, FrameKind, FrameReader, connection};
 
 use crate::access::Logins;
-use crate::broker::{BrokerHandle, ConnectionHandle};
+use crate::broker::BrokerHandle;
 use crate::config::Config;
 use handshake::Accepted;
 use intake::{Flow, Intake};
 use outlet::Chunk;
+use reader::Reader;
 use refusal::Ending;
 
 /// How long a client has to answer our close, before the socket is closed under it.
@@ -80,13 +82,8 @@ fn converse(
     let receipts = handle.receipts();
     plainsail::scope(|scope| {
         let reader = scope.spawn_local_named("AMQP reader", || {
-            let ended = read_commands(
-                stream,
-                silence_max,
-                frames,
-                &handle,
-                Intake::new(&agreement, config),
-            );
+            let reader = Reader::new(stream, &handle, silence_max, config.limits.read_timeout);
+            let ended = reader.run(frames, Intake::new(&agreement, config));
             match &ended {
                 Ok(Flow::ClientClosed) => {
                     // The writer sends the close-ok, once the broker has finished or stopped.
@@ -129,29 +126,6 @@ fn converse(
             (read, _) => read,
         }
     })
-}
-
-fn read_commands(
-    stream: &Stream,
-    silence_max: Duration,
-    frames: &mut FrameReader,
-    handle: &ConnectionHandle,
-    mut intake: Intake<'_>,
-) -> Result<Flow, Ending> {
-    loop {
-        let flow = intake.take_buffered(frames);
-        // What came before a fault or a close still counts.
-        if let Some(commands) = intake.take_commands()
-            && let Err(error) = handle.send(commands)
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            return Err(error.into());
-        }
-        match flow? {
-            Flow::Open => time::timeout(silence_max, || frames.fill(stream))?,
-            ended => return Ok(ended),
-        }
-    }
 }
 
 /// Reads on for a while: closing a socket with unread input resets it, which could destroy our

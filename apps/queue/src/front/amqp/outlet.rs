@@ -28,6 +28,8 @@ pub(super) enum Chunk {
         body: Bytes,
     },
     Receipt(Receipt),
+    /// Have the network acknowledge the input now, as no answer is going to.
+    Acknowledge,
     /// Our `connection.close`. The client is given time to answer, and the rest is discarded.
     Close(Vec<u8>),
     /// The client has sent `connection.close`, so ours would cross it.
@@ -143,6 +145,10 @@ impl Outlet for AmqpOutlet {
             Notice::Finished => self.send(Chunk::CloseOk),
             Notice::Cancelled { .. } | Notice::Blocked(_) | Notice::Unblocked => {}
         }
+    }
+
+    fn acknowledge_input(&mut self) {
+        let _ = self.output.try_send(Chunk::Acknowledge);
     }
 
     fn flush(&mut self, receipt: Option<Receipt>) {

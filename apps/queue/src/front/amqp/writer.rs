@@ -75,6 +75,7 @@ pub(super) fn write_chunks(
                 }
             }
             Chunk::Receipt(receipt) => receipts.hand_in(receipt),
+            Chunk::Acknowledge => stream.stream.acknowledge_input(),
             Chunk::Close(frame) => {
                 stream.write_all(&frame)?;
                 // The reader cancels this when the client answers. Closes that cross are each owed

@@ -1,5 +1,7 @@
 //! The numbers that name things in the store.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// Names a definition, or an owner of lanes.
@@ -38,6 +40,16 @@ impl LaneId {
     /// A lane that only saves memory, and is dropped at the next start.
     pub fn volatile(owner: Id, level: u32) -> LaneId {
         LaneId(LaneId::durable(owner, level).0 | 1)
+    }
+
+    /// Every lane that `owner` can have.
+    pub fn all_of(owner: Id) -> Range<LaneId> {
+        LaneId::durable(owner, 0)..LaneId::durable(Id(owner.0 + 1), 0)
+    }
+
+    /// The range that has this lane and no other.
+    pub fn alone(self) -> Range<LaneId> {
+        self..LaneId(self.0 + 1)
     }
 
     /// Whose lane it is.
@@ -87,6 +99,13 @@ pub struct Entry {
     pub stamp: u64,
 }
 
+/// An entry, with its message's number in the lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub number: u64,
+    pub entry: Entry,
+}
+
 /// A message in a lane, without its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
@@ -100,6 +119,16 @@ pub struct Stored {
     pub size: u32,
     /// The time given when it was appended.
     pub stamp: u64,
+}
+
+impl Stored {
+    /// The bits of a stamp above these may say how much of its message is not body.
+    pub const STAMP_TIME_BITS: u32 = 44;
+
+    /// That amount, which the catalog adds up for each run.
+    pub fn head_bytes(stamp: u64) -> u64 {
+        stamp >> Self::STAMP_TIME_BITS
+    }
 }
 
 /// Keys here are numbers that the server chose, so a fixed seed is safe and keeps runs repeatable.

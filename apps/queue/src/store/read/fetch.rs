@@ -1,4 +1,4 @@
-//! The coroutines that read messages back from disk, a page at a time.
+//! The coroutines that read from disk, a page at a time: rows of an index, or the messages they name.
 
 use std::io;
 
@@ -10,28 +10,48 @@ use crate::store::files::error::StoreError;
 use crate::store::files::folder::Folder;
 use crate::store::files::index::IndexFile;
 use crate::store::files::segment::{SegmentFile, frame_bytes};
-use crate::store::format::address::{Entry, LaneId};
+use crate::store::format::address::{Entry, LaneId, Row};
 
 pub const FETCHERS: usize = 4;
+/// One call reads across a gap that is no larger than a neighbouring message and this.
+const GAP_SLACK_BYTES: u64 = 128;
 
-/// A lane, and the number of a page's first message.
-pub type PageKey = (LaneId, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    /// Rows alone, which is all that counting, dropping and expiring need.
+    Rows,
+    Messages,
+    /// One large message, which all its lanes share.
+    Large,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PageKey {
+    pub content: Content,
+    pub lane: LaneId,
+    /// The number of the page's first message.
+    pub first: u64,
+}
 
 pub struct Fetch {
     pub key: PageKey,
     pub segment: u32,
-    pub count: u64,
-    /// The first message is read whatever its size.
-    pub bytes_max: u64,
-    /// If the segment has no index yet.
-    pub entries: Option<Vec<Entry>>,
+    pub wanted: Wanted,
 }
 
-/// Consecutive messages of one lane, checked against their checksums.
+pub enum Wanted {
+    /// Up to so many.
+    Rows(u64),
+    Messages(Vec<Row>),
+}
+
+/// Messages of one lane in one segment, with none that is live left out between them.
+#[derive(Default)]
 pub struct Page {
-    pub entries: Vec<Entry>,
-    /// Where each entry's frame starts in `frames`.
+    pub rows: Vec<Row>,
+    /// Where each row's frame starts in `frames`. Both are empty in a page of rows.
     pub starts: Vec<u32>,
+    /// Checked against their checksums.
     pub frames: Bytes,
 }
 
@@ -46,41 +66,46 @@ pub fn serve(
     wanted: &Receiver<Fetch>,
     report: impl Fn(Outcome) -> io::Result<()>,
 ) -> Result<(), StoreError> {
-    for fetch in wanted.iter() {
-        let outcome = Outcome { key: fetch.key, page: blocking(|| read_page(folder, fetch))? };
-        report(outcome)?;
+    for Fetch { key, segment, wanted } in wanted.iter() {
+        let page = blocking(|| match wanted {
+            Wanted::Rows(count) => {
+                let rows = IndexFile::open(folder, segment)?.read_on(key.lane, key.first, count)?;
+                Ok(Page { rows, ..Page::default() })
+            }
+            Wanted::Messages(rows) => read_messages(SegmentFile::open(folder, segment)?, rows),
+        })?;
+        report(Outcome { key, page })?;
     }
     Ok(())
 }
 
-fn read_page(folder: &Folder, fetch: Fetch) -> Result<Page, StoreError> {
-    let Fetch { key: (lane, first), segment, count, bytes_max, entries } = fetch;
-    let mut entries = match entries {
-        Some(entries) => entries,
-        None => IndexFile::open(folder, segment)?.read(lane, first, count)?,
-    };
-    let mut starts = Vec::with_capacity(entries.len());
-    let mut bytes = 0;
+fn read_messages(mut file: SegmentFile, mut rows: Vec<Row>) -> Result<Page, StoreError> {
+    let entries: Vec<_> = rows.iter().map(|row| row.entry).collect();
+    let (mut starts, mut bytes) = (Vec::with_capacity(entries.len()), 0);
     for entry in &entries {
-        if bytes > 0 && bytes + frame_bytes(entry) > bytes_max {
-            break;
-        }
         starts.push(bytes as u32);
         bytes += frame_bytes(entry);
     }
 
-    let mut file = SegmentFile::open(folder, segment)?;
-    let mut frames = Vec::new();
-    let mut done = file.read_frames(&entries[..starts.len()], &mut frames)?;
-    while done < starts.len()
-        && let Ok(more) = file.read_frames(&entries[done..starts.len()], &mut frames)
-    {
-        done += more;
+    let (mut frames, mut done) = (Vec::with_capacity(bytes as usize), 0);
+    'page: for mut neighbours in entries.chunk_by(are_close) {
+        while !neighbours.is_empty() {
+            let count = match file.read_frames(neighbours, &mut frames) {
+                Ok(count) => count,
+                Err(error) if done == 0 => return Err(error),
+                Err(_) => break 'page,
+            };
+            neighbours = &neighbours[count..];
+            done += count;
+        }
     }
-    entries.truncate(done);
-    starts.truncate(done);
-    entries.shrink_to_fit();
-    starts.shrink_to_fit();
+    rows.truncate(done);
+    rows.shrink_to_fit();
     frames.shrink_to_fit();
-    Ok(Page { entries, starts, frames: frames.into() })
+    Ok(Page { rows, starts, frames: frames.into() })
+}
+
+/// So that a lane whose messages lie among those of many others reads little besides its own.
+fn are_close(one: &Entry, next: &Entry) -> bool {
+    u64::from(next.offset) <= u64::from(one.offset) + 2 * frame_bytes(one) + GAP_SLACK_BYTES
 }

@@ -2,4 +2,6 @@
 
 pub mod cache;
 pub mod fetch;
+mod loans;
+mod pages;
 pub mod recover;

@@ -32,6 +32,11 @@ impl Heads {
         self.stale.insert(level);
     }
 
+    pub fn forget(&mut self, level: Level) {
+        self.changed(level);
+        self.stale.remove(&level);
+    }
+
     /// A message at the back of a track matters only if the track was empty.
     pub fn appended(&mut self, level: Level) {
         if !self.known.contains_key(&level) {

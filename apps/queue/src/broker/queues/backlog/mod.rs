@@ -13,7 +13,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 pub use memory::Memory;
-pub use walk::Walk;
+pub use walk::{Sight, Walk};
 
 use crate::broker::env::{Batch, StoreKey};
 use crate::model::{InMemory, Item, Level, Order, Stamp};
@@ -41,8 +41,8 @@ pub struct Front {
 pub struct Backlog {
     queue: Id,
     plain: Track,
-    /// Only in a queue that has seen a priority or a message with a TTL. A track stays once it has
-    /// been opened, as its cursors know which messages are in flight.
+    /// Only in a queue that has messages with a priority or a TTL. A track stays while any of its
+    /// stored messages are in flight, as its cursors know which those are.
     others: Option<Box<(BTreeMap<Level, Track>, Heads)>>,
     len: u64,
     in_memory_bytes: usize,
@@ -326,7 +326,20 @@ impl Backlog {
             track.take_requeued().for_each(|item| memory.forget(&item));
             track.lanes.iter().for_each(|cursor| batch.drop_lane(cursor.lane()));
         }
+        batch.drop_retired_lanes(self.queue);
         memory.used_bytes -= self.in_memory_bytes;
+    }
+
+    /// Closes empty tracks, and frees spare buffers. Returns how many tracks it has looked at.
+    pub fn tidy(&mut self, batch: &mut Batch) -> usize {
+        self.plain.tidy(batch);
+        let Some((tracks, heads)) = self.others.as_deref_mut() else { return 1 };
+        let count = 1 + tracks.len();
+        for (level, _) in tracks.extract_if(.., |_, track| track.tidy(batch)) {
+            heads.forget(level);
+        }
+        self.others.take_if(|others| others.0.is_empty());
+        count
     }
 
     pub fn stream_offsets(&self, batch: &Batch) -> Range<u64> {
@@ -339,6 +352,7 @@ impl Backlog {
     }
 
     /// Adds up the bodies that were stored before the start.
+    #[inline]
     pub fn measure(&mut self, batch: &mut Batch) -> Result<(), Miss> {
         if self.is_measured {
             return Ok(());
@@ -351,25 +365,28 @@ impl Backlog {
     }
 
     /// At the start, takes out the messages that open rounds hold. Those between them were in flight
-    /// too, and count as requeued. Parks.
+    /// too, and count as requeued. Returns the size of the bodies that are held. Parks.
     pub fn withhold(
         &mut self,
         held: &BTreeSet<(LaneId, u64)>,
         batch: &mut Batch,
         key: &StoreKey,
-    ) -> Result<(), StoreError> {
-        let mut between = Vec::new();
+    ) -> Result<u64, StoreError> {
+        let (mut between, mut bytes) = (Vec::new(), 0);
         for &(lane, number) in held {
             let level = Level(lane.level());
             while let Some(front) = batch.wait_for(key, |batch| self.front_of(level, batch))? {
                 match self.take(front) {
-                    Item::Stored(stored) if stored.number == number => break,
+                    item @ Item::Stored(stored) if stored.number == number => {
+                        bytes += item.body_bytes();
+                        break;
+                    }
                     item => between.push(item),
                 }
             }
         }
-        between.into_iter().for_each(|item| self.requeue(item));
-        Ok(())
+        between.into_iter().for_each(|item| self.requeue(item, batch));
+        Ok(bytes)
     }
 
     /// Returns what its messages take of the memory for transient ones.

@@ -2,18 +2,27 @@
 //! in the order in which they came back.
 
 use super::Backlog;
-use super::track::Source;
+use super::track::{Source, Track};
 use crate::broker::env::Batch;
 use crate::model::{Item, Level, Order};
 use crate::store::Position;
 
 impl Backlog {
-    pub fn requeue(&mut self, item: Item) {
-        if !matches!(item, Item::Streamed(_)) {
-            let order =
-                self.fair_place.map_or(item.order(), |_| (Position::default(), self.requeues));
-            self.count_in(&item, item.level(), order);
-            self.track_to_change(item.level()).requeued.insert(order, item);
+    pub fn requeue(&mut self, item: Item, batch: &Batch) {
+        if matches!(item, Item::Streamed(_)) {
+            return;
+        }
+        let (level, is_classic) = (item.level(), self.fair_place.is_none());
+        let order = if is_classic { item.order() } else { (Position::default(), self.requeues) };
+        self.count_in(&item, level, order);
+        // The track of a message that is only in memory may have been closed meanwhile.
+        self.track_for_arrival(level, batch);
+        let track = self.track_to_change(level);
+        match item {
+            Item::Stored(stored) if is_classic => {
+                track.lanes[usize::from(stored.lane.is_volatile())].put_back(&stored)
+            }
+            item => drop(track.requeued.insert(order, item)),
         }
     }
 
@@ -61,7 +70,7 @@ impl Backlog {
 
     pub fn has_requeued(&self) -> bool {
         let others = self.others.iter().flat_map(|others| others.0.values());
-        others.chain([&self.plain]).any(|track| !track.requeued.is_empty())
+        others.chain([&self.plain]).any(Track::has_requeued)
     }
 
     /// Of those that `first_to_expire` may not see: when the first arrived, and when it was to expire.

@@ -29,6 +29,7 @@ pub(super) struct Head {
 }
 
 pub(super) struct Track {
+    /// A classic queue's stored messages are put back in their lanes instead.
     pub requeued: BTreeMap<Order, Item>,
     pub sent_back: BTreeMap<Order, Item>,
     /// Durable, then volatile.
@@ -52,15 +53,15 @@ impl Track {
 
     #[inline]
     pub fn first(&mut self, batch: &mut Batch) -> Result<Option<Head>, Miss> {
-        if let Some((&order, item)) = self.requeued.first_key_value() {
-            return Ok(Some(Head {
-                item: item.clone(),
-                order,
-                redelivered: true,
-                source: Source::Requeued,
-            }));
+        let mut first = self.requeued.first_key_value().map(|(&order, item)| Head {
+            item: item.clone(),
+            order,
+            redelivered: true,
+            source: Source::Requeued,
+        });
+        if first.is_some() && !self.lanes.iter().any(Cursor::has_put_back) {
+            return Ok(first);
         }
-        let mut first: Option<Head> = None;
         let is_earlier =
             |order, first: &Option<Head>| first.as_ref().is_none_or(|it| order < it.order);
         for (index, cursor) in self.lanes.iter_mut().enumerate() {
@@ -87,6 +88,10 @@ impl Track {
             });
         }
         Ok(first)
+    }
+
+    pub fn has_requeued(&self) -> bool {
+        !self.requeued.is_empty() || self.lanes.iter().any(Cursor::has_put_back)
     }
 
     /// Takes out all that consumers have requeued.
@@ -124,14 +129,21 @@ impl Track {
 
     /// Adds the bodies that have not been counted to `total`. After a miss it goes on from there.
     pub fn measure(&mut self, batch: &mut Batch, total: &mut u64) -> Result<(), Miss> {
-        while !self.unmeasured.is_empty() {
-            let next = batch.first_from(self.lanes[0].lane(), self.unmeasured.start)?;
-            let Some(stored) = next.filter(|next| next.number < self.unmeasured.end) else { break };
-            *total += Item::Stored(stored).body_bytes();
-            self.unmeasured.start = stored.number + 1;
+        batch.add_up_bodies(self.lanes[0].lane(), &mut self.unmeasured, total)
+    }
+
+    /// Frees the buffers that it does not need, and tells whether it has no message, not even one in
+    /// flight that a cursor has to know about.
+    pub fn tidy(&mut self, batch: &mut Batch) -> bool {
+        if self.in_memory.len() <= self.in_memory.capacity() / 4 {
+            self.in_memory.shrink_to_fit();
         }
-        self.unmeasured = 0..0;
-        Ok(())
+        self.lanes.iter_mut().for_each(Cursor::tidy);
+        self.requeued.is_empty()
+            && self.sent_back.is_empty()
+            && self.in_memory.is_empty()
+            && self.lanes.iter().all(|cursor| cursor.waiting() == 0)
+            && self.lanes.iter().all(|cursor| batch.retire(cursor.lane()))
     }
 
     pub fn purge(&mut self, memory: &mut Memory, batch: &mut Batch) {

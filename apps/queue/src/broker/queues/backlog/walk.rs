@@ -8,7 +8,7 @@ use super::Backlog;
 use super::heads::Rank;
 use super::track::{Head, Source, Track};
 use crate::broker::env::Batch;
-use crate::model::{Item, Level, Order};
+use crate::model::{InMemory, Item, Level, Order};
 use crate::store::{Miss, Stored};
 
 /// How far a look has got in each source of each track. The backlog may change between two steps.
@@ -56,9 +56,10 @@ impl Walk {
             track.lanes.iter().enumerate().filter(|(_, cursor)| cursor.waiting() > 0)
         {
             let source = Source::Lane(index);
-            let number = batch.numbers_ahead(cursor).start.max(passed(source).map_or(0, |it| it.1));
+            let from = passed(source).map_or(0, |it| it.1);
+            let Some(number) = batch.next_waiting(cursor, from) else { continue };
             let known = self.upcoming.get(&(level, source)).copied();
-            let next = match known.filter(|it| it.lane == cursor.lane() && it.number >= number) {
+            let next = match known.filter(|it| it.lane == cursor.lane() && it.number == number) {
                 None => batch.first_from(cursor.lane(), number)?,
                 known => known,
             };
@@ -87,5 +88,37 @@ impl Backlog {
             }
         }
         Ok(first.map(|(_, sight)| sight))
+    }
+
+    /// Takes out a message that `look` has returned, if it still waits there.
+    pub fn take_if_waiting(&mut self, sight: &Sight, batch: &mut Batch) -> Option<Item> {
+        let Sight { place: (level, source), order, .. } = *sight;
+        if level != Level::PLAIN && !self.others.as_ref()?.0.contains_key(&level) {
+            return None;
+        }
+        let (track, mut is_counted) = (self.track_to_change(level), true);
+        let item = match (source, &sight.item) {
+            (Source::Requeued, _) => track.requeued.remove(&order)?,
+            (Source::SentBack, _) => track.sent_back.remove(&order)?,
+            (Source::Lane(index), Item::Stored(stored)) => {
+                let cursor =
+                    Some(&mut track.lanes[index]).filter(|it| batch.is_waiting(it, stored))?;
+                cursor.take_out(stored);
+                is_counted = index > 0 || !track.unmeasured.contains(&stored.number);
+                sight.item.clone()
+            }
+            _ => {
+                let index = track.in_memory.binary_search_by_key(&order, |it| it.order).ok()?;
+                let kept = track.in_memory.remove(index)?;
+                self.in_memory_bytes -= InMemory::cost(&kept.message);
+                Item::InMemory(kept)
+            }
+        };
+        self.len -= 1;
+        self.body_bytes -= if is_counted { item.body_bytes() } else { 0 };
+        if let Some(expiry_ms) = item.expiry_ms(self.max_age_ms) {
+            self.requeued_by_expiry.remove(&(expiry_ms, level, order));
+        }
+        Some(item)
     }
 }

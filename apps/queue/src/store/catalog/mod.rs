@@ -2,6 +2,8 @@
 //! Running and recovery both change it only by applying operations, so they cannot disagree.
 //! It does no I/O, so anything that has the log's batches can keep one.
 
+mod encoding;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,24 +12,25 @@ use bytes::Bytes;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::format::address::{Entry, Id, IdMap, LaneId, Position};
+use super::format::address::{Entry, Id, IdMap, LaneId, Position, Stored};
 use super::format::op::Op;
 use super::format::table::{ENTRY_BYTES, PACKED_OVERHEAD_BYTES};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "encoding::Decoded")]
 pub(super) struct Catalog {
     pub last_id: Id,
     pub stopped_cleanly: bool,
     pub definitions: BTreeMap<Id, Bytes>,
     pub lanes: IdMap<LaneId, Lane>,
+    /// The next number of each lane that has been retired, as it had no live message. Which lanes are
+    /// here makes no difference to any operation.
+    spent: BTreeMap<LaneId, u64>,
     /// Appended since the last seal.
-    #[serde(skip)]
     pub open_entries: usize,
     /// Removed from sealed segments since the last seal.
-    #[serde(skip)]
     pub freed_bytes: u64,
     /// Anything at all has been removed since the last seal.
-    #[serde(skip)]
     pub has_garbage: bool,
 }
 
@@ -52,6 +55,9 @@ pub(super) struct Run {
     pub numbers: Range<u64>,
     pub live: u32,
     pub live_bytes: u64,
+    /// How much of all its messages, removed ones too, is not body. Format 1 and salvage do not tell.
+    #[serde(skip)]
+    pub head_bytes: Option<u64>,
     #[serde(skip)]
     entries: Entries,
 }
@@ -77,7 +83,8 @@ fn decode_ranges<'de, D: serde::Deserializer<'de>>(input: D) -> Result<RangeSet<
 impl Run {
     /// An empty run whose entries are in an index file.
     pub fn on_disk(segment: u32, first: u64) -> Run {
-        Run { segment, numbers: first..first, live: 0, live_bytes: 0, entries: Entries::OnDisk }
+        let (live, live_bytes, head_bytes, entries) = Default::default();
+        Run { segment, numbers: first..first, live, live_bytes, head_bytes, entries }
     }
 
     /// The entries for some of its numbers, unless they have to be read from the index.
@@ -105,6 +112,7 @@ impl Run {
         };
         if self.live == 0 {
             entries.clear();
+            self.head_bytes = Some(0);
             self.numbers.start = self.numbers.end;
         }
         Some(0)
@@ -120,13 +128,19 @@ fn packed_bytes(count: u32, bytes: u64) -> u64 {
 }
 
 impl Lane {
+    /// One whose messages have all been removed.
+    fn empty(next_number: u64) -> Lane {
+        let removed = (next_number > 0).then_some(0..next_number).into_iter().collect();
+        Lane { next_number, delivered_below: next_number, removed, ..Lane::default() }
+    }
+
     pub fn live_ranges<'a>(&'a self, within: &'a Range<u64>) -> impl Iterator<Item = Range<u64>> {
         self.removed.gaps(within)
     }
 
     /// The first stretch of live messages at or after `from` that lies in one run, and that run.
     pub fn next_live(&self, from: u64) -> Option<(Range<u64>, &Run)> {
-        let live = self.live_ranges(&(from..self.next_number)).next()?;
+        let live = self.live_ranges(&(from.min(self.next_number)..self.next_number)).next()?;
         let run = self.runs.get(self.run_index(live.start))?;
         Some((live.start..live.end.min(run.numbers.end), run))
     }
@@ -186,17 +200,25 @@ impl Catalog {
     pub fn append(&mut self, lanes: &[LaneId], position: Position, size: u32, stamp: u64) {
         self.open_entries += lanes.len();
         let entry = Entry { offset: position.offset(), size, stamp };
-        for &lane in lanes {
-            let lane = self.lanes.entry(lane).or_default();
+        let head = Stored::head_bytes(stamp);
+        for id in lanes {
+            let revive = || Lane::empty(self.spent.remove(id).unwrap_or(0));
+            let lane = self.lanes.entry(*id).or_insert_with(revive);
             let number = lane.next_number;
             lane.next_number += 1;
             match lane.runs.back_mut() {
                 Some(Run {
-                    entries: Entries::Open(entries), numbers, live, live_bytes, ..
+                    entries: Entries::Open(entries),
+                    numbers,
+                    live,
+                    live_bytes,
+                    head_bytes,
+                    ..
                 }) => {
                     entries.push(entry);
                     numbers.end += 1;
                     *live += 1;
+                    *head_bytes = head_bytes.map(|sum| sum + head);
                     *live_bytes += u64::from(size);
                 }
                 _ => lane.runs.push_back(Run {
@@ -204,6 +226,7 @@ impl Catalog {
                     numbers: number..number + 1,
                     live: 1,
                     live_bytes: size.into(),
+                    head_bytes: Some(head),
                     entries: Entries::Open(vec![entry]),
                 }),
             }
@@ -247,6 +270,8 @@ impl Catalog {
             Op::RemoveFrom { lane, first, bytes } => {
                 self.freed_bytes += self.lanes.get_mut(&lane)?.remove_from(first, bytes)?;
             }
+            Op::DropLane(lane) if self.spent.remove(&lane).is_some() => {}
+            Op::Delivered { lane, .. } if self.spent.contains_key(&lane) => {}
             Op::DropLane(lane) => self.freed_bytes += self.lanes.remove(&lane)?.packed_bytes(),
             Op::Delivered { lane, below } => self.lanes.get_mut(&lane)?.delivered_below = below,
             Op::Returned { lane, number } => {
@@ -259,6 +284,7 @@ impl Catalog {
 
     fn start(&mut self) {
         let stopped_cleanly = std::mem::take(&mut self.stopped_cleanly);
+        self.spent.retain(|id, _| !id.is_volatile());
         self.lanes.retain(|id, lane| {
             if id.is_volatile() {
                 self.freed_bytes += lane.packed_bytes();
@@ -269,16 +295,39 @@ impl Catalog {
         });
     }
 
-    /// Ends the open segment's runs.
+    pub fn next_number(&self, lane: LaneId) -> u64 {
+        let in_use = self.lanes.get(&lane).map(|lane| lane.next_number);
+        in_use.or_else(|| self.spent.get(&lane).copied()).unwrap_or(0)
+    }
+
+    /// Does nothing, and returns false, if the lane has a live message.
+    pub fn retire(&mut self, id: LaneId) -> bool {
+        let Some(lane) = self.lanes.get(&id) else { return true };
+        let is_empty = lane.runs.iter().all(|run| run.live == 0);
+        if is_empty {
+            self.spent.insert(id, lane.next_number);
+            self.lanes.remove(&id);
+        }
+        is_empty
+    }
+
+    pub fn spent_among(&self, lanes: Range<LaneId>) -> Vec<LaneId> {
+        self.spent.range(lanes).map(|(&lane, _)| lane).collect()
+    }
+
+    /// Ends the open segment's runs, and retires the lanes that have no others.
     pub fn close_runs(&mut self) {
-        for lane in self.lanes.values_mut() {
+        self.lanes.retain(|&id, lane| {
             if let Some(run) = lane.runs.back_mut()
                 && let Entries::Open(entries) = &mut run.entries
             {
                 run.entries = Entries::Sealed(Arc::new(std::mem::take(entries)));
                 lane.runs.pop_back_if(|run| run.is_spent());
             }
-        }
+            self.spent.extend(lane.runs.is_empty().then_some((id, lane.next_number)));
+            !lane.runs.is_empty()
+        });
+        self.lanes.shrink_to(2 * self.lanes.len());
     }
 
     /// Ends the open segment, and returns the state for its checkpoint.

@@ -1,0 +1,40 @@
+//! Counts the broker's work, so that a turn is bounded in work and not in inputs. A unit is about a
+//! tenth of a microsecond. Counting, unlike a clock, gives the simulator the same turns every time.
+
+use crate::broker::port::Wait;
+
+const BYTES_PER_UNIT: usize = 512;
+
+/// The work of the running step: one command, call or chore, or one queue's deliveries.
+#[derive(Default)]
+pub struct Effort {
+    spent: u64,
+}
+
+impl Effort {
+    /// A step that can stop halfway does so here.
+    pub const STEP: u64 = 4096;
+
+    #[inline]
+    pub fn spend(&mut self, units: usize) {
+        self.spent += units as u64;
+    }
+
+    /// For copying a message of this size, and checksumming or framing it.
+    #[inline]
+    pub fn spend_on_message(&mut self, bytes: usize) {
+        self.spend(1 + bytes / BYTES_PER_UNIT);
+    }
+
+    /// Fails once the step has had its share. It has to keep what it has done, and go on from there.
+    #[inline]
+    pub fn check(&self) -> Result<(), Wait> {
+        if self.spent < Self::STEP { Ok(()) } else { Err(Wait::Turn) }
+    }
+
+    /// Ends the step, and returns its cost.
+    #[inline]
+    pub fn end_step(&mut self) -> u64 {
+        std::mem::take(&mut self.spent)
+    }
+}

@@ -1,0 +1,100 @@
+//! The coroutine that reads a connection's frames, as far as the server has memory for them.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use plainsail::net::Stream;
+use plainsail::sync::Permit;
+use plainsail::{WaitError, time};
+use plainsail_amqp::wire::FrameReader;
+
+use super::intake::{Flow, Intake};
+use super::refusal::{Ending, RESOURCE_ERROR};
+use crate::broker::ConnectionHandle;
+
+/// How often a connection that holds much looks up from a silent socket.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// A client that keeps others waiting for memory has to get this far in each `read_timeout`.
+const PROGRESS_BYTES_MIN: usize = 64 << 10;
+
+pub(super) struct Reader<'a> {
+    stream: &'a Stream,
+    handle: &'a ConnectionHandle,
+    silence_max: Duration,
+    stall_max: Duration,
+    overdraft: Option<Permit>,
+    /// While it holds much: when it last made progress, and what it held then.
+    progress: Option<(Instant, usize)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        stream: &'a Stream,
+        handle: &'a ConnectionHandle,
+        silence_max: Duration,
+        stall_max: Duration,
+    ) -> Self {
+        Reader { stream, handle, silence_max, stall_max, overdraft: None, progress: None }
+    }
+
+    /// Parks until the connection ends.
+    pub fn run(mut self, frames: &mut FrameReader, mut intake: Intake<'_>) -> Result<Flow, Ending> {
+        let mut unfinished = self.handle.account().charge(0);
+        loop {
+            let flow = intake.take_buffered(frames);
+            unfinished.set(intake.unfinished_bytes());
+            // What came before a fault or a close still counts.
+            match intake.take_commands().map(|commands| self.handle.send(commands)) {
+                Some(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+                    return Err(error.into());
+                }
+                Some(_) => {}
+                // Nothing will answer this, and Nagle's algorithm may be holding back the rest.
+                None => self.stream.acknowledge_input(),
+            }
+            match flow? {
+                Flow::Open => self.read(frames)?,
+                ended => return Ok(ended),
+            }
+        }
+    }
+
+    fn read(&mut self, frames: &mut FrameReader) -> Result<(), Ending> {
+        let mut silence_left = self.silence_max;
+        while self.handle.account().holds_much() && silence_left > LOOK_INTERVAL {
+            if self.handle.await_memory(&mut self.overdraft)? {
+                self.progress = None;
+            }
+            self.check_progress()?;
+            match time::timeout(LOOK_INTERVAL, || frames.fill(self.stream)) {
+                Err(error) if WaitError::of(&error) == Some(WaitError::TimedOut) => {
+                    silence_left -= LOOK_INTERVAL
+                }
+                read => return Ok(read?),
+            }
+        }
+        (self.overdraft, self.progress) = (None, None);
+        Ok(time::timeout(silence_left, || frames.fill(self.stream))?)
+    }
+
+    /// Ends a connection that sits on memory for which others wait.
+    fn check_progress(&mut self) -> Result<(), Ending> {
+        let (account, now) = (self.handle.account(), time::now());
+        let held = account.bytes();
+        // While the broker has its commands, the delay is not the client's.
+        let stalled = self.progress.filter(|&(_, before)| {
+            held.abs_diff(before) < PROGRESS_BYTES_MIN && !self.handle.has_commands_in_broker()
+        });
+        let (since, _) = *self.progress.insert(stalled.unwrap_or((now, held)));
+        let is_in_the_way = self.overdraft.is_some() || account.holds_a_quarter_of_all();
+        if now - since < self.stall_max || !is_in_the_way || !account.are_others_waiting() {
+            return Ok(());
+        }
+        let reason = format!(
+            "this connection has sat on {held} bytes of unfinished messages or open transactions \
+             for {:?}, while others wait for memory; send or commit sooner, or raise memory_bytes",
+            self.stall_max
+        );
+        Err(RESOURCE_ERROR.because(reason).into())
+    }
+}

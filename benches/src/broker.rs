@@ -67,10 +67,37 @@ fn build() -> Result<PathBuf> {
 
 /// Starts the broker with its default settings on free ports, and returns its AMQP address.
 pub fn start(binary: &Path, data: &Path) -> Result<(Server, SocketAddr)> {
+    start_with(binary, data, None)
+}
+
+/// A certificate and its key, in PEM files.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// For `localhost`, and signed by itself.
+    pub certificate: PathBuf,
+    key: PathBuf,
+}
+
+impl Identity {
+    /// Writes a new one into `folder`.
+    pub fn create(folder: &Path) -> Result<Identity> {
+        let made = rcgen::generate_simple_self_signed(["localhost".into()])?;
+        let [certificate, key] = ["certificate.pem", "key.pem"].map(|name| folder.join(name));
+        fs::write(&certificate, made.cert.pem())?;
+        fs::write(&key, made.signing_key.serialize_pem())?;
+        Ok(Identity { certificate, key })
+    }
+}
+
+/// Like [`start`]. With an identity, it speaks TLS.
+pub fn start_with(binary: &Path, data: &Path, tls: Option<&Identity>) -> Result<(Server, SocketAddr)> {
     let mut command = Command::new(binary);
     command.arg("serve").arg("--data").arg(data).env_remove("RUST_LOG");
     for listener in ["--amqp", "--http", "--tcp"] {
         command.args([listener, "127.0.0.1:0"]);
+    }
+    if let Some(Identity { certificate, key }) = tls {
+        command.arg("--tls-certificate").arg(certificate).arg("--tls-key").arg(key);
     }
     let mut server = Server::start(&mut command)?;
     let address = server.wait_for_address("AMQP listening on ")?;
@@ -79,15 +106,33 @@ pub fn start(binary: &Path, data: &Path) -> Result<(Server, SocketAddr)> {
 
 /// Starts a throwaway RabbitMQ, installing it if need be, and returns its AMQP address.
 pub fn start_rabbitmq(data: &Path) -> Result<(Server, SocketAddr)> {
+    start_rabbitmq_with(data, None)
+}
+
+/// Like [`start_rabbitmq`]. With an identity, the address speaks TLS.
+pub fn start_rabbitmq_with(data: &Path, tls: Option<&Identity>) -> Result<(Server, SocketAddr)> {
     let installed = Command::new(RABBITMQ_SCRIPT).arg("install").status()?;
     ensure!(installed.success(), "RabbitMQ could not be installed");
-    // All three are held at once, so that they differ.
+    // All are held at once, so that they differ.
     let bind = || TcpListener::bind("127.0.0.1:0");
-    let addresses = [bind()?, bind()?, bind()?].map(|listener| listener.local_addr());
+    let addresses = [bind()?, bind()?, bind()?, bind()?].map(|listener| listener.local_addr());
     let addresses = addresses.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let ports = addresses.iter().map(|address| address.port().to_string());
-    let mut server =
-        Server::start(Command::new(RABBITMQ_SCRIPT).arg("serve").arg(data).args(ports))?;
-    server.wait_for_port(addresses[0])?;
-    Ok((server, addresses[0]))
+    let ports = addresses[..3].iter().map(|address| address.port().to_string());
+    let (mut command, mut address) = (Command::new(RABBITMQ_SCRIPT), addresses[0]);
+    command.arg("serve").arg(data).args(ports);
+    if let Some(Identity { certificate, key }) = tls {
+        address = addresses[3];
+        let settings = format!(
+            "listeners.ssl.default = {address}\nssl_options.certfile = {}\nssl_options.keyfile = {}\n",
+            certificate.display(),
+            key.display()
+        );
+        let folder = data.join("conf.d");
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("tls.conf"), settings)?;
+        command.env("RABBITMQ_CONFIG_FILES", folder);
+    }
+    let mut server = Server::start(&mut command)?;
+    server.wait_for_port(address)?;
+    Ok((server, address))
 }

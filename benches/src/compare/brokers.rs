@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use plainsail::tls::Connector;
+use plainsail_amqp::{Channel, Connection};
 use plainsail_benches::amqp::QueueType;
-use plainsail_benches::broker::{self, Setup};
+use plainsail_benches::broker::{self, Identity, Setup};
 use plainsail_benches::process::Server;
 use tempfile::TempDir;
 
@@ -31,21 +33,50 @@ pub struct Target {
     pub queue_type: QueueType,
     /// Before it confirms a persistent message.
     pub syncs: bool,
+    tls: Option<Connector>,
+}
+
+impl Target {
+    /// Parks.
+    pub fn connect(&self) -> Result<Connection> {
+        Ok(match &self.tls {
+            Some(connector) => {
+                let url = format!("amqps://localhost:{}", self.address.port());
+                Connection::open_trusting(&url, connector)?
+            }
+            None => Connection::open(&format!("amqp://{}", self.address))?,
+        })
+    }
+
+    /// On a connection of its own. Parks.
+    pub fn channel(&self) -> Result<Channel> {
+        Ok(self.connect()?.channel()?)
+    }
 }
 
 impl Brokers {
     pub fn start(setup: &Setup) -> Result<Brokers> {
+        Brokers::start_in(setup.scratch_folder()?, setup, None)
+    }
+
+    pub fn start_with_tls(setup: &Setup) -> Result<Brokers> {
         let data = setup.scratch_folder()?;
+        let identity = Identity::create(data.path())?;
+        Brokers::start_in(data, setup, Some(&identity))
+    }
+
+    fn start_in(data: TempDir, setup: &Setup, identity: Option<&Identity>) -> Result<Brokers> {
         let [ours, theirs] = ["plainsail", "rabbitmq"].map(|name| data.path().join(name));
-        let (mut plainsail, our_address) = broker::start(&setup.binary()?, &ours)?;
+        let (mut plainsail, our_address) = broker::start_with(&setup.binary()?, &ours, identity)?;
         let http = plainsail.wait_for_address("HTTP listening on ")?;
         let tcp = plainsail.wait_for_address("TCP listening on ")?;
-        let (rabbitmq, their_address) = broker::start_rabbitmq(&theirs)?;
+        let (rabbitmq, their_address) = broker::start_rabbitmq_with(&theirs, identity)?;
         let (pid, queue_type) = (plainsail.pid(), QueueType::Classic);
+        let tls = identity.map(|it| Connector::from_pem_file(&it.certificate)).transpose()?;
         let first =
-            Target { name: "Plainsail", pid, address: our_address, queue_type, syncs: true };
+            Target { name: "Plainsail", pid, address: our_address, queue_type, syncs: true, tls };
         let (pid, address) = (rabbitmq.pid(), their_address);
-        let classic = Target { name: "RabbitMQ classic", pid, address, queue_type, syncs: false };
+        let classic = Target { name: "RabbitMQ classic", pid, address, syncs: false, ..first.clone() };
         let quorum = Target {
             name: "RabbitMQ quorum",
             queue_type: QueueType::Quorum,

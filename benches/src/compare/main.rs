@@ -10,6 +10,7 @@ mod nats;
 mod page;
 mod table;
 mod transactions;
+mod workloads;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,10 +31,12 @@ enum Part {
     Transient,
     Large,
     Transactions,
+    TransactionsMany,
     TransactionsPinned,
     Confirm,
     Latency,
     Fanout,
+    Workloads,
     Backlog,
     Forgotten,
     Scale,
@@ -61,6 +64,9 @@ struct Options {
     /// Milliseconds that each of those measures
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u64).range(100..=600_000))]
     millis: u64,
+    /// Of the workloads, run only the rows whose names contain this; it implies --print
+    #[arg(long, value_name = "TEXT")]
+    row: Vec<String>,
     /// Only print the tables
     #[arg(long)]
     print: bool,
@@ -73,6 +79,7 @@ struct Options {
 
 enum Work {
     Compare(fn(&Brokers, Pace) -> Result<Table>),
+    Workloads,
     /// Another of our programs, which prints Markdown.
     Run(&'static str, &'static [&'static str]),
 }
@@ -84,10 +91,12 @@ impl Part {
             Part::Transient => Work::Compare(flows::transient),
             Part::Large => Work::Compare(flows::large),
             Part::Transactions => Work::Compare(transactions::unpinned),
+            Part::TransactionsMany => Work::Compare(transactions::many),
             Part::TransactionsPinned => Work::Compare(transactions::pinned),
             Part::Confirm => Work::Compare(latency::confirm),
             Part::Latency => Work::Compare(latency::delivery),
             Part::Fanout => Work::Compare(fanout::compare),
+            Part::Workloads => Work::Workloads,
             Part::Backlog => Work::Run("storage-bench", &["backlog"]),
             Part::Forgotten => Work::Run("storage-bench", &["forgotten"]),
             Part::Scale => Work::Run("storage-bench", &["scale"]),
@@ -107,25 +116,24 @@ impl Part {
 }
 
 fn main() -> Result<()> {
-    let Options { parts, rounds, millis, print, page, setup } = Options::parse();
+    let Options { parts, rounds, millis, row, print, page, setup } = Options::parse();
     let is_wanted = |part: &&Part| parts.is_empty() || parts.contains(part);
     let pace = Pace { rounds: rounds.into(), duration: Duration::from_millis(millis) };
     let publish = |name: &str, markdown: &str| {
         println!("{}\n", markdown.trim_end());
-        if print { Ok(()) } else { page::replace(&page, name, markdown) }
+        if print || !row.is_empty() { Ok(()) } else { page::replace(&page, name, markdown) }
     };
     let mut brokers = None;
     for part in Part::value_variants().iter().filter(is_wanted) {
         let name = part.to_possible_value().expect("none is hidden").get_name().to_owned();
         match part.work() {
             Work::Compare(compare) => {
-                let brokers = match &brokers {
-                    Some(brokers) => brokers,
-                    None => brokers.insert(Brokers::start(&setup)?),
-                };
-                let table = compare(brokers, pace).with_context(|| format!("{name} failed"))?;
+                let table = compare(started(&mut brokers, &setup)?, pace).with_context(|| format!("{name} failed"))?;
                 publish(&name, &table.markdown())?;
             }
+            Work::Workloads => {
+ publish(&name, &workloads::compare(started(&mut brokers, &setup)?, pace, &row)?)?
+}
             Work::Run(program, arguments) => {
                 brokers = None;
                 let own = if program == "storage-bench" { setup.arguments() } else { Vec::new() };
@@ -137,4 +145,11 @@ fn main() -> Result<()> {
         }
     }
     publish("machine", &page::machine()?)
+}
+
+fn started<'a>(brokers: &'a mut Option<Brokers>, setup: &Setup) -> Result<&'a Brokers> {
+    match brokers {
+        Some(brokers) => Ok(brokers),
+        None => Ok(brokers.insert(Brokers::start(setup)?)),
+    }
 }

@@ -12,10 +12,12 @@ use plainsail_benches::cores::{self, Plan};
 use plainsail_benches::process::cpu_time;
 use plainsail_queue::client::Client;
 
+use crate::bare;
 use crate::brokers::{Brokers, Target};
 use crate::table::{Contender, Pace, Sample, Table};
 
 const WORKERS: usize = 32;
+const MANY_WORKERS: usize = 256;
 /// Half of the workers move messages one way, and half the other, so the supply never ends.
 const QUEUES: [&str; 2] = ["left", "right"];
 const BODY_BYTES: usize = 256;
@@ -30,10 +32,15 @@ struct Way {
     /// The URL of the JSON API, if the workers use that.
     api: Option<String>,
     per_commit: u64,
+    workers: usize,
 }
 
 pub fn unpinned(brokers: &Brokers, pace: Pace) -> Result<Table> {
-    compare("Transactions of one message, 32 workers", brokers, pace, &[1, 100])
+    compare("Transactions of one message, 32 workers", brokers, pace, WORKERS, &[1, 100])
+}
+
+pub fn many(brokers: &Brokers, pace: Pace) -> Result<Table> {
+    compare("Transactions of one message, 256 workers", brokers, pace, MANY_WORKERS, &[])
 }
 
 /// Brokers of its own start on one core, and the workers have another.
@@ -49,21 +56,28 @@ pub fn pinned(brokers: &Brokers, pace: Pace) -> Result<Table> {
         "The same, with a core for the broker and one for the workers",
         &confined,
         pace,
+        WORKERS,
         &[1],
     );
     cores::confine_to(&all).and(table)
 }
 
-fn compare(title: &str, brokers: &Brokers, pace: Pace, round_sizes: &[u64]) -> Result<Table> {
+fn compare(title: &str, brokers: &Brokers, pace: Pace, workers: usize, round_sizes: &[u64]) -> Result<Table> {
     let run = move |way: Way| as_client(move || measure(&way, pace.duration));
     let mut contenders = brokers
-        .contenders(3, move |target| run(Way { target: target.clone(), api: None, per_commit: 1 }));
+        .contenders(3, move |target| run(Way { target: target.clone(), api: None, per_commit: 1, workers }));
+    contenders.push(Contender {
+        name: "Bare loop".into(),
+        syncs: true,
+        run: Box::new(move || bare::commit(brokers.folder(), workers, WARM_UP, pace.duration)),
+    });
     for &per_commit in round_sizes {
         for (scheme, address) in [("http", brokers.http), ("tcp", brokers.tcp)] {
             let way = Way {
                 target: brokers.targets[0].clone(),
                 api: Some(format!("{scheme}://{address}")),
                 per_commit,
+                workers,
             };
             let rounds =
                 if per_commit > 1 { format!(", {per_commit} a round") } else { String::new() };
@@ -80,14 +94,14 @@ fn compare(title: &str, brokers: &Brokers, pace: Pace, round_sizes: &[u64]) -> R
 
 fn measure(way: &Way, duration: Duration) -> Result<Sample> {
     let (_connection, channel) = connect(way.target.address)?;
-    let supply = 4 * WORKERS * usize::from(PREFETCH).max(way.per_commit as usize);
+    let supply = 4 * way.workers * usize::from(PREFETCH).max(way.per_commit as usize);
     fill(&channel, way, supply)?;
 
     let (commits, is_over) = (Cell::new(0u64), Cell::new(false));
     let (commits, is_over) = (&commits, &is_over);
     let figures = plainsail::scope(|scope| {
         let work = |number| scope.spawn_local(move || work(way, number, commits, is_over));
-        let workers = (0..WORKERS).map(work).collect::<Result<Vec<_>, _>>()?;
+        let workers = (0..way.workers).map(work).collect::<Result<Vec<_>, _>>()?;
         let measure = || {
             time::sleep(WARM_UP)?;
             let (started, before, cpu) = (Instant::now(), commits.get(), cpu_time(way.target.pid)?);

@@ -90,7 +90,11 @@ impl Identity {
 }
 
 /// Like [`start`]. With an identity, it speaks TLS.
-pub fn start_with(binary: &Path, data: &Path, tls: Option<&Identity>) -> Result<(Server, SocketAddr)> {
+pub fn start_with(
+    binary: &Path,
+    data: &Path,
+    tls: Option<&Identity>,
+) -> Result<(Server, SocketAddr)> {
     let mut command = Command::new(binary);
     command.arg("serve").arg("--data").arg(data).env_remove("RUST_LOG");
     for listener in ["--amqp", "--http", "--tcp"] {

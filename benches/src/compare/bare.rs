@@ -89,7 +89,12 @@ fn thread_cpu_time() -> Duration {
 
 /// The floor for synced commits. Each worker is a thread that awaits the echo of what it sends. One
 /// thread reads from all that are ready, overwrites a file, syncs it and answers them.
-pub fn commit(folder: &Path, workers: usize, warm_up: Duration, duration: Duration) -> Result<Sample> {
+pub fn commit(
+    folder: &Path,
+    workers: usize,
+    warm_up: Duration,
+    duration: Duration,
+) -> Result<Sample> {
     let (file, listener) = (prepared_file(folder)?, TcpListener::bind("127.0.0.1:0")?);
     let (mut poll, commits) = (mio::Poll::new()?, &AtomicU64::new(0));
     thread::scope(|scope| {
@@ -98,18 +103,23 @@ pub fn commit(folder: &Path, workers: usize, warm_up: Duration, duration: Durati
         for number in 0..workers {
             let mut client = TcpStream::connect(listener.local_addr()?)?;
             let (socket, _) = listener.accept()?;
-            client.set_nodelay(true).and(socket.set_nodelay(true)).and(socket.set_nonblocking(true))?;
+            client
+                .set_nodelay(true)
+                .and(socket.set_nodelay(true))
+                .and(socket.set_nonblocking(true))?;
             let mut socket = mio::net::TcpStream::from_std(socket);
             poll.registry().register(&mut socket, mio::Token(number), mio::Interest::READABLE)?;
             served.push(socket);
             scope.spawn(move || {
                 let mut bytes = [7; COMMIT_BYTES];
-                while client.write_all(&bytes).and_then(|()| client.read_exact(&mut bytes)).is_ok() {
+                while client.write_all(&bytes).and_then(|()| client.read_exact(&mut bytes)).is_ok()
+                {
                     commits.fetch_add(1, Ordering::Relaxed);
                 }
             });
         }
-        let (mut events, mut batch, mut offset) = (mio::Events::with_capacity(workers), Vec::new(), 0);
+        let (mut events, mut batch, mut offset) =
+            (mio::Events::with_capacity(workers), Vec::new(), 0);
         let mut serve_for = |time: Duration| {
             let started = Instant::now();
             while started.elapsed() < time {

@@ -76,7 +76,8 @@ impl Brokers {
         let first =
             Target { name: "Plainsail", pid, address: our_address, queue_type, syncs: true, tls };
         let (pid, address) = (rabbitmq.pid(), their_address);
-        let classic = Target { name: "RabbitMQ classic", pid, address, syncs: false, ..first.clone() };
+        let classic =
+            Target { name: "RabbitMQ classic", pid, address, syncs: false, ..first.clone() };
         let quorum = Target {
             name: "RabbitMQ quorum",
             queue_type: QueueType::Quorum,

@@ -128,12 +128,13 @@ fn main() -> Result<()> {
         let name = part.to_possible_value().expect("none is hidden").get_name().to_owned();
         match part.work() {
             Work::Compare(compare) => {
-                let table = compare(started(&mut brokers, &setup)?, pace).with_context(|| format!("{name} failed"))?;
+                let table = compare(started(&mut brokers, &setup)?, pace)
+                    .with_context(|| format!("{name} failed"))?;
                 publish(&name, &table.markdown())?;
             }
             Work::Workloads => {
- publish(&name, &workloads::compare(started(&mut brokers, &setup)?, pace, &row)?)?
-}
+                publish(&name, &workloads::compare(started(&mut brokers, &setup)?, pace, &row)?)?
+            }
             Work::Run(program, arguments) => {
                 brokers = None;
                 let own = if program == "storage-bench" { setup.arguments() } else { Vec::new() };

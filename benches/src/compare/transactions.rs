@@ -62,10 +62,17 @@ pub fn pinned(brokers: &Brokers, pace: Pace) -> Result<Table> {
     cores::confine_to(&all).and(table)
 }
 
-fn compare(title: &str, brokers: &Brokers, pace: Pace, workers: usize, round_sizes: &[u64]) -> Result<Table> {
+fn compare(
+    title: &str,
+    brokers: &Brokers,
+    pace: Pace,
+    workers: usize,
+    round_sizes: &[u64],
+) -> Result<Table> {
     let run = move |way: Way| as_client(move || measure(&way, pace.duration));
-    let mut contenders = brokers
-        .contenders(3, move |target| run(Way { target: target.clone(), api: None, per_commit: 1, workers }));
+    let mut contenders = brokers.contenders(3, move |target| {
+        run(Way { target: target.clone(), api: None, per_commit: 1, workers })
+    });
     contenders.push(Contender {
         name: "Bare loop".into(),
         syncs: true,

@@ -26,6 +26,8 @@ mod recent_ids;
 pub mod reports;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod transactions;
 

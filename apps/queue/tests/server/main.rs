@@ -12,6 +12,7 @@ mod json_calls;
 mod json_refusals;
 mod json_tokens;
 mod kills;
+mod load;
 mod model;
 mod process;
 mod restart;

@@ -244,3 +244,50 @@ fn each_stream_consumer_reads_on_from_its_own_offset() {
         Ok(())
     });
 }
+
+#[test]
+fn a_requeue_of_many_turns_lets_no_later_message_overtake() {
+    const HELD: u16 = 4500;
+    crate::dead_letters::with_channel(|cluster, channel| {
+        let numbers = || (0..HELD + 10).map(u16::to_le_bytes);
+        channel.declare_queue("q")?;
+        numbers().try_for_each(|body| channel.publish(Message::to_queue("q", &body)).map(drop))?;
+        channel.set_prefetch(HELD)?;
+        let consumer = channel.consume("q")?;
+        let receive = |consumer: &Consumer, count| -> Result<Vec<Delivery>> {
+            (0..count).map(|_| Ok(consumer.recv()?.expect("the queue stays"))).collect()
+        };
+        let last = receive(&consumer, HELD)?.pop().expect("there are some");
+        // Each message that comes back makes room for a delivery.
+        channel.nack_through(last.tag(), true)?;
+        let again = receive(&consumer, HELD)?;
+        assert!(again.iter().map(Delivery::body).eq(numbers().take(HELD.into())));
+        assert!(again.iter().all(Delivery::redelivered));
+
+        channel.close()?;
+        let after_close = receive(&cluster.connect()?.0.channel()?.consume("q")?, HELD + 10)?;
+        assert!(after_close.iter().map(Delivery::body).eq(numbers()));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_shared_prefetch_reaches_the_one_queue_that_still_has_a_message() {
+    crate::dead_letters::with_channel(|_, channel| {
+        channel.set_shared_prefetch(1)?;
+        let (queues, mut consumers) =
+            (Vec::from_iter((0..20).map(|it| it.to_string())), Vec::new());
+        for queue in &queues {
+            channel.declare_queue(queue)?;
+            channel.publish(Message::to_queue(queue, b"x"))?;
+            consumers.push(channel.consume(queue)?);
+        }
+        let first = consumers[0].recv()?.expect("the queue stays");
+        pause(100);
+        queues[1..19].iter().try_for_each(|queue| channel.purge_queue(queue).map(drop))?;
+        channel.ack(first.tag())?;
+        pause(100);
+        assert!(consumers[19].try_recv()?.is_some());
+        Ok(())
+    });
+}

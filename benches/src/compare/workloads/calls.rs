@@ -39,7 +39,8 @@ fn call(channel: &Channel, done: &Cell<u64>) -> Result<()> {
 fn serve(channel: &Channel) -> Result<()> {
     let requests = channel.consume(&queue_name(0))?;
     while let Some(request) = requests.recv()? {
-        let address = request.properties()?.reply_to().clone().context("a request lacks its address")?;
+        let address =
+            request.properties()?.reply_to().clone().context("a request lacks its address")?;
         channel.publish(Message::to_queue(address.as_str(), request.body()).transient())?;
         channel.ack(request.tag())?;
     }

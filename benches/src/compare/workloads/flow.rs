@@ -90,7 +90,8 @@ impl Flow {
             taker.set_prefetch(if flow.taking == Taking::PrefetchOne { 1 } else { prefetch })?;
             let consumes = !matches!(flow.taking, Taking::Get | Taking::Nobody);
             let names = (0..flow.queues).filter(|_| consumes).map(queue_name);
-            let consumers = names.map(|name| taker.consume(&name)).collect::<Result<Vec<_>, _>>()?;
+            let consumers =
+                names.map(|name| taker.consume(&name)).collect::<Result<Vec<_>, _>>()?;
             let takers = if flow.taking == Taking::Get { 1 } else { consumers.len() };
             run.measure(1 + takers, done, |number| match number.checked_sub(1) {
                 None => flow.publish(&run.target.channel()?, done),
@@ -129,8 +130,9 @@ impl Flow {
     ) -> Result<Sample> {
         as_client(move || {
             let channel = run.target.channel()?;
-            let mut queues: Vec<_> =
-                (0..self.queues).map(|number| (queue_name(number), self.arguments.clone())).collect();
+            let mut queues: Vec<_> = (0..self.queues)
+                .map(|number| (queue_name(number), self.arguments.clone()))
+                .collect();
             if self.taking == Taking::Retry {
                 let back = table([
                     ("x-message-ttl", Value::LongInt(1)),
@@ -161,7 +163,8 @@ impl Flow {
     }
 
     fn publish(&self, channel: &Channel, done: &Cell<u64>) -> Result<()> {
-        let encode = |(key, properties): &(String, _)| Ok((key.clone(), Properties::new(properties)?));
+        let encode =
+            |(key, properties): &(String, _)| Ok((key.clone(), Properties::new(properties)?));
         let messages = self.messages.iter().map(encode).collect::<Result<Vec<_>>>()?;
         let (body, lead) = (vec![7; self.body_bytes], 10 * self.in_flight() as u64);
         channel.enable_confirms(self.in_flight())?;

@@ -91,8 +91,10 @@ impl Meter {
 /// half the time of another table.
 pub fn compare(brokers: &Brokers, pace: Pace, only: &[String]) -> Result<String> {
     let pace = Pace { rounds: pace.rounds.div_ceil(2), duration: pace.duration / 2 };
-    let mut table =
-        format!("Medians of {} runs of {:?} for each broker.\n\n{HEADING}", pace.rounds, pace.duration);
+    let mut table = format!(
+        "Medians of {} runs of {:?} for each broker.\n\n{HEADING}",
+        pace.rounds, pace.duration
+    );
     for row in &ROWS {
         if only.is_empty() || only.iter().any(|part| row.name.contains(part)) {
             let own = row.uses_tls.then(|| Brokers::start_with_tls(&brokers.setup)).transpose()?;
@@ -108,7 +110,8 @@ fn measure(row: &Row, brokers: &Brokers, pace: Pace) -> Result<String> {
     let run = |target: &Target, scale| {
         // What one contender left unsynced must not slow the next.
         rustix::fs::sync();
-        (row.run)(Run { target: target.clone(), duration: pace.duration, scale }).context(target.name)
+        (row.run)(Run { target: target.clone(), duration: pace.duration, scale })
+            .context(target.name)
     };
     let targets = &brokers.targets[..if row.has_quorum { 3 } else { 2 }];
     let mut samples: Vec<Vec<Sample>> = targets.iter().map(|_| Vec::new()).collect();
@@ -118,7 +121,8 @@ fn measure(row: &Row, brokers: &Brokers, pace: Pace) -> Result<String> {
         }
     }
     let middle = |samples: &Vec<Sample>| {
-        let (rates, cpu): (Vec<_>, Vec<_>) = samples.iter().map(|it| (it.value, it.cpu_micros)).unzip();
+        let (rates, cpu): (Vec<_>, Vec<_>) =
+            samples.iter().map(|it| (it.value, it.cpu_micros)).unzip();
         (median(&rates), median(&cpu))
     };
     let (rate, cpu) = middle(&samples[0]);
@@ -128,8 +132,12 @@ fn measure(row: &Row, brokers: &Brokers, pace: Pace) -> Result<String> {
     let bystander = Bystander::start(&targets[0]);
     let waited = run(&targets[0], 1).and(bystander.stop())?.as_secs_f64() * 1e3;
 
-    let mut line =
-        format!("| {} | {} | {} µs | {larger} | {waited:.0} ms |", row.name, figure(rate), figure(cpu));
+    let mut line = format!(
+        "| {} | {} | {} µs | {larger} | {waited:.0} ms |",
+        row.name,
+        figure(rate),
+        figure(cpu)
+    );
     for theirs in [1, 2].map(|index| samples.get(index).map(middle)) {
         line += &theirs.map_or(" | |".into(), |(their_rate, their_cpu)| {
             format!(" {} | {} |", figure(their_rate), figure(their_cpu / cpu))

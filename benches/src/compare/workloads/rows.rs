@@ -56,7 +56,8 @@ fn topic(run: Run) -> Result<Sample> {
     let pattern = |tenant| (tenant % 4, format!("t{tenant}.*.order.#"), FieldTable::default());
     let key = |tenant| (format!("t{tenant}.eu.order.created"), persistent());
     let (bindings, messages) = (tenants.clone().map(pattern).collect(), tenants.map(key).collect());
-    Flow { queues: 4, exchange: "amq.topic", bindings, messages, ..taking(Taking::Acks(1)) }.run(run)
+    Flow { queues: 4, exchange: "amq.topic", bindings, messages, ..taking(Taking::Acks(1)) }
+        .run(run)
 }
 
 fn headers(run: Run) -> Result<Sample> {
@@ -65,12 +66,14 @@ fn headers(run: Run) -> Result<Sample> {
     let bindings = tenants.clone().map(|tenant| (tenant % 4, String::new(), of(tenant))).collect();
     let message = |tenant| (String::new(), persistent().with_headers(of(tenant)));
     let messages = tenants.map(message).collect();
-    Flow { queues: 4, exchange: "amq.headers", bindings, messages, ..taking(Taking::Acks(1)) }.run(run)
+    Flow { queues: 4, exchange: "amq.headers", bindings, messages, ..taking(Taking::Acks(1)) }
+        .run(run)
 }
 
 fn fanout(run: Run) -> Result<Sample> {
     let queues = 100 * run.scale;
-    let bindings = (0..queues).map(|number| (number, String::new(), FieldTable::default())).collect();
+    let bindings =
+        (0..queues).map(|number| (number, String::new(), FieldTable::default())).collect();
     let copies = queues as u64;
     Flow { queues, exchange: "amq.fanout", bindings, copies, ..taking(Taking::Acks(1)) }.run(run)
 }
@@ -97,8 +100,10 @@ fn ttls(run: Run) -> Result<Sample> {
 }
 
 fn retries(run: Run) -> Result<Sample> {
-    let arguments =
-        table([("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(RETRY_QUEUE))]);
+    let arguments = table([
+        ("x-dead-letter-exchange", text("")),
+        ("x-dead-letter-routing-key", text(RETRY_QUEUE)),
+    ]);
     Flow { arguments, ..taking(Taking::Retry) }.run(run)
 }
 

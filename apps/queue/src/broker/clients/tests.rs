@@ -59,6 +59,20 @@ fn consumers_take_turns_up_to_their_prefetch() {
 }
 
 #[test]
+fn under_a_shared_prefetch_an_ack_wakes_one_consumer() {
+    with_env(|env, _| {
+        let (mut clients, channel, queue) = two_consumers(&Rules::default(), env);
+        clients.set_prefetch(channel, 1, true, &mut env.agenda);
+        for (tag, expected) in (1..).zip(["a", "b", "a", "b"]) {
+            assert_eq!(deal(&mut clients, queue, env), expected);
+            let settled = clients.take_delivery(channel, tag).unwrap();
+            clients.release(channel, settled.consumer, env);
+            assert_eq!(clients.groups[queue].rotation.len(), 1);
+        }
+    });
+}
+
+#[test]
 fn the_next_single_active_consumer_takes_over() {
     with_env(|env, _| {
         let rules = Rules { has_single_active_consumer: true, ..Rules::default() };

@@ -3,7 +3,7 @@ use plainsail_amqp::wire::Value;
 use super::*;
 use crate::broker::port::Outgoing;
 use crate::broker::testing::{vhost, with_env};
-use crate::model::{Message, QueueDefinition};
+use crate::model::{Message, QueueDefinition, flags};
 
 /// A transient queue that has been given a message for each of `bodies`.
 fn filled(arguments: &[(&str, i32)], bodies: &[u8], env: &mut Env) -> (Queues, QueueKey) {
@@ -11,7 +11,7 @@ fn filled(arguments: &[(&str, i32)], bodies: &[u8], env: &mut Env) -> (Queues, Q
     for &(name, number) in arguments {
         definition.arguments.insert(name.into(), Value::LongInt(number));
     }
-    let (mut queues, id) = (Queues::new(1 << 20), env.batch.new_id());
+    let (mut queues, id) = (Queues::new(1 << 24), env.batch.new_id());
     let key = queues.add(Queue::new(id, &vhost(), definition, None, Role::Plain, env).unwrap());
     queues.apply_policy(key, None, env);
     for body in bodies.chunks(1) {
@@ -54,5 +54,127 @@ fn a_limit_drops_the_oldest_and_a_held_message_outlives_its_queue() {
         queues.check_invariants([(key, &item)].into_iter(), &[]);
         queues.release(key, item, Fate::Requeued, env);
         assert_eq!(queues.memory.used_bytes(), 0);
+    });
+}
+
+#[test]
+fn drops_come_in_steps_and_meanwhile_nobody_gets_what_should_have_gone() {
+    with_env(|env, _| {
+        let bodies = [vec![b'a'; 9000], vec![b'z']].concat();
+        let (mut queues, key) = filled(&[("x-max-length", 1)], &bodies, env);
+        env.effort.end_step();
+        assert!(queues.enforce_limits(key, u64::MAX, env).is_err());
+        let left = queues[key].backlog.len();
+        assert_eq!((9001 - left, queues[key].depth()), (env.effort.end_step(), 1));
+        queues.condemn_excess(key);
+        queues.note_arrears(key, 9001, true, env);
+        let let_in = (0..9000).take_while(|_| queues.pace(&[key]).is_ok()).count() as u64;
+        assert_eq!(let_in, (9001 - left) / 2);
+
+        assert!(queues.hand_out(key, env, |_| ()).is_err());
+        env.effort.end_step();
+        assert_eq!(next(&mut queues, key, env).unwrap().1.0, b'z');
+        queues.note_arrears(key, left, false, env);
+        assert!(queues.pace(&[key]).is_ok());
+    });
+}
+
+/// Persistent, in a queue that is stored.
+fn stored_queue(env: &mut Env) -> (Queues, QueueKey) {
+    let definition = QueueDefinition { name: "q".into(), durable: true, ..Default::default() };
+    let (mut queues, id) = (Queues::new(1 << 20), env.batch.new_id());
+    let key = queues.add(Queue::new(id, &vhost(), definition, None, Role::Plain, env).unwrap());
+    (queues, key)
+}
+
+#[test]
+fn tracks_and_lanes_go_with_their_last_message_and_their_numbers_go_on() {
+    with_env(|env, store_key| {
+        let (mut queues, key) = stored_queue(env);
+        for round in 0..2 {
+            for ttl in ["10000", "20000", "40000"] {
+                let properties = [&[1, 0, 5], ttl.as_bytes()].concat();
+                let message = Message {
+                    flags: flags::HAS_TTL,
+                    body: b"x",
+                    properties: &properties,
+                    ..Message::default()
+                };
+                queues.enqueue(&message.encode(), true, &[key], env);
+            }
+            env.batch.store(store_key).sync().unwrap();
+            let mut held = [(); 3].map(|()| next(&mut queues, key, env).unwrap().0).into_iter();
+            queues.release(key, held.next().unwrap(), Fate::Acknowledged, env);
+            queues.slots[key].backlog.tidy(&mut env.batch);
+            assert_eq!(env.batch.lanes().count(), 2);
+            for item in held {
+                assert!(matches!(item, Item::Stored(stored) if stored.number == round));
+                queues.release(key, item, Fate::Acknowledged, env);
+            }
+            assert_eq!(queues.slots[key].backlog.tidy(&mut env.batch), 3);
+            assert_eq!(queues.slots[key].backlog.tidy(&mut env.batch), 1);
+            assert_eq!(env.batch.lanes().count(), 0);
+        }
+    });
+}
+
+#[test]
+fn any_waiting_message_can_be_taken_and_requeued_ones_are_purged() {
+    with_env(|env, store_key| {
+        let (mut queues, key) = stored_queue(env);
+        for body in b"abcdefg".chunks(1) {
+            let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
+            queues.enqueue(&message, body != b"f", &[key], env);
+        }
+        env.batch.store(store_key).sync().unwrap();
+        let held = [(); 3].map(|()| next(&mut queues, key, env).unwrap().0);
+        held.into_iter().for_each(|item| queues.release(key, item, Fate::Requeued, env));
+        let mut walk = Walk::default();
+        for index in 0..7 {
+            let sight = queues[key].backlog.look(&mut walk, &mut env.batch).unwrap().unwrap();
+            walk.pass(&sight);
+            if [1, 4, 5].contains(&index) {
+                let item = queues.hold_if_waiting(key, &sight, env).unwrap();
+                queues.release(key, item, Fate::Taken, env);
+                assert!(queues.hold_if_waiting(key, &sight, env).is_none());
+            }
+        }
+        assert_eq!(queues[key].ready_bytes(), 4);
+        let held = [(); 4].map(|()| next(&mut queues, key, env).unwrap());
+        assert_eq!(
+            held.each_ref().map(|it| it.1),
+            [(b'a', true), (b'c', true), (b'd', false), (b'g', false)]
+        );
+        held.into_iter().for_each(|it| queues.release(key, it.0, Fate::Requeued, env));
+        assert_eq!(queues.purge(key, env), 4);
+        queues.check_invariants([].into_iter(), &[]);
+        assert!(env.batch.retire(LaneId::durable(queues[key].id, 0)));
+    });
+}
+
+#[test]
+fn a_large_bucket_is_sorted_before_its_span_begins() {
+    with_env(|env, store_key| {
+        let (mut queues, key) = stored_queue(env);
+        let message = Message { properties: &[0, 0], ..Message::default() }.encode();
+        let to_span_ms = (2 << 16) - env.timers.wall_ms() % (1 << 16);
+        (0..2048).for_each(|_| queues.delay(key, &message, to_span_ms + 50_000, env));
+        env.batch.store(store_key).sync().unwrap();
+        plainsail::time::sleep(std::time::Duration::from_millis(to_span_ms - 20)).unwrap();
+        env.timers.read_clocks();
+        let mut steps = 0;
+        loop {
+            match queues.turn_wheel(key, env) {
+                Ok(WheelStep::Sorted) => steps += 1,
+                Ok(WheelStep::NothingDue) => break,
+                Ok(WheelStep::Due(_)) => panic!("a message is 50 s early"),
+                Err(_) => {
+                    let store = env.batch.store(store_key);
+                    let event = store.events().recv().unwrap();
+                    store.handle(event).unwrap();
+                }
+            }
+        }
+        assert_eq!((steps, queues[key].delays.count), (2049, 2048));
     });
 }

@@ -139,7 +139,6 @@ impl<V> HeaderIndex<V> {
 
 #[cfg(test)]
 mod tests {
-    use plainsail_amqp::Properties;
     use plainsail_amqp::wire::BasicProperties;
 
     use super::*;
@@ -152,8 +151,8 @@ mod tests {
 
     fn find(index: &mut HeaderIndex<Id>, headers: &FieldTable) -> (BTreeSet<Id>, usize) {
         let properties = BasicProperties::default().with_headers(headers.clone());
-        let properties = Properties::new(&properties).unwrap();
-        let message = Message { properties: properties.as_bytes(), ..Message::default() };
+        let properties = wire::encode_properties(&properties).unwrap();
+        let message = Message { properties: &properties, ..Message::default() };
         let mut found = BTreeSet::new();
         let looks = index.find(&message, |&id| _ = found.insert(id));
         (found, looks)

@@ -177,6 +177,10 @@ impl Server {
         })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
     /// The most memory that it has ever had resident.
     pub fn peak_memory_bytes(&self) -> usize {
         let pid = self.child.as_ref().unwrap().id();

@@ -1,0 +1,108 @@
+//! Turns are bounded in work. Each test sends one long job, and looks at the broker between its turns.
+
+use std::sync::Arc;
+
+use plainsail::sim::Sim;
+use plainsail_amqp::wire::FieldTable;
+
+use super::port::*;
+use super::*;
+use crate::config::Config;
+use crate::model::{BindingDefinition, DestinationName, Message, QueueDefinition};
+
+struct Deaf;
+
+impl Outlet for Deaf {
+    fn notify(&mut self, _: u16, _: Notice<'_>) {}
+    fn flush(&mut self, _: Option<Receipt>) {}
+}
+
+struct Bench {
+    broker: BrokerHandle,
+    connection: ConnectionHandle,
+    user: Arc<crate::access::User>,
+}
+
+fn with_broker(test: fn(&Bench)) {
+    let main = move || {
+        let config = Config { segment_bytes: 1 << 20, password_cost: 4, ..Config::default() };
+        let store = Store::open("/data".as_ref(), config.store_settings())?;
+        let (running, broker) = Broker::new(store, config.broker_settings())?;
+        let user = running.users().get("guest").expect("a new folder has it");
+        let running = plainsail::spawn_local(move || running.run())?;
+        let client = Client { user: "guest".into(), ..Client::default() };
+        let connection = broker.attach("/", client, Box::new(Deaf))?.unwrap();
+        test(&Bench { broker: broker.clone(), connection, user });
+        broker.stop();
+        anyhow::Ok(running.join()??)
+    };
+    Sim::new(1).run(main).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+impl Bench {
+    fn send(&self, actions: impl IntoIterator<Item = Action>) {
+        let command = |action| Command { channel: 1, origin: Origin::default(), action };
+        self.connection.send(actions.into_iter().map(command).collect()).unwrap();
+    }
+
+    /// What `figure` is in each turn, from the next one until it is `last`.
+    fn watch(&self, last: u64, figure: fn(&queues::Queue) -> u64) -> Vec<u64> {
+        let mut seen = Vec::new();
+        let look = move |owners: &mut Owners, _: &_| {
+            seen.push(owners.queues.iter().map(|(_, queue)| figure(queue)).sum());
+            if seen.last() == Some(&last) { Ok(seen.clone()) } else { Err(Wait::Turn.into()) }
+        };
+        self.broker.call(self.user.clone(), look).unwrap().unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_in_steps(from: u64, seen: &[u64]) {
+    let steps = std::iter::once(&from).chain(seen).zip(seen).map(|(one, next)| one.abs_diff(*next));
+    assert!(steps.max().unwrap() <= 3 * Effort::STEP && seen.len() > 1, "{seen:?}");
+}
+
+fn request(request: Request) -> Action {
+    Action::Request { request: request.into(), wants_reply: false }
+}
+
+fn declare(name: String) -> [Action; 2] {
+    let binding = BindingDefinition {
+        source: "amq.fanout".into(),
+        destination: DestinationName::Queue(name.clone()),
+        key: String::new(),
+        arguments: FieldTable::default(),
+    };
+    let definition = QueueDefinition { name, ..Default::default() };
+    [Request::DeclareQueue { definition, passive: false }, Request::Bind(binding)].map(request)
+}
+
+fn publishes(count: usize) -> impl Iterator<Item = Action> {
+    let message = Message { exchange: b"amq.fanout", properties: &[0, 0], ..Message::default() };
+    let message = bytes::Bytes::from(message.encode());
+    std::iter::repeat_n(message, count).map(|message| {
+        Action::Publish(Publication { message, is_persistent: false, is_mandatory: false })
+    })
+}
+
+#[test]
+fn a_burst_into_a_wide_fanout_takes_several_turns() {
+    with_broker(|bench| {
+        bench.send((0..100).flat_map(|name| declare(name.to_string())));
+        bench.watch(100, |_| 1);
+        bench.send(publishes(500));
+        assert_in_steps(0, &bench.watch(50_000, |queue| queue.backlog.len()));
+    });
+}
+
+#[test]
+fn a_mass_requeue_takes_several_turns() {
+    with_broker(|bench| {
+        let get = || request(Request::Get { queue: "q".into(), auto_ack: false });
+        bench.send(declare("q".into()).into_iter().chain(publishes(20_000)));
+        bench.send(std::iter::repeat_with(get).take(20_000));
+        bench.watch(20_000, |queue| queue.unacked);
+        bench.send([Action::Settle { tag: 0, multiple: true, verdict: Verdict::Requeue }]);
+        assert_in_steps(20_000, &bench.watch(0, |queue| queue.unacked));
+    });
+}

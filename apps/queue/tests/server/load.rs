@@ -1,0 +1,219 @@
+//! What a load costs the server, in bytes read, system calls and memory.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+use plainsail::time;
+use plainsail_amqp::wire::{FrameKind, Value};
+use plainsail_amqp::{Binding, Channel, Connection, Message, QueueOptions};
+use serde_json::json;
+
+use crate::harness::*;
+
+const PERSISTENT: [u8; 3] = [0x10, 0, 2];
+const MEMORY_IS_SHORT: &str = "memory is short";
+
+/// Its cache holds a fraction of what the tests store.
+fn small_server() -> Server {
+    Server::start_with(json!({"memory_bytes": 1 << 20, "segment_bytes": 256 << 10}))
+}
+
+/// What the server has read from files so far: bytes, and calls.
+fn reads(server: &Server) -> [usize; 2] {
+    let figures = fs::read_to_string(format!("/proc/{}/io", server.pid())).unwrap();
+    ["rchar: ", "syscr: "].map(|label| {
+        figures.lines().find_map(|line| line.strip_prefix(label)).unwrap().parse().unwrap()
+    })
+}
+
+fn declare(channel: &Channel, queue: &str, arguments: &[(&str, Value)]) -> Result<()> {
+    let options = QueueOptions { arguments: table(arguments), ..Default::default() };
+    channel.declare_queue_with(queue, options)?;
+    Ok(channel.bind(Binding::new("amq.fanout", "", queue))?)
+}
+
+fn fan_out(channel: &Channel, numbers: std::ops::Range<u64>, size: usize) -> Result<()> {
+    channel.enable_confirms(1000)?;
+    for number in numbers {
+        channel.publish(Message::new("amq.fanout", "", &body(number, size)))?;
+    }
+    Ok(channel.wait_for_confirms()?)
+}
+
+#[test]
+fn limits_are_exact_and_dropping_reads_no_bodies() {
+    run(|| {
+        let (server, size) = (small_server(), 4000);
+        let channel = server.channel()?;
+        declare(&channel, "count", &[("x-max-length", Value::LongInt(400))])?;
+        declare(&channel, "bytes", &[("x-max-length-bytes", Value::LongInt(400 * size as i32))])?;
+        let stream = ("x-queue-type", Value::LongString("stream".into()));
+        declare(&channel, "stream", &[stream, ("x-max-length", Value::LongInt(400))])?;
+        let [before, _] = reads(&server);
+        fan_out(&channel, 0..2000, size)?;
+        for queue in ["count", "bytes", "stream"] {
+            assert_eq!(depth(&channel, queue)?, 400, "{queue}");
+        }
+        let read = reads(&server)[0] - before;
+        assert!(read < 2000 * size / 10, "{read} bytes were read");
+        for queue in ["count", "bytes"] {
+            assert!(numbers_of(&drain(&channel, queue)?).into_iter().eq(1600..2000), "{queue}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_restart_with_a_limit_in_bytes_reads_nothing_for_each_message() {
+    run(|| {
+        let mut server = Server::start_with(json!({"segment_bytes": 32 << 10}));
+        let channel = server.channel()?;
+        declare(&channel, "q", &[("x-max-length-bytes", Value::LongInt(12_000 * 16))])?;
+        fan_out(&channel, 0..12_100, 16)?;
+        // The second start has next to no log to replay.
+        server.restart();
+        server.restart();
+        let [read, _] = reads(&server);
+        assert!(read < 12_000 * 20, "{read} bytes were read, as much as the index has");
+        let channel = server.channel()?;
+        fan_out(&channel, 12_100..12_105, 16)?;
+        assert_eq!(depth(&channel, "q")?, 12_000);
+        let first = channel.get("q", plainsail_amqp::AckMode::Automatic)?.unwrap();
+        assert_eq!(number_of(&first), 105);
+        Ok(())
+    });
+}
+
+#[test]
+fn cold_queues_that_are_drained_together_read_little_more_than_they_deliver() {
+    run(|| {
+        let (mut server, size) = (small_server(), 2000);
+        let (channel, queues) =
+            (server.channel()?, Vec::from_iter((0..40).map(|it| it.to_string())));
+        queues.iter().try_for_each(|queue| channel.declare_queue(queue).map(drop))?;
+        for (number, queue) in (0..1600).zip(queues.iter().cycle()) {
+            channel.publish(Message::to_queue(queue, &body(number, size)))?;
+        }
+        channel.close()?;
+        server.restart();
+        let (channel, [before, _]) = (server.channel()?, reads(&server));
+        channel.set_prefetch(1)?;
+        let consumers =
+            queues.iter().map(|it| channel.consume(it)).collect::<Result<Vec<_>, _>>()?;
+        for (number, consumer) in (0..1600).zip(consumers.iter().cycle()) {
+            let delivery = consumer.recv()?.unwrap();
+            assert_eq!(number_of(&delivery), number);
+            channel.ack(delivery.tag())?;
+        }
+        let read = reads(&server)[0] - before;
+        assert!(read < 2 * 1600 * size, "{read} bytes were read");
+        Ok(())
+    });
+}
+
+#[test]
+fn every_other_message_is_read_back_many_at_a_time() {
+    run(|| {
+        let server = small_server();
+        let channel = server.channel()?;
+        fill(&channel, "q", 0..4000, 100)?;
+        let consumer = channel.consume("q")?;
+        for number in 0..4000 {
+            let tag = consumer.recv()?.unwrap().tag();
+            if number % 2 == 0 {
+                channel.ack(tag)?;
+            }
+        }
+        fill(&channel, "other", 0..20, 50_000)?;
+        channel.close()?;
+        let [_, before] = reads(&server);
+        let numbers = numbers_of(&drain(&server.channel()?, "q")?);
+        assert!(numbers.into_iter().eq((1..4000).step_by(2)));
+        let calls = reads(&server)[1] - before;
+        assert!(calls < 500, "{calls} reads for 2,000 messages");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_large_message_is_in_memory_once_for_all_its_subscribers() {
+    run(|| {
+        let (mut server, size) = (small_server(), 8 << 20);
+        let (channel, queues) =
+            (server.channel()?, Vec::from_iter((0..16).map(|it| it.to_string())));
+        queues.iter().try_for_each(|queue| declare(&channel, queue, &[]))?;
+        fan_out(&channel, 0..1, size)?;
+        server.restart();
+        let (before, mut subscribers) = (server.peak_memory_bytes(), Vec::new());
+        for queue in &queues {
+            let mut raw = Raw::open(&server)?;
+            raw.consume(queue)?;
+            raw.next(FrameKind::Body)?;
+            subscribers.push(raw);
+        }
+        let growth = server.peak_memory_bytes() - before;
+        assert!(growth < 5 * size, "memory grew by {growth} bytes");
+        Ok(())
+    });
+}
+
+#[test]
+fn half_sent_messages_are_blocked_at_the_bound_and_all_get_through() {
+    run(|| {
+        let (server, size) = (small_server(), 6 << 20);
+        server.channel()?.declare_queue("q")?;
+        let frames = publish_frames(1, b"q", &PERSISTENT, size, &vec![7; size]);
+        let (most, rest) = frames.split_at(size - 1000);
+        let publishers = (0..12).map(|_| Raw::open(&server)).collect::<Result<Vec<_>>>()?;
+        let before = server.peak_memory_bytes();
+        plainsail::scope(|scope| {
+            let publish = |raw: &Raw| {
+                raw.write(most)?;
+                server.await_log(MEMORY_IS_SHORT);
+                raw.write(rest)
+            };
+            let running = publishers.iter().map(|raw| scope.spawn_local(move || publish(raw)));
+            running
+                .collect::<Result<Vec<_>, _>>()?
+                .into_iter()
+                .try_for_each(|it| anyhow::Ok(it.join()??))
+        })?;
+        let channel = server.channel()?;
+        eventually("all messages", || (depth(&channel, "q").unwrap() == 12).then_some(()));
+        let growth = server.peak_memory_bytes() - before;
+        assert!(growth < 9 * size, "memory grew by {growth} bytes");
+        server.await_log("no connection waits for memory any more");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_transaction_that_sits_on_memory_is_ended_once_another_waits_for_it() {
+    let config = json!({"memory_bytes": 256 << 10, "limits": {"read_timeout_ms": 3000}});
+    beside_a_bystander(config, |server, carries_on| {
+        let stage = |connection: &Connection| {
+            let channel = connection.channel()?;
+            channel.declare_queue("q")?;
+            channel.tx_select()?;
+            (0..20).try_for_each(|it| {
+                channel.publish(Message::to_queue("q", &body(it, 50_000))).map(drop)
+            })?;
+            anyhow::Ok(channel)
+        };
+        let (idle, eager) =
+            (Connection::open(&server.address)?, Connection::open(&server.address)?);
+        let open = stage(&idle)?;
+        assert_eq!(depth(&open, "q")?, 0);
+        let waiting = stage(&eager)?;
+        assert_eq!(eventually("the block", || eager.blocked()), "low on memory");
+        carries_on()?;
+        waiting.tx_commit()?;
+        assert_eq!(
+            code_of(time::timeout(Duration::from_secs(30), || idle.wait_until_closed())),
+            506
+        );
+        assert!(numbers_of(&drain(&server.channel()?, "q")?).into_iter().eq(0..20));
+        Ok(())
+    });
+}

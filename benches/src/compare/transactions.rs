@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -160,22 +161,17 @@ fn work(way: &Way, number: usize, commits: &Cell<u64>, is_over: &Cell<bool>) -> 
         }
         return Ok(channel.close()?);
     };
-    let (client, name) = (Client::new(url)?, format!("worker-{number}"));
-    client.create_transaction(&name, &[target], &[source])?;
-    let mut worker = client.take_over(&name)?;
-    while !is_over.get() {
-        let is_whole = worker.round(|round| {
-            let messages = round.pull(way.per_commit, WAIT)?;
-            let is_whole = messages.len() as u64 == way.per_commit;
-            messages
-                .into_iter()
-                .try_for_each(|message| round.push(target, message.body.unwrap_or_default()))?;
-            anyhow::Ok(is_whole)
-        })?;
+    let client = Client::new(url)?;
+    let mut worker = client.worker(&[target], &[source])?;
+    worker.rounds(way.per_commit, WAIT, |round, messages| {
         // A short round is not counted, which can only understate the rate.
-        commits.set(commits.get() + u64::from(is_whole));
-    }
-    Ok(client.drop_transaction(&name)?)
+        commits.set(commits.get() + u64::from(messages.len() as u64 == way.per_commit));
+        for message in messages {
+            round.push(target, message.body.unwrap_or_default())?;
+        }
+        anyhow::Ok(if is_over.get() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(client.drop_transaction(worker.transaction())?)
 }
 
 /// Every message has to be in one of the queues, once.

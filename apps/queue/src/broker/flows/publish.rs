@@ -32,7 +32,7 @@ pub fn publish(
     {
         return Err(shortage.into());
     }
-    queues.pace(&route.queues)?;
+    queues.check_pace(&route.queues)?;
     let (mut takers, mut full) = (std::mem::take(&mut route.queues), Vec::new());
     takers.retain(|&queue| {
         let is_full = queues[queue].refuses(1, message.body.len() as u64);

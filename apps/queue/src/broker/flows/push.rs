@@ -107,6 +107,7 @@ pub(super) fn store_all(
     if let Some(full) = queues.first_without_room(additions) {
         return Err(Error::queue_full(&queues[full].definition.name).into());
     }
+    routes.iter().try_for_each(|keys| queues.check_pace(keys))?;
     // An id counts toward the share of the first queue that gets its message.
     let ids: Vec<_> =
         routed().filter_map(|(it, keys)| Some((queues[*keys.first()?].id, it.id?))).collect();
@@ -147,9 +148,10 @@ fn queues_for(
         Via::Queue(queue) => return Ok(vec![queue]),
         Via::Exchange { is_mandatory } => is_mandatory,
     };
-    let Owners { topology, queues, route, .. } = owners;
+    let Owners { topology, queues, route, env, .. } = owners;
     let message = Message::view(&arrival.message);
     lookup::route(topology, queues, vhost, &message, route)?;
+    env.effort.spend(std::mem::take(&mut route.steps));
     if is_mandatory && route.queues.is_empty() {
         let [exchange, key] = [message.exchange, message.routing_key].map(String::from_utf8_lossy);
         let text = format!(

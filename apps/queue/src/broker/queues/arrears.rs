@@ -8,26 +8,29 @@ use crate::broker::env::Env;
 use crate::broker::port::Wait;
 use crate::model::QueueKey;
 
-/// For each such queue, how many more messages it takes. It earns one for every two that leave.
-pub(super) type Arrears = BTreeMap<QueueKey, u64>;
+/// For each such queue, how many more messages it takes. It earns one for every two that leave. A commit
+/// goes in whole, and so may leave it in debt.
+pub(super) type Arrears = BTreeMap<QueueKey, i64>;
 
 impl Queues {
     /// For a message that is about to go to these queues.
     #[inline]
-    pub fn pace(&mut self, keys: &[QueueKey]) -> Result<(), Wait> {
+    pub fn check_pace(&self, keys: &[QueueKey]) -> Result<(), Wait> {
+        if self.arrears.is_empty() {
+            return Ok(());
+        }
+        let full = keys.iter().find(|key| self.arrears.get(key).is_some_and(|&room| room <= 0));
+        full.map_or(Ok(()), |&key| Err(Wait::Queue(key)))
+    }
+
+    /// For a message that has gone to these queues, whoever sent it.
+    #[inline]
+    pub(super) fn keep_pace(&mut self, keys: &[QueueKey]) {
         if !self.arrears.is_empty() {
-            self.check_pace(keys)?;
             for key in keys {
                 self.arrears.entry(*key).and_modify(|room| *room -= 1);
             }
         }
-        Ok(())
-    }
-
-    /// Like `pace`, and counts nothing.
-    pub fn check_pace(&self, keys: &[QueueKey]) -> Result<(), Wait> {
-        let full = keys.iter().find(|key| self.arrears.get(key) == Some(&0));
-        full.map_or(Ok(()), |&key| Err(Wait::Queue(key)))
     }
 
     /// No consumer has room for what is over the queue's limits now, so none may get it later.
@@ -45,7 +48,7 @@ impl Queues {
         queue.owes_drops &= is_over;
         if is_over && goes_on && !queue.dead_letters.are_stuck() {
             let earned = len_before.saturating_sub(queue.backlog.len()) / 2;
-            *self.arrears.entry(key).or_default() += earned;
+            *self.arrears.entry(key).or_default() += earned as i64;
             if earned > 0 {
                 env.agenda.wake(Wait::Queue(key));
             }

@@ -53,6 +53,7 @@ impl Queues {
         let (mut lanes, mut expiring) = (std::mem::take(&mut self.lanes), Vec::new());
         env.effort.spend_on_message(message.len());
         env.effort.spend(keys.len());
+        self.keep_pace(keys);
         for &key in keys {
             let Some(queue) = self.slots.get_mut(key) else { continue };
             let is_durable_here = queue.keeps_durably(is_persistent);

@@ -68,14 +68,17 @@ fn drops_come_in_steps_and_meanwhile_nobody_gets_what_should_have_gone() {
         assert_eq!((9001 - left, queues[key].depth()), (env.effort.end_step(), 1));
         queues.condemn_excess(key);
         queues.note_arrears(key, 9001, true, env);
-        let let_in = (0..9000).take_while(|_| queues.pace(&[key]).is_ok()).count() as u64;
-        assert_eq!(let_in, (9001 - left) / 2);
+        for _ in 0..(9001 - left) / 2 {
+            assert!(queues.check_pace(&[key]).is_ok());
+            queues.keep_pace(&[key]);
+        }
+        assert!(queues.check_pace(&[key]).is_err());
 
         assert!(queues.hand_out(key, env, |_| ()).is_err());
         env.effort.end_step();
         assert_eq!(next(&mut queues, key, env).unwrap().1.0, b'z');
         queues.note_arrears(key, left, false, env);
-        assert!(queues.pace(&[key]).is_ok());
+        assert!(queues.check_pace(&[key]).is_ok());
     });
 }
 

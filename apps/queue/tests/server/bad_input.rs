@@ -60,7 +60,6 @@ fn a_malformed_frame_closes_the_connection_with_its_code() {
             ("method inside a body", [unfinished, declare(b"q", &sized(b""))].concat(), 505),
             ("heartbeat on a channel", frame(8, 1, b""), 505),
             ("second open", Raw::encode(1, method!(Channel, channel::Open {})), 504),
-            ("channel 2048", Raw::encode(2048, method!(Channel, channel::Open {})), 530),
         ] {
             let mut raw = Raw::open(server)?;
             raw.write(&bytes)?;
@@ -68,6 +67,21 @@ fn a_malformed_frame_closes_the_connection_with_its_code() {
             raw.stream.shutdown(Shutdown::Write)?;
             raw.await_end()?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn channel_max_limits_how_many_are_open_whatever_their_numbers() {
+    beside_a_bystander(json!({}), |server, _| {
+        let open = |number| Raw::encode(number, method!(Channel, channel::Open {}));
+        let (mut raw, numbers) = (Raw::open(server)?, (u16::MAX - 2045)..=u16::MAX);
+        raw.write(&Vec::from_iter(numbers.clone().flat_map(open)))?;
+        for _ in numbers {
+            assert_eq!(wire::method_ids(&raw.next_method()?), (20, 11));
+        }
+        raw.write(&open(2))?;
+        assert_eq!(raw.connection_error()?, 530);
         Ok(())
     });
 }

@@ -74,7 +74,9 @@ def test_the_document_is_sound_and_describes_every_call(api: Api, broker: Broker
     assert api("queryqueue", queue=queue)["queues"][0]["messages"] == 4
     step = api("altertransaction", transaction=name, seek={queue: "first"})
     api("touch", transaction=name, token=step["token"])
-    assert api("commit", transaction=name, token=step["token"], pull={})["messages"][0]["offset"] == 0
+    assert (
+        api("commit", transaction=name, token=step["token"], pull={})["messages"][0]["offset"] == 0
+    )
     assert api("publish", exchange="amq.direct", mandatory=False, messages=["a"]) == {"stored": 0}
     assert api("createworker", pull=[queue])["temporary"]
     api("droptransaction", transaction=name)

@@ -1,14 +1,16 @@
 //! The server's settings, and the JSON file that they come from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use plainsail::config::Loader;
-use plainsail::server::Limits;
+use plainsail::server::{AddressRange, Limits};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::access::{COSTS, check_name};
+use crate::access::{COSTS, Grant, Tag, check_name};
+use crate::model::documents::Role;
 
 /// The data folder, unless another is given.
 pub const DATA_DEFAULT: &str = "./plainsail-data";
@@ -26,11 +28,17 @@ pub struct Config {
     pub http: String,
     /// Where it listens for framed TCP.
     pub tcp: String,
+    /// Where metrics are served under RabbitMQ's names, with no login and no TLS.
+    pub prometheus: Option<String>,
+    /// The proxies that name their clients by the PROXY protocol.
+    pub proxies: Proxies,
+    /// A definitions file to import at every start.
+    pub definitions: Option<PathBuf>,
     /// With this, all three speak TLS.
     pub tls: Option<Tls>,
     /// Virtual hosts to create. A new data folder gets `/` unless this is given.
     pub vhosts: Option<Vec<String>>,
-    /// Administrators of those. A new data folder gets `guest` unless this is given.
+    /// Users of those. A new data folder gets `guest` unless this is given.
     #[serde(deserialize_with = "users")]
     pub users: Option<Vec<User>>,
     /// bcrypt's cost for new passwords. Each step doubles the work.
@@ -68,7 +76,64 @@ pub struct User {
     /// `guest` works from loopback only.
     pub name: String,
     /// In plain text, so keep the file private.
+    #[serde(default)]
     pub password: Secret,
+    /// A file whose one line is the password instead.
+    password_file: Option<PathBuf>,
+    tags: Option<Vec<String>>,
+    /// By vhost.
+    permissions: Option<BTreeMap<String, Grant>>,
+}
+
+impl User {
+    /// Parks.
+    fn read_password(&mut self) -> anyhow::Result<()> {
+        let Some(path) = &self.password_file else { return Ok(()) };
+        ensure!(self.password.0.is_empty(), "give either password or password_file");
+        let text = plainsail::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {path:?} as UTF-8"))?;
+        let line = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        ensure!(!line.contains(['\r', '\n', '\0']), "{path:?} has to hold one line of UTF-8");
+        self.password = Secret(line.into());
+        Ok(())
+    }
+
+    fn check(&self, vhosts: &[String]) -> anyhow::Result<()> {
+        check_name("name", &self.name).map_err(anyhow::Error::msg)?;
+        ensure!(
+            !self.password.0.is_empty(),
+            "its password is empty; give a password or a password_file"
+        );
+        if let Some(problem) = self.tags.as_deref().and_then(Tag::find_unknown) {
+            anyhow::bail!(problem);
+        }
+        for vhost in self.permissions.iter().flat_map(BTreeMap::keys) {
+            ensure!(
+                vhosts.contains(vhost),
+                "it has permissions in {vhost:?}, which vhosts does not list"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// For each listener, the addresses from which a connection has to start with a PROXY header.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Proxies {
+    pub amqp: Vec<AddressRange>,
+    pub http: Vec<AddressRange>,
+    pub tcp: Vec<AddressRange>,
+}
+
+/// Kubernetes gives a pod these for each Service, such as one named `plainsail-queue`.
+fn is_service_link(name: &OsString, value: &OsString) -> bool {
+    let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+    let words: Vec<_> = name.split('_').collect();
+    words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|three| matches!(three, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
+        || (name.ends_with("_PORT") && value.contains("://"))
 }
 
 /// Serde would quote a string such as `"name:password"` in its error.
@@ -82,7 +147,7 @@ fn users<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<User>>, D::Er
 }
 
 /// A string that no error message repeats.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Secret(pub String);
 
 impl<'de> Deserialize<'de> for Secret {
@@ -102,9 +167,22 @@ pub struct Tls {
     pub certificate: PathBuf,
     /// Its private key, in PEM.
     pub key: PathBuf,
+    /// With this, AMQP asks its clients for certificates.
+    pub amqp_clients: Option<ClientCertificates>,
     /// Further addresses, for clients that do without TLS.
     #[serde(default)]
     pub plain: Addresses,
+}
+
+/// Which certificates of clients are trusted. One that names a user logs in as that user.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientCertificates {
+    /// The certificates that may have signed it, in PEM.
+    pub authorities: PathBuf,
+    /// Whether a client without one is turned away.
+    #[serde(default)]
+    pub required: bool,
 }
 
 /// At most one address for each protocol.
@@ -124,6 +202,9 @@ impl Default for Config {
             amqp: "127.0.0.1:5672".into(),
             http: "127.0.0.1:15672".into(),
             tcp: "127.0.0.1:15673".into(),
+            prometheus: None,
+            proxies: Proxies::default(),
+            definitions: None,
             tls: None,
             vhosts: None,
             users: None,
@@ -148,17 +229,21 @@ impl Config {
     /// Reads the settings from `file`, then `PLAINSAIL_QUEUE_` variables, then `flags`, and checks them.
     /// Parks.
     pub fn load(file: Option<&Path>, flags: &[(&str, Option<&str>)]) -> anyhow::Result<Config> {
-        let mut loader =
-            file.into_iter().fold(Loader::new(), Loader::file).environment("PLAINSAIL_QUEUE");
+        let variables = std::env::vars_os().filter(|(name, value)| !is_service_link(name, value));
+        let mut loader = file
+            .into_iter()
+            .fold(Loader::new(), Loader::file)
+            .variables("PLAINSAIL_QUEUE", variables);
         for (key, value) in flags {
             loader = value.iter().fold(loader, |loader, value| loader.set(key, value));
         }
-        let config: Config = loader.load()?;
+        let mut config: Config = loader.load()?;
         let source = file.map_or("the settings".into(), |file| format!("the settings in {file:?}"));
-        config.check().with_context(|| format!("cannot use {source}")).map(|()| config)
+        config.complete().with_context(|| format!("cannot use {source}")).map(|()| config)
     }
 
-    fn check(&self) -> anyhow::Result<()> {
+    /// Reads the secrets that are in files, and checks everything.
+    fn complete(&mut self) -> anyhow::Result<()> {
         let within = |key, value: u64, least: u64, most: u64| {
             ensure!(
                 (least..=most).contains(&value),
@@ -178,15 +263,18 @@ impl Config {
         within("cluster_copy_bytes_per_second", self.cluster_copy_bytes_per_second, 1024, 1 << 40)?;
         let (least, most) = COSTS.into_inner();
         within("password_cost", self.password_cost.into(), least.into(), most.into())?;
-        let mut names = BTreeSet::new();
-        for User { name, password } in self.users.iter().flatten() {
-            check_name("name of a user", name).map_err(anyhow::Error::msg)?;
-            ensure!(names.insert(name), "users lists {name:?} twice");
-            ensure!(!password.0.is_empty(), "the password of user {name:?} is empty");
+        let (mut names, vhosts) =
+            (BTreeSet::new(), self.vhosts.clone().unwrap_or(vec!["/".into()]));
+        for user in self.users.iter_mut().flatten() {
+            ensure!(names.insert(user.name.clone()), "users lists {:?} twice", user.name);
+            let checked = user.read_password().and_then(|()| user.check(&vhosts));
+            checked.with_context(|| format!("user {:?}", user.name))?;
         }
         ensure!(self.vhosts != Some(vec![]), "vhosts is empty, so no client could connect");
-        let mut vhosts = self.vhosts.iter().flatten();
-        vhosts.try_for_each(|name| check_name("name of a vhost", name)).map_err(anyhow::Error::msg)
+        vhosts
+            .iter()
+            .try_for_each(|name| check_name("name of a vhost", name))
+            .map_err(anyhow::Error::msg)
     }
 
     pub(crate) fn store_settings(&self) -> crate::store::Settings {
@@ -198,12 +286,15 @@ impl Config {
     }
 
     pub(crate) fn broker_settings(&self) -> crate::broker::Settings {
+        let listed = |user: &User| {
+            let role = Role { tags: user.tags.clone(), permissions: user.permissions.clone() };
+            (user.name.clone(), (user.password.0.clone(), role))
+        };
         crate::broker::Settings {
             accounts: crate::broker::AccountSettings {
                 vhosts: self.vhosts.clone(),
-                passwords: self.users.as_ref().map(|users| {
-                    users.iter().map(|user| (user.name.clone(), user.password.0.clone())).collect()
-                }),
+                users: self.users.as_ref().map(|users| users.iter().map(listed).collect()),
+                definitions: None,
                 password_cost: self.password_cost,
             },
             consumer_timeout: (self.consumer_timeout_ms > 0)

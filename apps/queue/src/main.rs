@@ -48,6 +48,12 @@ struct ServeArguments {
     /// Where the JSON API listens for framed TCP [default: 127.0.0.1:15673]
     #[arg(long, value_name = "ADDR")]
     tcp: Option<String>,
+    /// Where Prometheus gets metrics under RabbitMQ's names, with no login [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    prometheus: Option<String>,
+    /// A RabbitMQ definitions file, imported at every start before any client is served
+    #[arg(long, value_name = "FILE")]
+    definitions: Option<String>,
     /// A certificate chain in PEM, with which all three speak TLS
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_certificate: Option<String>,
@@ -86,17 +92,20 @@ fn run(main: impl FnOnce() -> anyhow::Result<()> + Send + 'static) -> anyhow::Re
 
 fn serve(arguments: ServeArguments) -> anyhow::Result<()> {
     plainsail::process::ignore_reload_signals()?;
-    let ServeArguments { config, data, amqp, http, tcp, tls_certificate, tls_key } = &arguments;
     let flags = [
-        ("data", data),
-        ("amqp", amqp),
-        ("http", http),
-        ("tcp", tcp),
-        ("tls.certificate", tls_certificate),
-        ("tls.key", tls_key),
+        ("data", &arguments.data),
+        ("amqp", &arguments.amqp),
+        ("http", &arguments.http),
+        ("tcp", &arguments.tcp),
+        ("prometheus", &arguments.prometheus),
+        ("definitions", &arguments.definitions),
+        ("tls.certificate", &arguments.tls_certificate),
+        ("tls.key", &arguments.tls_key),
     ];
-    let config =
-        Config::load(config.as_deref(), &flags.map(|(key, value)| (key, value.as_deref())))?;
+    let config = Config::load(
+        arguments.config.as_deref(),
+        &flags.map(|(key, value)| (key, value.as_deref())),
+    )?;
     let data = config.data.clone();
     let server = Server::open(config)?;
 

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::model::documents::{Definition, Document};
-use crate::model::{BindingDefinition, DestinationName, QueueDefinition};
+use crate::model::{
+    BindingDefinition, DestinationName, Permission, QueueDefinition, TopicPermission,
+};
 use crate::store::{Id, LaneId};
 
 /// Those that mending does not change keep their bytes, and so do those that cannot be parsed.
@@ -139,7 +141,10 @@ impl Documents {
         let mut changes = Vec::new();
         for (id, document) in self.all() {
             match document.definition {
-                Definition::Permission(permission) if !users.contains(&permission.user) => {
+                Definition::Permission(Permission { user, .. })
+                | Definition::TopicPermission(TopicPermission { user, .. })
+                    if !users.contains(&user) =>
+                {
                     changes.push(self.leave_out(id, "its user is lost"));
                 }
                 Definition::Configured(_) if users.is_empty() => {

@@ -4,22 +4,27 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use plainsail::select;
-use plainsail::server::{Endpoint, Limits};
+use plainsail::server::{Connection, Endpoint, Limits};
 use plainsail::sync::{self, Receiver};
 use plainsail::tls::Acceptor;
 
 use crate::access::Logins;
 use crate::broker::{Broker, BrokerHandle};
-use crate::config::Config;
+use crate::config::{Config, Tls};
 use crate::front::amqp;
 use crate::front::http::{self, Api, Listener};
 use crate::store::Store;
+
+/// What each listener still accepts while the server is full: AMQP to tell its clients so, and HTTP to
+/// let an operator find out why.
+const SPARE_CONNECTIONS: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Protocol {
     Amqp,
     Http,
     Framed,
+    Prometheus,
 }
 
 /// A server that has recovered its data and bound its addresses, and does not serve yet.
@@ -29,16 +34,27 @@ pub struct Server {
     handle: BrokerHandle,
 }
 
+/// For the other listeners, and for AMQP, which alone may ask for clients' certificates. Parks.
+fn acceptors(tls: &Tls) -> std::io::Result<(Acceptor, Acceptor)> {
+    let open = || Acceptor::from_pem_files(&tls.certificate, &tls.key);
+    let common = open()?;
+    let amqp = match &tls.amqp_clients {
+        Some(clients) => open()?.verifying_clients(&clients.authorities, clients.required)?,
+        None => common.clone(),
+    };
+    Ok((common, amqp))
+}
+
 impl Server {
     /// Parks while it recovers.
     pub fn open(config: Config) -> anyhow::Result<Server> {
         let is_alone = config.node.is_none() && config.cluster.is_none();
         anyhow::ensure!(is_alone, "this build cannot run as a node of a cluster");
-        let acceptor =
-            config.tls.as_ref().map(|tls| Acceptor::from_pem_files(&tls.certificate, &tls.key));
-        let acceptor = acceptor.transpose()?;
+        let (acceptor, amqp_acceptor) = config.tls.as_ref().map(acceptors).transpose()?.unzip();
+        let mut settings = config.broker_settings();
+        settings.accounts.definitions = http::read_definitions(&config)?;
         let store = Store::open(&config.data, config.store_settings())?;
-        let (broker, handle) = Broker::new(store, config.broker_settings())?;
+        let (broker, handle) = Broker::new(store, settings)?;
         let config = Arc::new(config);
         // The broker stops first, so by then clients have only its goodbye to answer.
         let drain_timeout = config.limits.drain_timeout.min(amqp::CLOSE_GRACE);
@@ -52,6 +68,7 @@ impl Server {
             config: config.clone(),
             registry: Default::default(),
             started: plainsail::time::now(),
+            acceptor: acceptor.clone(),
             listeners: Default::default(),
         });
         listeners.report_to(&api.registry);
@@ -62,25 +79,41 @@ impl Server {
         let (router, mut bound) = (http::router(&api), Vec::new());
         let (plain, acceptor) = (config.tls.as_ref().map(|tls| &tls.plain), acceptor.as_ref());
         let wanted = [
-            (Protocol::Amqp, Some(&config.amqp), acceptor, "--amqp"),
+            (Protocol::Amqp, Some(&config.amqp), amqp_acceptor.as_ref(), "--amqp"),
             (Protocol::Http, Some(&config.http), acceptor, "--http"),
             (Protocol::Framed, Some(&config.tcp), acceptor, "--tcp"),
             (Protocol::Amqp, plain.and_then(|plain| plain.amqp.as_ref()), None, "tls.plain.amqp"),
             (Protocol::Http, plain.and_then(|plain| plain.http.as_ref()), None, "tls.plain.http"),
             (Protocol::Framed, plain.and_then(|plain| plain.tcp.as_ref()), None, "tls.plain.tcp"),
+            (Protocol::Prometheus, config.prometheus.as_ref(), None, "--prometheus"),
         ];
         for (protocol, address, acceptor, setting) in wanted {
             let Some(address) = address else { continue };
             let endpoint = acceptor.map_or(address.into(), |it| Endpoint::tls(address, it.clone()));
-            let (api, tls) = (api.clone(), acceptor.is_some());
-            let serve_amqp = move |connection: &mut _| {
-                amqp::serve(connection, &api.broker, &api.logins, &api.config)
+            let proxies: &[_] = match protocol {
+                Protocol::Amqp => &config.proxies.amqp,
+                Protocol::Http => &config.proxies.http,
+                Protocol::Framed => &config.proxies.tcp,
+                Protocol::Prometheus => &[],
             };
+            let endpoint = endpoint
+                .behind_proxies(proxies.iter().copied())
+                .spare_connections(SPARE_CONNECTIONS);
+            let (api, tls) = (api.clone(), acceptor.is_some());
             let (names, address) = match protocol {
-                Protocol::Amqp => (
-                    ["amqp", "amqp/ssl"],
-                    listeners.listen_as("AMQP", endpoint.coroutines(amqp::COROUTINES), serve_amqp),
-                ),
+                Protocol::Amqp => {
+                    let serve = move |connection: &mut Connection| {
+                        let peer = amqp::Peer::of(connection);
+                        amqp::serve(connection, &peer, &api.broker, &api.logins, &api.config)
+                    };
+                    let endpoint = endpoint.coroutines(amqp::COROUTINES);
+                    (["amqp", "amqp/ssl"], listeners.listen_as("AMQP", endpoint, serve))
+                }
+                Protocol::Prometheus => {
+                    let router = http::prometheus_router(&api);
+                    let serve = move |connection: &mut Connection| router.serve(connection);
+                    (["http/prometheus"; 2], listeners.listen_as("Prometheus", endpoint, serve))
+                }
                 Protocol::Http => (["http", "https"], listeners.http(endpoint, &router)),
                 Protocol::Framed => (["framed", "framed/ssl"], listeners.framed(endpoint, &router)),
             };

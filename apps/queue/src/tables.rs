@@ -106,7 +106,7 @@ pub(crate) fn to_json(table: &FieldTable) -> Map<String, Value> {
 }
 
 /// Bytes that are not UTF-8 become `{"base64": ...}`.
-fn value_to_json(value: &wire::Value) -> Value {
+pub(crate) fn value_to_json(value: &wire::Value) -> Value {
     let bytes = |bytes: &[u8]| {
         str::from_utf8(bytes)
             .map_or_else(|_| serde_json::json!({"base64": STANDARD.encode(bytes)}), Value::from)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use plainsail_queue::config::{Config, Secret, User};
+use plainsail_queue::config::Config;
 use plainsail_queue::server::Server;
 
 pub fn url(address: &str) -> String {
@@ -15,7 +15,7 @@ pub fn open(data: PathBuf, address: &str) -> Server {
         amqp: address.into(),
         http: "127.0.0.1:0".into(),
         tcp: "127.0.0.1:0".into(),
-        users: Some(vec![User { name: "shop".into(), password: Secret("secret".into()) }]),
+        users: serde_json::from_str(r#"[{"name": "shop", "password": "secret"}]"#).unwrap(),
         password_cost: 4,
         heartbeat_seconds: 2,
         segment_bytes: 1 << 20,

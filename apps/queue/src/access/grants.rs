@@ -1,5 +1,6 @@
 //! A user's permissions in one virtual host: a pattern of names for each kind of access.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use fancy_regex::{Regex, RegexBuilder};
@@ -13,7 +14,7 @@ const BACKTRACKS_MAX: usize = 10_000;
 const COMPILED_BYTES_MAX: usize = 1 << 20;
 
 /// A regular expression that may match anywhere in a name. The empty one matches no name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Pattern {
     text: String,
@@ -37,18 +38,6 @@ impl Pattern {
 
     pub fn matches(&self, name: &str) -> bool {
         self.regex.as_ref().map_or(!self.is_empty(), |regex| regex.is_match(name).unwrap_or(false))
-    }
-
-    /// Matches what this does, except `names`. If that cannot be compiled, it matches nothing.
-    pub fn without<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Pattern {
-        let names = names.into_iter().filter(|name| self.matches(name));
-        let excluded = names.map(fancy_regex::escape).collect::<Vec<_>>().join("|");
-        let text = match (excluded.is_empty(), self.is_everything()) {
-            (true, _) => return self.clone(),
-            (false, true) => format!("^(?!(?:{excluded})$)"),
-            (false, false) => format!("^(?!(?:{excluded})$).*?(?:{})", self.text),
-        };
-        Pattern::try_from(text).unwrap_or(Pattern { text: String::new(), regex: None })
     }
 }
 
@@ -90,20 +79,50 @@ impl fmt::Display for Right {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The default allows nothing.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub configure: Pattern,
     pub write: Pattern,
     pub read: Pattern,
+    /// By exchange. They are set and stored apart from the three above.
+    #[serde(skip)]
+    pub topics: BTreeMap<String, TopicGrant>,
 }
 
 impl Grant {
     pub fn full() -> Grant {
         let [configure, write, read] = [(); 3].map(|()| Pattern::everything());
-        Grant { configure, write, read }
+        Grant { configure, write, read, topics: BTreeMap::new() }
     }
 
     pub fn allows(&self, right: Right, name: &str) -> bool {
         [&self.configure, &self.write, &self.read][right as usize].matches(name)
+    }
+}
+
+/// The routing keys that a user may publish with, and bind with, on one topic exchange.
+#[derive(Clone)]
+pub(crate) struct TopicGrant {
+    write: Pattern,
+    read: Pattern,
+}
+
+impl TopicGrant {
+    /// `{username}` and `{vhost}` in a pattern stand for those names, taken literally.
+    pub fn new([write, read]: [&str; 2], user: &str, vhost: &str) -> Result<TopicGrant, String> {
+        let compile = |text: &str| {
+            let text = text.replace("{username}", &fancy_regex::escape(user));
+            Pattern::try_from(match text.as_str() {
+                "" => "^$".into(),
+                "^.*" | ".*$" | "^.*$" => ".*".into(),
+                _ => text.replace("{vhost}", &fancy_regex::escape(vhost)),
+            })
+        };
+        Ok(TopicGrant { write: compile(write)?, read: compile(read)? })
+    }
+
+    pub fn keys(&self, right: Right) -> &Pattern {
+        if right == Right::Read { &self.read } else { &self.write }
     }
 }

@@ -1,6 +1,7 @@
 //! Who may log in, and what each user may do. The model is RabbitMQ's.
 
 mod grants;
+mod limits;
 mod logins;
 mod passwords;
 mod tokens;
@@ -12,7 +13,8 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use grants::{DEFAULT_EXCHANGE, Grant, Pattern, Right};
+pub(crate) use grants::{DEFAULT_EXCHANGE, Grant, Pattern, Right, TopicGrant};
+pub(crate) use limits::{Limit, Limits};
 pub(crate) use logins::{Attempt, Denial, Logins};
 pub(crate) use passwords::{Algorithm, COSTS, PasswordHash};
 pub(crate) use tokens::Tokens;
@@ -20,6 +22,17 @@ pub(crate) use tokens::Tokens;
 /// Everybody knows its password, so it works from loopback only.
 pub(crate) const GUEST: &str = "guest";
 const NAME_BYTES_MAX: usize = 255;
+
+/// Logs who did what. Clients set such lines off, so each place in the code has a bounded rate.
+macro_rules! audit {
+    ($($line:tt)+) => { plainsail::log_limited!(burst: 1000, log::Level::Info, $($line)+) };
+}
+
+/// Likewise, for what was refused and why.
+macro_rules! refused {
+    ($($line:tt)+) => { plainsail::log_limited!(burst: 100, log::Level::Warn, $($line)+) };
+}
+pub(crate) use {audit, refused};
 
 /// For a user, a vhost or anything in one.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
@@ -41,6 +54,13 @@ pub(crate) enum Tag {
 }
 
 impl Tag {
+    /// Says so, if one of `tags` allows nothing. RabbitMQ lets people make up their own.
+    pub fn find_unknown(tags: &[String]) -> Option<String> {
+        let known = [Tag::Management.names(), Tag::Impersonator.names()].concat();
+        let unknown = tags.iter().find(|tag| !known.contains(&tag.as_str()))?;
+        Some(format!("the tag {unknown:?} allows nothing, as it is none of {}", known.join(", ")))
+    }
+
     pub fn names(self) -> &'static [&'static str] {
         match self {
             Tag::Management => &["management", "policymaker", "monitoring", "administrator"],
@@ -58,6 +78,8 @@ pub(crate) struct User {
     #[serde(flatten)]
     pub password: PasswordHash,
     pub tags: Vec<String>,
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 impl User {

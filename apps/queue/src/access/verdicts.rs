@@ -1,7 +1,8 @@
 //! What has been learnt about one password since the start, so that a slow hash is computed once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Instant;
 
 use subtle::ConstantTimeEq;
 
@@ -9,7 +10,7 @@ use subtle::ConstantTimeEq;
 const WRONG_MAX: usize = 16;
 const SOURCES_MAX: usize = 1024;
 
-type Fingerprint = [u8; 32];
+pub(super) type Fingerprint = [u8; 32];
 
 #[derive(Default)]
 pub(super) struct Verdicts {
@@ -18,6 +19,8 @@ pub(super) struct Verdicts {
     wrong: BTreeSet<Fingerprint>,
     /// Where the right one has come from.
     sources: BTreeSet<IpAddr>,
+    /// Those that have just guessed wrong, and until when that counts.
+    guessers: BTreeMap<IpAddr, Instant>,
 }
 
 impl Verdicts {
@@ -45,12 +48,23 @@ impl Verdicts {
         }
     }
 
+    pub fn suspect(&mut self, source: IpAddr, until: Instant) {
+        if self.guessers.len() >= SOURCES_MAX {
+            self.guessers.clear();
+        }
+        self.guessers.insert(source, until);
+    }
+
+    pub fn suspects(&self, source: IpAddr) -> bool {
+        self.guessers.get(&source).is_some_and(|&until| plainsail::time::now() < until)
+    }
+
     pub fn trust(&mut self, source: IpAddr) {
         insert_within(&mut self.sources, source, SOURCES_MAX);
     }
 }
 
-fn insert_within<T: Ord>(set: &mut BTreeSet<T>, item: T, most: usize) {
+pub(super) fn insert_within<T: Ord>(set: &mut BTreeSet<T>, item: T, most: usize) {
     if set.len() >= most {
         set.clear();
     }

@@ -5,7 +5,7 @@
 
 use super::clients::Answer;
 use super::env::Effort;
-use super::flows::{close, publish, requests, settle};
+use super::flows::{close, limits, publish, requests, settle};
 use super::port::{Action, Charge, Client, Command, Credit, Halt, Outlet, Wait};
 use super::{Broker, Owners};
 use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
@@ -24,11 +24,13 @@ impl Broker {
         outlet: Box<dyn Outlet>,
         staged: Charge,
     ) -> Result<ConnectionKey, Error> {
-        let Owners { accounts, topology, clients, env, .. } = &mut self.owners;
+        let Owners { accounts, topology, .. } = &self.owners;
         let refusal = |text| Error::new(Fault::NotAllowed, text);
         let vhost =
             topology.vhost(vhost).map_err(|_| refusal(format!("vhost {vhost} not found")))?;
         let actor = accounts.actor(&client.user, vhost).map_err(|error| refusal(error.text))?;
+        limits::admit_connection(&mut self.owners, &actor, &client)?;
+        let Owners { clients, env, .. } = &mut self.owners;
         Ok(clients.add_connection(actor, client, outlet, staged, env.timers.wall_ms()))
     }
 

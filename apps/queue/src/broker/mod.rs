@@ -219,6 +219,7 @@ impl Broker {
             wake_at = self.finish_turn();
             if is_simulated {
                 self.owners.check_invariants();
+                flows::limits::check_invariants(&self.owners);
             }
             // The log's writer shares this thread, and the disk should not wait for the next turn.
             plainsail::yield_now()?;

@@ -25,25 +25,7 @@ pub struct Owners {
     pub(super) inbound: Arc<Inbound>,
 }
 
-/// The memory for messages on their way in.
-#[allow(dead_code)]
-pub struct InboundMemory {
-    pub used_bytes: u64,
-    pub bytes_max: u64,
-    /// Connections have been told that they are blocked for want of it.
-    pub is_alarm_on: bool,
-}
-
 impl Owners {
-    #[allow(dead_code)]
-    pub fn inbound_memory(&self) -> InboundMemory {
-        InboundMemory {
-            used_bytes: self.inbound.bytes() as u64,
-            bytes_max: self.inbound.bytes_max() as u64,
-            is_alarm_on: self.clients.is_memory_alarm_on(),
-        }
-    }
-
     /// Recomputes what the owners count as they go, and checks the keys that they hold of each other.
     /// The simulator runs it after every turn.
     pub(super) fn check_invariants(&self) {

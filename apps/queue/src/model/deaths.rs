@@ -64,7 +64,16 @@ impl Message<'_> {
 impl History {
     /// What a publisher puts in the header is not history, and is replaced.
     pub fn of(message: &Message<'_>) -> History {
-        let header = message.has(flags::HAS_DIED).then(|| message.edit().header(HEADER)).flatten();
+        if message.has(flags::HAS_DIED) {
+            History::claimed_by(message)
+        } else {
+            History(Vec::new())
+        }
+    }
+
+    /// Whoever wrote it, as another broker's dead letters come here through a publisher.
+    pub fn claimed_by(message: &Message<'_>) -> History {
+        let header = message.edit().header(HEADER);
         let entries = header.iter().filter_map(Value::as_array).flat_map(|array| array.as_slice());
         History(entries.filter_map(Value::as_field_table).cloned().collect())
     }
@@ -82,13 +91,19 @@ impl History {
         last_there.is_some_and(|last| !self.0[..=last].iter().any(is_rejection))
     }
 
-    /// The queue that `message` last died in, and the message as it was addressed there.
-    pub fn undo(&self, message: &Message<'_>) -> Option<(String, Vec<u8>)> {
+    /// The queue that the message last died in.
+    pub fn last_queue(&self) -> Option<&str> {
+        arguments::text_of(self.0.first()?, "queue").ok()?
+    }
+
+    /// `message` as it was addressed in that queue, as far as the history tells.
+    pub fn undo(&self, message: &Message<'_>) -> Vec<u8> {
         let field = |name| arguments::get(self.0.first()?, name);
-        let queue = str::from_utf8(arguments::text(field("queue")?)?).ok()?;
-        let exchange = arguments::text(field("exchange")?)?;
-        let routing_key = arguments::text(field("routing-keys")?.as_array()?.as_slice().first()?)?;
-        Some((queue.into(), Message { exchange, routing_key, ..*message }.encode()))
+        let name = |value| arguments::text(value).filter(|text| text.len() <= u8::MAX.into());
+        let key = field("routing-keys").and_then(|keys| keys.as_array()?.as_slice().first());
+        let exchange = field("exchange").and_then(name).unwrap_or(message.exchange);
+        let routing_key = key.and_then(name).unwrap_or(message.routing_key);
+        Message { exchange, routing_key, ..*message }.encode()
     }
 
     /// Returns `message` as it leaves `queue`, with this death added to the history.

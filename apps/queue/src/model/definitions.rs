@@ -1,12 +1,14 @@
 //! What clients and operators define: queues, exchanges, bindings and vhosts.
 
+use std::fmt;
+
 use plainsail_amqp::wire::{FieldTable, Value};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::Comparison;
 use super::error::Error;
 use super::rules::{ARGUMENTS, CONSUMER_TIMEOUT, Kind, QUEUE_TYPE, Rules};
-use crate::access::Grant;
+use crate::access::{Grant, Limits, TopicGrant};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct QueueDefinition {
@@ -21,7 +23,7 @@ pub struct QueueDefinition {
     pub was_read: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ExchangeDefinition {
     pub name: String,
     pub kind: String,
@@ -41,7 +43,7 @@ pub struct BindingDefinition {
     pub arguments: FieldTable,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DestinationName {
     Queue(String),
@@ -56,6 +58,8 @@ pub struct VhostDetails {
     pub default_queue_type: Kind,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub protected_from_deletion: bool,
+    #[serde(default, skip_serializing_if = "Limits::is_empty")]
+    pub limits: Limits,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,11 +69,48 @@ pub struct Permission {
     pub grant: Grant,
 }
 
+/// Narrows a user's permissions on one topic exchange to some routing keys.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TopicPermission {
+    #[serde(default)]
+    pub user: String,
+    pub exchange: String,
+    pub write: String,
+    pub read: String,
+}
+
+impl TopicPermission {
+    pub fn compile(&self, vhost: &str) -> Result<TopicGrant, Error> {
+        TopicGrant::new([&self.write, &self.read], &self.user, vhost).map_err(Error::precondition)
+    }
+}
+
+/// A value that belongs to the whole server. Only `cluster_name` means anything to it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parameter {
+    #[serde(default)]
+    pub name: String,
+    pub value: serde_json::Value,
+}
+
 #[derive(Clone, Serialize)]
 pub struct InVhost<T> {
     pub vhost: String,
     #[serde(flatten)]
     pub thing: T,
+}
+
+impl DestinationName {
+    pub fn name(&self) -> &str {
+        let (DestinationName::Queue(name) | DestinationName::Exchange(name)) = self;
+        name
+    }
+}
+
+impl<T> InVhost<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> InVhost<U> {
+        InVhost { vhost: self.vhost, thing: convert(self.thing) }
+    }
 }
 
 impl QueueDefinition {
@@ -112,5 +153,12 @@ impl QueueDefinition {
                 .insert(QUEUE_TYPE.into(), Value::LongString(default.name().into()));
         }
         definition
+    }
+}
+
+impl fmt::Display for BindingDefinition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let to = self.destination.name();
+        write!(formatter, "binding from {:?} to {to:?} with the key {:?}", self.source, self.key)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::definitions::*;
 use super::policy::PolicyDefinition;
 use super::transactions::{PullRecord, TransactionDefinition, TransactionState};
-use crate::access::{PasswordHash, User};
+use crate::access::{Grant, PasswordHash, User};
 use crate::store::Id;
 
 #[derive(Serialize, Deserialize)]
@@ -34,7 +34,10 @@ pub enum Definition {
     VhostDetails(VhostDetails),
     User(User),
     Permission(Permission),
+    TopicPermission(TopicPermission),
     Policy(PolicyDefinition),
+    OperatorPolicy(PolicyDefinition),
+    Parameter(Parameter),
     Configured(Configured),
     Clock(Clock),
 }
@@ -69,5 +72,18 @@ pub struct Bucket {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Configured {
     pub users: BTreeMap<String, PasswordHash>,
+    #[serde(default)]
+    pub roles: BTreeMap<String, Role>,
     pub vhosts: Vec<String>,
+    /// No password that was set here has a fast hash any more.
+    #[serde(default)]
+    pub has_slow_hashes: bool,
+}
+
+/// What the settings say that a user may do. `None` is as an administrator of the listed vhosts.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Role {
+    pub tags: Option<Vec<String>>,
+    /// By vhost.
+    pub permissions: Option<BTreeMap<String, Grant>>,
 }

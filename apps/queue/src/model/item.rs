@@ -1,5 +1,7 @@
 //! One message of a queue, wherever its bytes are.
 
+use std::hash::{Hash, Hasher};
+
 use bytes::Bytes;
 
 use super::level::Level;
@@ -67,6 +69,13 @@ impl Item {
             Item::Stored(stored) | Item::Streamed(stored) => (stored.position, u64::MAX),
             Item::InMemory(kept) => kept.order,
         }
+    }
+
+    /// Tells it from every other that its queue has or had. The order alone may recur after a restart.
+    pub fn id(&self) -> u64 {
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        (self.order(), self.stamp().0).hash(&mut hasher);
+        hasher.finish()
     }
 
     pub fn level(&self) -> Level {

@@ -21,6 +21,9 @@ pub use item::{InMemory, Item, Order, Stamp};
 pub use keys::*;
 pub use level::Level;
 pub use message::{Message, REPLY_TO, TTL_MS_MAX, flags, is_reply_address};
-pub use policy::{Policy, PolicyDefinition};
+pub use policy::{Policy, PolicyDefinition, Tier};
 pub use rules::{Kind, Overflow, Rules};
 pub use transactions::TransactionDefinition;
+
+/// The version whose behaviour and API we follow. Clients and tools choose their requests by it.
+pub const RABBITMQ_VERSION: &str = "4.2.0";

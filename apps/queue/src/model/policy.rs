@@ -21,6 +21,32 @@ const REPLICA_KEYS: [(&str, &[Kind]); 7] = [
     ("target-group-size", &[Kind::Quorum, Kind::Stream]),
 ];
 
+/// All that an operator policy may have, besides the keys above.
+const OPERATOR_KEYS: [&str; 9] = [
+    "delivery-limit",
+    "expires",
+    "max-in-memory-bytes",
+    "max-in-memory-length",
+    "max-length",
+    "max-length-bytes",
+    "message-ttl",
+    "overflow",
+    "queue-version",
+];
+
+/// A queue gets one policy of each. An operator policy sets bounds that the other cannot lift.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tier {
+    Plain,
+    Operator,
+}
+
+impl Tier {
+    pub fn noun(self) -> &'static str {
+        if self == Tier::Plain { "policy" } else { "operator policy" }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
@@ -51,6 +77,11 @@ impl PolicyDefinition {
         REPLICA_KEYS.into_iter().filter(|(key, _)| self.definition.contains_key(*key))
     }
 
+    /// The empty pattern matches every name here, though none in a permission.
+    pub fn matches(&self, name: &str) -> bool {
+        self.pattern.is_empty() || self.pattern.matches(name)
+    }
+
     /// Names the keys that are ignored, if it has any.
     pub fn notice(&self) -> Option<String> {
         let ignored = self.replica_keys().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
@@ -58,19 +89,22 @@ impl PolicyDefinition {
     }
 
     /// Says why a policy cannot have this key with this value, if it cannot.
-    pub fn check_key(key: &str, value: &Value) -> Result<(), String> {
+    pub fn check_key(tier: Tier, key: &str, value: &Value) -> Result<(), String> {
         let table = tables::from_json(&Map::from_iter([(key.into(), value.clone())]))?;
-        read_keys(&table, &mut Vec::new()).map(drop)
+        read_keys(tier, &table, &mut Vec::new()).map(drop)
     }
 }
 
 /// Gives the keys the names that a declaration would use, and takes out of `kinds` those that cannot
 /// follow all of them.
-fn read_keys(keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, String> {
+fn read_keys(tier: Tier, keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, String> {
     let mut arguments = FieldTable::default();
     for (key, value) in keys {
         if REPLICA_KEYS.iter().any(|(ignored, _)| *ignored == key.as_str()) {
             continue;
+        }
+        if tier == Tier::Operator && !OPERATOR_KEYS.contains(&key.as_str()) {
+            return Err(format!("the key {:?} is not for an operator policy", key.as_str()));
         }
         if key.as_str() == ALTERNATE_EXCHANGE {
             arguments::text(value).ok_or_else(|| format!("{key} has to be a string"))?;
@@ -89,6 +123,7 @@ fn read_keys(keys: &FieldTable, kinds: &mut Vec<Kind>) -> Result<FieldTable, Str
 }
 
 pub struct Policy {
+    pub tier: Tier,
     pub definition: PolicyDefinition,
     /// Under the names that a declaration would use.
     pub arguments: FieldTable,
@@ -101,7 +136,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(definition: PolicyDefinition) -> Result<Policy, String> {
+    pub fn new(tier: Tier, definition: PolicyDefinition) -> Result<Policy, String> {
         if definition.definition.is_empty() {
             return Err("its definition is empty".into());
         }
@@ -112,19 +147,27 @@ impl Policy {
             Scope::QuorumQueues => vec![Kind::Quorum],
             Scope::Streams => vec![Kind::Stream],
         };
-        let arguments = read_keys(&tables::from_json(&definition.definition)?, &mut kinds)?;
+        let arguments = read_keys(tier, &tables::from_json(&definition.definition)?, &mut kinds)?;
         let mut dead_lettering = arguments.inner().clone();
         dead_lettering.retain(|key, _| key.as_str().starts_with("x-dead-letter-"));
         let fallback_kinds =
             if arguments.contains_key(DEAD_LETTER_EXCHANGE) { kinds.clone() } else { Vec::new() };
         kinds.retain(|kind| definition.replica_keys().all(|(_, only)| only.contains(kind)));
         let dead_lettering = dead_lettering.into();
-        Ok(Policy { definition, arguments, kinds, fallback_kinds, dead_lettering })
+        Ok(Policy { tier, definition, arguments, kinds, fallback_kinds, dead_lettering })
     }
 
-    /// The empty pattern matches every name here, though none in a permission.
-    pub fn matches(&self, name: &str) -> bool {
-        self.definition.pattern.is_empty() || self.definition.pattern.matches(name)
+    /// Lays this policy over the arguments of another. Of two limits the lower counts, and a negative
+    /// one is none.
+    pub fn impose_on(&self, others: &mut FieldTable) {
+        let limit = |value| u64::try_from(arguments::integer(value)?).ok();
+        for (name, value) in &self.arguments {
+            let other = arguments::get(others, name.as_str()).and_then(arguments::integer);
+            let other = other.and_then(|other| u64::try_from(other).ok());
+            if other.is_none_or(|other| limit(value).is_some_and(|own| own < other)) {
+                others.insert(name.clone(), value.clone());
+            }
+        }
     }
 
     pub fn is_for_queues_of(&self, kind: Kind) -> bool {

@@ -33,22 +33,38 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, previous)
 
 
+@contextlib.contextmanager
+def no_time_limit() -> Iterator[None]:
+    left = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *left)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call() -> Generator[None, None, None]:
     with time_limit(CASE_SECONDS):
         return (yield)
 
 
+class Programs(dict[str, str]):
+    """The paths of the server and the examples by name. Each is built when it is first needed."""
+
+    def __missing__(self, name: str) -> str:
+        # With the whole workspace's features, as `cargo test` has them, to reuse that build.
+        target = ["--bin" if name == "plainsail-queue" else "--example", name]
+        command = ["cargo", "build", "--workspace", "--message-format=json-render-diagnostics"]
+        with no_time_limit():
+            output = subprocess.check_output([*command, *target], cwd=Path(__file__).parent)
+        built = [json.loads(line) for line in output.splitlines()]
+        [self[name]] = [item["executable"] for item in built if item.get("executable")]
+        return self[name]
+
+
 @pytest.fixture(scope="session")
 def programs() -> dict[str, str]:
-    """Gives the programs' paths by name. It builds as `cargo test` does, to reuse that build."""
-    command = "cargo build --workspace --all-targets"
-    output = subprocess.check_output(
-        [*command.split(), "--message-format=json-render-diagnostics"], cwd=Path(__file__).parent
-    )
-    built = [json.loads(line) for line in output.splitlines()]
-    runnable = [item for item in built if item.get("executable") and not item["profile"]["test"]]
-    return {item["target"]["name"]: item["executable"] for item in runnable}
+    return Programs()
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,7 @@ fn a_bad_file_is_refused_with_the_cause_before_any_data_is_made() {
             (json!({"memory_bytes": "1GB"}), ":1: memory_bytes: invalid type: string \"1GB\""),
             (json!({"heartbeat_seconds": -1}), "`-1`"),
             (json!({"vhosts": []}), "vhosts is empty"),
-            (json!({"users": [{"name": "shop"}]}), "missing field `password`"),
+            (json!({"users": [{"name": "shop"}]}), "give a password or a password_file"),
             (json!({"users": [{"name": "shop", "password": 20406080}]}), "expected a string"),
             (json!({"users": ["shop:20406080"]}), "expected a list of {"),
             (json!({"users": "shop:20406080"}), "expected a list of {"),

@@ -89,7 +89,32 @@ fn their_source_goes_on_delivering_however_many_wait() {
         assert_eq!(channel.purge_queue("dead")?, 2);
         pause(1000);
         assert_eq!(depth(channel, "dead")?, 2);
-        assert_eq!(channel.delete_queue("dead")? as usize, COUNT - 2);
+        assert_eq!(channel.delete_queue("dead")?, 2);
+        pause(1000);
+        assert_eq!(channel.delete_queue("dead.waitlist")? as usize, COUNT - 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_waitlist_outlives_its_queue() {
+    with_channel(|cluster, channel| {
+        declare(channel, &[("x-message-ttl", Value::LongInt(0))])?;
+        for kind in ["classic", "quorum"] {
+            declare_small(channel, "dead", kind, "reject-publish")?;
+            for body in numbers(9) {
+                channel.publish(Message::to_queue("q", body.as_bytes()))?;
+            }
+            pause(500);
+            channel.delete_queue("dead")?;
+        }
+        channel.declare_queue("dead")?;
+        black_out(cluster, 10);
+        let connection = cluster.connect()?.0;
+        let channel = connection.channel()?;
+        assert_eq!(drain(&channel, "dead")?, numbers(0));
+        assert_eq!(drain(&channel, "dead.waitlist")?, numbers(9)[2..]);
+        assert_eq!(drain(&channel, "dead.waitlist-2")?, numbers(9)[3..]);
         Ok(())
     });
 }

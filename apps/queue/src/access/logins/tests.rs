@@ -11,7 +11,7 @@ fn logins(names: &[&str]) -> Logins {
     for name in names {
         let password = PasswordHash::slow("secret", 4).unwrap();
         let password = serde_json::from_value(serde_json::json!(password)).unwrap();
-        users.insert(User { name: (*name).into(), password, tags: vec![] });
+        users.insert(User { name: (*name).into(), password, ..User::default() });
     }
     Logins::new(users, 4)
 }
@@ -60,10 +60,13 @@ fn a_flood_of_guesses_is_slow_and_keeps_nobody_else_waiting() {
                 guessers.push(scope.spawn_local(work)?);
             }
             time::sleep(Duration::from_millis(100))?;
-            for (name, peer) in [("shop", HOME), ("till", ABROAD), ("office", ABROAD)] {
+            for (name, peer) in [("shop", HOME), ("till", HOME), ("office", ABROAD)] {
                 let (denial, took) = try_as(logins, name, "secret", peer);
                 assert!(denial.is_none() && took < GUESS_INTERVAL, "{name}: {denial:?}, {took:?}");
             }
+            // Where the user shares the guesser's address, hanging up early tells the guesser nothing.
+            let (denial, took) = try_as(logins, "till", "secret", ABROAD);
+            assert!(denial.is_none() && (GUESS_INTERVAL..GUESS_INTERVAL * 2).contains(&took));
             // A right guess from there gets no quicker answer than a wrong one.
             assert!(try_as(logins, "shop", "secret", ABROAD).1 >= REFUSAL_DELAY);
             let denials = guessers.into_iter().map(|guesser| guesser.join().unwrap());
@@ -86,8 +89,29 @@ fn a_login_that_waited_meets_the_password_as_it_is_now() {
             let waiting = scope.spawn_local(|| try_as(logins, "shop", "secret", HOME).0)?;
             time::sleep(GUESS_INTERVAL / 4)?;
             let password = logins.hash("changed")?;
-            logins.users.insert(User { name: "shop".into(), password, tags: vec![] });
+            logins.users.insert(User { name: "shop".into(), password, ..User::default() });
             assert_eq!(waiting.join()?, Some(Denial::WrongPassword));
+            std::io::Result::Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_client_that_tries_again_gets_past_a_guesser_at_its_own_address() {
+    sim::check(0..2, || {
+        let logins = &logins(&["shop"]);
+        // Known, so that the guesses need no hashes, and not yet from that address.
+        assert_eq!(try_as(logins, "shop", "secret", HOME).0, None);
+        plainsail::scope(|scope| {
+            for guess in 0..1100 {
+                scope.spawn_local(move || {
+                    try_as(logins, "shop", &format!("guess {guess}"), ABROAD)
+                })?;
+            }
+            time::sleep(GUESS_INTERVAL / 4)?;
+            assert_eq!(try_as(logins, "shop", "secret", ABROAD).0, Some(Denial::Busy));
+            let (denial, took) = try_as(logins, "shop", "secret", ABROAD);
+            assert!(denial.is_none() && took < GUESS_INTERVAL, "{denial:?}, {took:?}");
             std::io::Result::Ok(())
         })
     });

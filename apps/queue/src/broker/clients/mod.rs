@@ -86,7 +86,6 @@ impl Clients {
         self.connections.iter()
     }
 
-    #[allow(dead_code)]
     pub fn has_connection(&self, key: ConnectionKey) -> bool {
         self.connections.contains_key(key)
     }

@@ -68,6 +68,11 @@ impl Batch {
         id
     }
 
+    pub fn redeclare(&mut self, id: Id, vhost: &Vhost, definition: Definition) {
+        self.define(id, Some(vhost), definition);
+        self.declarations_point = self.sync_point();
+    }
+
     pub fn undeclare(&mut self, ids: impl IntoIterator<Item = Id>) {
         for id in ids {
             self.forget(id);

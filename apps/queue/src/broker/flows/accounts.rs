@@ -5,10 +5,16 @@ use crate::access::{PasswordHash, Right, User};
 use crate::broker::accounts::Resource;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::model::{Error, Permission, VhostKey, is_reply_address};
+use crate::model::{Error, Permission, TopicPermission, Vhost, VhostKey, is_reply_address};
 
 pub(super) const LAST_ADMINISTRATOR: &str =
     "that would leave no administrator who can log in; add another one first";
+
+/// If `changed` replaced the user of its name.
+pub(super) fn would_leave_no_administrator(owners: &Owners, changed: &User) -> bool {
+    let users = owners.accounts.users();
+    !changed.can_administer() && users.would_lose_administrators(|name| name == changed.name)
+}
 
 /// What is `None` stays as it is.
 pub fn put_user(
@@ -17,16 +23,16 @@ pub fn put_user(
     password: Option<&PasswordHash>,
     tags: Option<&[String]>,
 ) -> Result<bool, Halt> {
-    let Owners { accounts, env, .. } = owners;
-    env.batch.require_room_to_declare(1)?;
-    let old = accounts.users().get(name);
+    owners.env.batch.require_room_to_declare(1)?;
+    let old = owners.accounts.users().get(name);
     let password = password.or(old.as_ref().map(|old| &old.password)).cloned().unwrap_or_default();
     let tags = tags.or(old.as_ref().map(|old| &old.tags[..])).unwrap_or_default();
-    let user = User { name: name.into(), password, tags: tags.into() };
-    if !user.can_administer() && accounts.users().would_lose_administrators(|other| other == name) {
+    let limits = old.as_ref().map(|old| old.limits.clone()).unwrap_or_default();
+    let user = User { name: name.into(), password, tags: tags.into(), limits };
+    if would_leave_no_administrator(owners, &user) {
         return Err(Error::precondition(LAST_ADMINISTRATOR).into());
     }
-    accounts.put_user(user, None, &mut env.batch);
+    owners.accounts.put_user(user, None, &mut owners.env.batch);
     Ok(old.is_none())
 }
 
@@ -45,16 +51,21 @@ pub fn delete_users(owners: &mut Owners, names: &[String]) -> Result<usize, Halt
     Ok(count)
 }
 
+/// The vhost in which the user is about to get a permission.
+fn prepare_grant(owners: &Owners, vhost: &str, user: &str) -> Result<Vhost, Halt> {
+    let vhost = owners.topology.vhost(vhost)?.clone();
+    if !owners.accounts.has_user(user) {
+        return Err(Error::no_such("user", user).into());
+    }
+    owners.env.batch.require_room_to_declare(1).map(|()| vhost)
+}
+
 pub fn put_permission(
     owners: &mut Owners,
     vhost: &str,
     permission: &Permission,
 ) -> Result<bool, Halt> {
-    let (vhost, user) = (owners.topology.vhost(vhost)?.clone(), &permission.user);
-    if !owners.accounts.has_user(user) {
-        return Err(Error::no_such("user", user).into());
-    }
-    owners.env.batch.require_room_to_declare(1)?;
+    let (vhost, user) = (prepare_grant(owners, vhost, &permission.user)?, &permission.user);
     let is_new = owners.accounts.grant(vhost.key, user).is_none();
     owners.accounts.put_grant(&vhost, permission.clone(), None, &mut owners.env.batch);
     review_connections(owners, vhost.key, user);
@@ -65,6 +76,34 @@ pub fn delete_permission(owners: &mut Owners, vhost: &str, user: &str) -> Result
     let vhost = owners.topology.vhost(vhost)?.key;
     if !owners.accounts.revoke(vhost, user, &mut owners.env.batch) {
         return Err(Error::no_such("permission for the user", user).into());
+    }
+    review_connections(owners, vhost, user);
+    Ok(())
+}
+
+/// Bindings that exist stay, whatever their keys.
+pub fn put_topic_permission(
+    owners: &mut Owners,
+    vhost: &str,
+    permission: &TopicPermission,
+) -> Result<bool, Halt> {
+    let vhost = prepare_grant(owners, vhost, &permission.user)?;
+    let Owners { accounts, env, .. } = owners;
+    let is_new = accounts.put_topic_permission(&vhost, permission.clone(), None, &mut env.batch)?;
+    review_connections(owners, vhost.key, &permission.user);
+    Ok(is_new)
+}
+
+/// For one exchange, or all.
+pub fn delete_topic_permissions(
+    owners: &mut Owners,
+    vhost: &str,
+    user: &str,
+    exchange: Option<&str>,
+) -> Result<(), Halt> {
+    let vhost = owners.topology.vhost(vhost)?.key;
+    if !owners.accounts.remove_topic_permissions(vhost, user, exchange, &mut owners.env.batch) {
+        return Err(Error::no_such("topic permission for the user", user).into());
     }
     review_connections(owners, vhost, user);
     Ok(())

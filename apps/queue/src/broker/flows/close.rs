@@ -1,6 +1,6 @@
 //! The end of a channel or a connection, and of what it holds.
 
-use super::{consume, delete, lookup, settle};
+use super::{consume, delete, limits, lookup, settle};
 use crate::access::{Tag, User};
 use crate::broker::clients::Answer;
 use crate::broker::env::Waiter;
@@ -29,6 +29,7 @@ fn reset_channel(owners: &mut Owners, key: ChannelKey) -> Result<bool, Wait> {
         owners.clients.roll_back(key, &mut owners.env.timers).expect("it is transactional");
     }
     settle::requeue_all(owners, key, Fate::Abandoned)?;
+    limits::release_channel(owners, key);
     Ok(owners.clients.reset(key, &mut owners.env.timers))
 }
 
@@ -83,6 +84,7 @@ pub(in crate::broker) fn remove_connection(owners: &mut Owners, key: ConnectionK
     for queue in owners.queues.owned_by(key) {
         delete::abandon_queue(owners, queue);
     }
+    limits::release_connection(owners, key);
     owners.clients.remove_connection(key, &mut owners.env.agenda);
 }
 

@@ -2,16 +2,18 @@
 
 use plainsail_amqp::wire::{FieldTable, Value};
 
-use super::lookup;
+use super::{limits, lookup, policies};
 use crate::access::{Right, User};
-use crate::broker::accounts::{Actor, Resource};
+use crate::broker::accounts::{Actor, Resource, Use};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::{Queue, Role};
-use crate::broker::topology::{Destination, check_exchange, compare_exchanges, refuse_default};
+use crate::broker::topology::{
+    Destination, Exchange, check_exchange, compare_exchanges, refuse_default,
+};
 use crate::model::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
 use crate::model::documents::Definition;
-use crate::model::rules::{DEAD_LETTER_EXCHANGE, QUEUE_TYPE};
+use crate::model::rules::{DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, QUEUE_TYPE};
 use crate::model::*;
 use crate::store::Id;
 
@@ -29,7 +31,9 @@ fn authorize(
     actor.authorize(Right::Configure, what)?;
     let Some(exchange) = arguments::text_of(table, outlet)? else { return Ok(()) };
     actor.authorize(Right::Read, what)?;
-    actor.authorize(Right::Write, Resource::Exchange(exchange))
+    actor.authorize(Right::Write, Resource::Exchange(exchange))?;
+    let key = arguments::get(table, DEAD_LETTER_KEY).filter(|_| outlet == DEAD_LETTER_EXCHANGE);
+    actor.authorize_topic(Right::Write, exchange, key.and_then(arguments::text))
 }
 
 /// The id for something new, with its document if it is to be stored.
@@ -57,6 +61,7 @@ pub(super) fn declare_queue(
     let name = if wanted.name.is_empty() { GENERATED_NAME } else { &wanted.name };
     authorize(actor, Resource::Queue(name), &wanted.arguments, DEAD_LETTER_EXCHANGE)?;
     check_queue_name(&wanted.name, actor.is_import)?;
+    owners.accounts.usage.count_declaration();
     let owner = actor.connection.filter(|_| wanted.exclusive);
     let default_kind = owners.topology.details(actor.vhost.key).default_queue_type;
     if let Some(key) = owners.queues.find(actor.vhost.key, wanted.name.as_bytes()) {
@@ -74,9 +79,13 @@ pub(super) fn declare_queue(
     if definition.name.is_empty() {
         definition.name = generate_name("amq.gen-");
     }
+    limits::check_room_for_queue(owners, actor, &definition.name)?;
     let is_stored = definition.durable && owner.is_none();
     let id = store(owners, actor, is_stored.then(|| Definition::Queue(definition.clone())))?;
     let queue = Queue::new(id, &actor.vhost, definition, owner, Role::Plain, &owners.env)?;
+    if is_stored {
+        actor.log_change(format_args!("queue {:?} is created", queue.definition.name));
+    }
     Ok(add_queue(owners, queue))
 }
 
@@ -106,25 +115,12 @@ pub fn create_queue(
 }
 
 pub(super) fn add_queue(owners: &mut Owners, queue: Queue) -> QueueKey {
+    if queue.is_listed() {
+        owners.accounts.usage.add(Use::queue_in(queue.vhost.key));
+    }
     let key = owners.queues.add(queue);
-    apply_policy(owners, key);
+    policies::apply_to_queue(owners, key);
     key
-}
-
-fn apply_policy(Owners { topology, queues, env, .. }: &mut Owners, key: QueueKey) {
-    let Queue { vhost, definition, rules, .. } = &queues[key];
-    let policy = topology.policy_for_queue(vhost.key, definition, rules.kind);
-    queues.apply_policy(key, policy.filter(|_| queues[key].is_listed()), env);
-}
-
-/// After the vhost's policies have changed.
-pub(super) fn apply_policies(owners: &mut Owners, vhost: VhostKey) {
-    for key in owners.queues.listed(vhost) {
-        apply_policy(owners, key);
-    }
-    for key in owners.topology.exchanges_of(vhost) {
-        owners.topology.apply_policy(key);
-    }
 }
 
 /// Finds the exchange as `wanted`, or creates it.
@@ -143,6 +139,7 @@ pub(super) fn declare_exchange(
         return Err(Error::reserved_name("exchange", &wanted.name).into());
     }
     let id = store(owners, actor, wanted.durable.then(|| Definition::Exchange(wanted.clone())))?;
+    actor.log_change(format_args!("exchange {:?} is created", wanted.name));
     Ok(add_exchange(owners, id, &actor.vhost, wanted.clone())?)
 }
 
@@ -176,6 +173,24 @@ pub(super) fn authorize_binding(actor: &Actor, binding: &BindingDefinition) -> R
     refuse_default(&binding.source)
 }
 
+/// A binding reads its key from its source. What it brings to another exchange may have any key.
+pub(super) fn authorize_key(
+    owners: &Owners,
+    actor: &Actor,
+    (source, destination): (ExchangeKey, Destination),
+    key: &str,
+) -> Result<(), Error> {
+    let authorize = |right, exchange: &Exchange, key| match exchange.routes_by_topic() {
+        true => actor.authorize_topic(right, &exchange.definition.name, key),
+        false => Ok(()),
+    };
+    authorize(Right::Read, &owners.topology[source], Some(key.as_bytes()))?;
+    match destination {
+        Destination::Exchange(next) => authorize(Right::Write, &owners.topology[next], None),
+        Destination::Queue(_) => Ok(()),
+    }
+}
+
 /// A binding's source and destination.
 pub(super) fn ends_of(
     owners: &Owners,
@@ -201,6 +216,7 @@ pub(super) fn bind(
 ) -> Result<(), Halt> {
     authorize_binding(actor, wanted)?;
     let ends = ends_of(owners, actor, wanted)?;
+    authorize_key(owners, actor, ends, &wanted.key)?;
     if owners.topology.find_binding(ends, wanted)?.is_some() {
         return Ok(());
     }
@@ -211,5 +227,8 @@ pub(super) fn bind(
             Destination::Exchange(key) => owners.topology[key].definition.durable,
         };
     let id = store(owners, actor, is_stored.then(|| Definition::Binding(wanted.clone())))?;
+    if is_stored {
+        actor.log_change(format_args!("{wanted} is created"));
+    }
     Ok(owners.topology.add_binding(id, ends, wanted, is_stored)?)
 }

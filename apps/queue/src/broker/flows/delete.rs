@@ -1,13 +1,16 @@
 //! Purging and deleting queues, and deleting exchanges and bindings.
 
-use super::{declare, lookup, transactions};
-use crate::access::{Right, User};
-use crate::broker::accounts::{Actor, Resource};
+use super::{declare, lookup, policies, transactions};
+use crate::access::{Right, User, audit};
+use crate::broker::accounts::{Actor, Resource, Use};
 use crate::broker::clients::Answer;
 use crate::broker::owners::Owners;
 use crate::broker::port::{AwaitedDeadLetters, Halt, Reply};
 use crate::broker::topology::{Destination, refuse_default};
 use crate::model::{BindingDefinition, DestinationName, Error, QueueKey};
+
+/// Leaves room for the suffix, in a name of 255 bytes.
+const WAITLIST_STEM_BYTES_MAX: usize = 235;
 
 pub(super) fn purge_queue(
     owners: &mut Owners,
@@ -19,7 +22,9 @@ pub(super) fn purge_queue(
     let key = lookup::readable_queue(queues, actor, name)?;
     queues[key].refuse_if_stream("queue.purge")?;
     queues[key].dead_letters.await_earlier(key, awaited)?;
-    let reply = Reply::Removed(queues.purge(key, env));
+    let count = queues.purge(key, env);
+    actor.log_removal(format_args!("queue {name:?} is purged of {count} messages"));
+    let reply = Reply::Removed(count);
     Ok(if queues[key].is_stored { Answer(reply, env.batch.sync_point()) } else { reply.into() })
 }
 
@@ -36,11 +41,11 @@ pub(super) fn delete_queue(
     let queue = &owners.queues[key];
     let refuse = |why: &str| Err(Error::precondition(format!("{} {why}", queue.describe())).into());
     queue.dead_letters.await_earlier(key, awaited)?;
-    let messages = queue.depth()
-        + queue.delays.count
-        + queue.waitlist.waiting()
-        + queue.dead_letters.len() as u64;
-    if if_empty && messages > 0 {
+    let waitlisted = queue.waitlist.waiting();
+    let spared = if queue.is_stored && queue.has_limit() { waitlisted } else { 0 };
+    let messages = queue.depth() + queue.delays.count + queue.dead_letters.len() as u64;
+    let messages = messages + waitlisted - spared;
+    if if_empty && messages + spared > 0 {
         return refuse("not empty");
     }
     if let Some(name) = owners.transactions.depending_on(key) {
@@ -50,8 +55,29 @@ pub(super) fn delete_queue(
         return refuse("in use");
     }
     transactions::remove_workers_of(owners, key);
-    remove_queue(owners, key);
+    actor.log_removal(format_args!("queue {name:?} is deleted with {messages} messages"));
+    match spared {
+        0 => remove_queue(owners, key),
+        _ => leave_waitlist(owners, key),
+    }
     Ok(Some(messages))
+}
+
+/// Deletes all of a queue but its waitlist, which becomes a queue of its own. Those messages never
+/// entered it, so whoever deletes it may not know of them.
+fn leave_waitlist(owners: &mut Owners, key: QueueKey) {
+    detach(owners, key);
+    let Owners { queues, env, .. } = owners;
+    let (vhost, old) = (queues[key].vhost.key, &queues[key].definition.name);
+    let stem = &old[..old.floor_char_boundary(WAITLIST_STEM_BYTES_MAX)];
+    let numbered = (2..).map(|number| format!("{stem}.waitlist-{number}"));
+    let mut names = [format!("{stem}.waitlist")].into_iter().chain(numbered);
+    let name = names.find(|name| queues.find(vhost, name.as_bytes()).is_none());
+    let (name, count) = (name.expect("there is no end of them"), queues[key].waitlist.waiting());
+    let queue = queues[key].describe();
+    log::warn!("{queue:?} is deleted, and the {count} messages on its waitlist go to {name:?}");
+    queues.keep_only_waitlist(key, name, env);
+    policies::apply_to_queue(owners, key);
 }
 
 /// The JSON API's form, for which the queue has to exist.
@@ -78,6 +104,11 @@ pub(super) fn abandon_queue(owners: &mut Owners, key: QueueKey) {
 #[inline]
 pub(in crate::broker) fn remove_if_ended(owners: &mut Owners, key: QueueKey) {
     if !is_in_use(owners, key) && owners.queues.has_ended(key, &mut owners.env.timers) {
+        let (queue, messages) = (&owners.queues[key], owners.queues[key].depth());
+        if queue.is_stored || (messages > 0 && queue.is_listed()) {
+            let (name, vhost) = (&queue.definition.name, &*queue.vhost.name);
+            audit!(vhost; "queue {name:?} is deleted with {messages} messages, as nobody uses it");
+        }
         remove_queue(owners, key);
     }
 }
@@ -89,10 +120,19 @@ fn is_in_use(owners: &Owners, key: QueueKey) -> bool {
 
 /// No transaction may name it.
 pub(super) fn remove_queue(owners: &mut Owners, key: QueueKey) {
-    let Owners { topology, queues, clients, env, .. } = owners;
+    detach(owners, key);
+    let Owners { accounts, queues, env, .. } = owners;
+    if queues[key].is_listed() {
+        accounts.usage.remove(Use::queue_in(queues[key].vhost.key));
+    }
+    queues.remove(key, env);
+}
+
+/// From its bindings and its consumers.
+fn detach(Owners { topology, queues, clients, env, .. }: &mut Owners, key: QueueKey) {
     let delay_queues = topology.remove_bindings_to(Destination::Queue(key), &mut env.batch);
     clients.cancel_consumers_of(key);
-    delay_queues.into_iter().chain([key]).for_each(|key| queues.remove(key, env));
+    delay_queues.into_iter().for_each(|key| queues.remove(key, env));
 }
 
 /// Succeeds if it is missing.
@@ -113,6 +153,7 @@ pub(super) fn delete_exchange(
     if if_unused && topology[key].has_bindings() {
         return Err(Error::precondition(format!("{} in use", topology[key].describe())));
     }
+    actor.log_removal(format_args!("exchange {name:?} is deleted"));
     for delay_queue in topology.remove_exchange(key, &mut env.batch) {
         queues.remove(delay_queue, env);
     }
@@ -130,8 +171,12 @@ pub(super) fn unbind(
         lookup::queue_if_any(&owners.queues, actor, name)?;
     }
     let Ok(ends) = declare::ends_of(owners, actor, binding) else { return Ok(()) };
+    declare::authorize_key(owners, actor, ends, &binding.key)?;
     let Owners { topology, queues, env, .. } = owners;
     let found = topology.find_binding(ends, binding)?;
+    if found.is_some() {
+        actor.log_change(format_args!("{binding} is deleted"));
+    }
     for delay_queue in topology.remove_bindings(Vec::from_iter(found), &mut env.batch) {
         queues.remove(delay_queue, env);
     }

@@ -2,19 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use crate::access::{Right, Tag, User};
+use crate::access::{Limit, Limits, Right, Tag, User};
 use crate::broker::accounts::{Actor, Resource};
 use crate::broker::owners::Owners;
 use crate::broker::queues::Queues;
-use crate::broker::topology::{Route, Topology};
+use crate::broker::topology::{Exchange, Route, Topology};
 use crate::model::{
     ConnectionKey, Error, ExchangeKey, Fault, Message, QueueKey, TransactionDefinition,
     TransactionKey, Vhost,
 };
 
-/// Fails unless the user has permissions in the vhost.
+/// Fails unless the user has permissions in the vhost. A limit of no connections at all shuts out calls
+/// too, except those of a user who may manage the server.
 pub fn actor(owners: &Owners, user: &User, vhost: &str) -> Result<Actor, Error> {
-    owners.accounts.actor(&user.name, owners.topology.vhost(vhost)?)
+    let actor = owners.accounts.actor(&user.name, owners.topology.vhost(vhost)?)?;
+    let is_closed = |limits: &Limits| limits.reached_by(Limit::Connections, 0).is_some();
+    let of_vhost = &owners.topology.details(actor.vhost.key).limits;
+    if (is_closed(&user.limits) || is_closed(of_vhost)) && !user.has(Tag::Management) {
+        let name = &user.name;
+        let text = format!(
+            "access to vhost '{vhost}' refused for user '{name}': the connection limit is 0"
+        );
+        return Err(Error::access_refused(text));
+    }
+    Ok(actor)
 }
 
 /// One that the user has permissions in, or any if it has `tag`.
@@ -88,6 +99,24 @@ pub fn transaction(owners: &Owners, actor: &Actor, name: &str) -> Result<Transac
         Error::new(Fault::NoSuchTransaction, text)
     })?;
     authorize_use(actor, owners.transactions[key].definition()).map(|()| key)
+}
+
+/// For a message that the actor sends to an exchange that it may write to.
+#[inline]
+pub fn authorize_route(
+    actor: &Actor,
+    exchange: &Exchange,
+    message: &Message<'_>,
+) -> Result<(), Error> {
+    if exchange.definition.internal {
+        let text = format!("cannot publish to internal {}", exchange.describe());
+        return Err(Error::access_refused(text));
+    }
+    if actor.grant.topics.is_empty() || !exchange.routes_by_topic() {
+        return Ok(());
+    }
+    let name = &exchange.definition.name;
+    message.keys().try_for_each(|key| actor.authorize_topic(Right::Write, name, Some(key)))
 }
 
 /// Fills `route` with the queues that a message goes to. Returns its exchange, unless that is the default.

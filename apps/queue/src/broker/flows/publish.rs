@@ -60,12 +60,10 @@ fn find_queues(
     is_mandatory: bool,
 ) -> Result<(), Error> {
     let Owners { topology, queues, clients, route, env, .. } = owners;
-    let vhost = &clients.connection_of(channel).actor.vhost;
-    if let Some(exchange) = lookup::route(topology, queues, vhost, message, route)?
-        && topology[exchange].definition.internal
-    {
-        let text = format!("cannot publish to internal {}", topology[exchange].describe());
-        return Err(Error::access_refused(text));
+    let actor = &clients.connection_of(channel).actor;
+    let vhost = &actor.vhost;
+    if let Some(exchange) = lookup::route(topology, queues, vhost, message, route)? {
+        lookup::authorize_route(actor, &topology[exchange], message)?;
     }
     env.effort.spend(std::mem::take(&mut route.steps));
     // A delayed message can be returned only now, so it is if no binding would take it now.
@@ -92,7 +90,8 @@ pub(super) fn store(
 ) -> bool {
     let Owners { queues, clients, env, .. } = owners;
     let is_durable = queues.enqueue(&publication.message, publication.is_persistent, takers, env);
-    clients.note_published(channel, takers.len(), is_durable);
+    let body_bytes = Message::view(&publication.message).body.len();
+    clients.note_published(channel, body_bytes, takers.len(), is_durable);
     let vhost = &clients.connection_of(channel).actor.vhost;
     queues.count_published(vhost.key, &env.timers);
     if was_refused || takers.iter().any(|&queue| queues.get(queue).is_some()) {

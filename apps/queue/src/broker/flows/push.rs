@@ -66,9 +66,8 @@ pub(super) fn arrivals(
             let actor = owners.accounts.actor(&user.name, vhost)?;
             actor.authorize(Right::Write, Resource::Exchange(name))?;
             let exchange = &owners.topology[owners.topology.exchange(vhost, name.as_bytes())?];
-            if exchange.definition.internal {
-                let text = format!("cannot publish to internal {}", exchange.describe());
-                return Err(Error::access_refused(text));
+            for Push { message, .. } in messages {
+                lookup::authorize_route(&actor, exchange, &Message::view(message))?;
             }
             Via::Exchange { is_mandatory: *is_mandatory }
         }

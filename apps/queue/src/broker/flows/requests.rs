@@ -1,6 +1,6 @@
 //! Which flow answers each of a channel's requests.
 
-use super::{close, commit, consume, declare, delete, deliver, lookup, settle};
+use super::{close, commit, consume, declare, delete, deliver, limits, lookup, settle};
 use crate::broker::accounts::Actor;
 use crate::broker::clients::{Answer, Channel, Mode};
 use crate::broker::owners::Owners;
@@ -20,7 +20,7 @@ pub fn answer(
 ) -> Result<Option<Answer>, Halt> {
     let Owners { clients, env, .. } = owners;
     match request {
-        Request::Open => clients.open(channel),
+        Request::Open => limits::open_channel(owners, channel)?,
         Request::Close => return close::close_channel(owners, channel).map(Some),
         Request::Echo => {}
         Request::Prefetch { count, is_shared } => {

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use super::declare;
 use super::transactions::restore::StoredTransactions;
+use super::{declare, policies};
 use crate::broker::accounts::Actor;
 use crate::broker::env::StoreKey;
 use crate::broker::owners::Owners;
 use crate::broker::queues::{Queue, Role};
 use crate::model::documents::*;
-use crate::model::{Error, Policy, Vhost};
+use crate::model::{Error, Policy, Tier, Vhost};
 use crate::store::{Id, StoreError};
 
 /// Returns the settings that were last applied. Ids grow with time, so a binding comes after both of
@@ -32,6 +32,7 @@ pub fn restore(
             Definition::RecentIds {} => recent_ids.restore(id, env, key)?,
             Definition::Clock(mark) => env.timers.resume_clock(id, mark),
             Definition::User(user) => accounts.put_user(user, Some(id), &mut env.batch),
+            Definition::Parameter(it) => _ = topology.put_parameter(it, Some(id), &mut env.batch),
             Definition::Configured(last) => configured = Some((id, last)),
             definition => {
                 let vhost = topology.find_or_add_vhost(&vhost.unwrap_or_default());
@@ -41,7 +42,7 @@ pub fn restore(
         }
     }
     for vhost in owners.topology.vhosts().map(|vhost| vhost.key).collect::<Vec<_>>() {
-        declare::apply_policies(owners, vhost);
+        policies::apply_all(owners, vhost);
     }
     owners.queues.reopen_lanes(&mut owners.env.batch, key)?;
     transactions.restore(owners, key)?;
@@ -77,13 +78,21 @@ fn restore_in_vhost(
         },
         Definition::VhostDetails(it) => topology.put_details(&vhost, it, Some(id), &mut env.batch),
         Definition::Permission(it) => accounts.put_grant(&vhost, it, Some(id), &mut env.batch),
-        Definition::Policy(definition) => {
-            let policy = Policy::new(definition).map_err(Error::precondition)?;
+        Definition::TopicPermission(it) => {
+            accounts.put_topic_permission(&vhost, it, Some(id), &mut env.batch)?;
+        }
+        Definition::Policy(it) => {
+            let policy = Policy::new(Tier::Plain, it).map_err(Error::precondition)?;
+            topology.put_policy(&vhost, policy, Some(id), &mut env.batch);
+        }
+        Definition::OperatorPolicy(it) => {
+            let policy = Policy::new(Tier::Operator, it).map_err(Error::precondition)?;
             topology.put_policy(&vhost, policy, Some(id), &mut env.batch);
         }
         Definition::RecentIds {}
         | Definition::Clock(_)
         | Definition::User(_)
+        | Definition::Parameter(_)
         | Definition::Configured(_) => {}
     }
     Ok(())

@@ -1,98 +1,225 @@
-//! The users and virtual hosts that the settings list. What has changed in those lists since the last
-//! start is applied, and nothing else, so that it does not undo what was done through the API.
+//! The users, virtual hosts and definitions that the settings give. What has changed in the two lists
+//! since the last start is applied, and nothing else, so that it does not undo what was done through the
+//! API. A list or a key that the settings leave out stays as it was, so a start without it opens no door.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use plainsail::WaitError;
+use serde_json::json;
 
+use super::import::{self, Definitions, Findings, ImportMode};
 use super::{accounts, vhosts};
 use crate::access::{GUEST, Grant, PasswordHash, Tag, User};
 use crate::broker::owners::Owners;
-use crate::model::documents::{Configured, Definition};
+use crate::broker::port::Halt;
+use crate::model::documents::{Configured, Definition, Role};
 use crate::model::{Permission, VhostDetails};
 use crate::store::Id;
+
+/// Passwords and roles, by name.
+type Listed = BTreeMap<String, (String, Role)>;
 
 /// A list is `None` if the settings do not mention it.
 pub struct AccountSettings {
     pub vhosts: Option<Vec<String>>,
-    pub passwords: Option<BTreeMap<String, String>>,
+    pub users: Option<Listed>,
     pub password_cost: u8,
+    /// A definitions file, with what reading it has found.
+    pub definitions: Option<(Definitions, Findings)>,
 }
 
-/// A list that the settings leave out stays as it was, so a start without them opens no door.
 /// Parks while it hashes passwords.
 pub fn follow_settings(
     owners: &mut Owners,
     settings: AccountSettings,
     last: Option<(Id, Configured)>,
-) -> Result<(), WaitError> {
+) -> io::Result<()> {
+    let AccountSettings { vhosts, users, password_cost, definitions } = settings;
     let is_first = last.is_none();
     let (id, last) = last.unwrap_or_else(|| (owners.env.batch.new_id(), Configured::default()));
-    let guest = (is_first && owners.accounts.users().all().is_empty())
-        .then(|| [(GUEST.into(), GUEST.into())].into());
-    let passwords = settings.passwords.or(guest);
-    let vhosts = settings.vhosts.or(is_first.then(|| vec!["/".into()]));
+    let brings_users = definitions.as_ref().is_some_and(|(file, _)| !file.users.is_empty());
+    let needs_guest = is_first && !brings_users && owners.accounts.users().all().is_empty();
+    let users =
+        users.or(needs_guest.then(|| [(GUEST.into(), (GUEST.into(), Role::default()))].into()));
+    let vhosts = vhosts.or(is_first.then(|| vec!["/".into()]));
     let mut next = Configured { vhosts: vhosts.unwrap_or(last.vhosts.clone()), ..last.clone() };
-    let mut has_changed = is_first || next.vhosts != last.vhosts;
-    let mut newcomers = BTreeSet::new();
 
-    for (name, password) in passwords.iter().flatten() {
-        let (recorded, old) = (last.users.get(name), owners.accounts.users().get(name));
-        let is_unchanged = recorded.map_or(Ok(false), |hash| hash.matches(password.as_bytes()))?;
-        let is_public = name == GUEST && password == GUEST;
-        if is_unchanged && (is_public || recorded.is_some_and(PasswordHash::is_slow)) {
+    let mut newcomers = BTreeSet::new();
+    if let Some(listed) = &users {
+        newcomers = set_passwords(owners, listed, password_cost, &mut next)?;
+        set_tags(owners, listed, &newcomers, &mut next);
+        delete_unlisted(owners, listed, &mut next);
+    }
+    let is_listed = |name: &str| users.as_ref().is_none_or(|all| all.contains_key(name));
+    let members: Vec<_> = next.users.keys().filter(|name| is_listed(name)).collect();
+    set_permissions(owners, &members, &newcomers, [&last, &next]);
+    if !std::mem::replace(&mut next.has_slow_hashes, true) {
+        slow_old_hashes(owners, password_cost, &mut next)?;
+    }
+    if json!(next) != json!(last) {
+        owners.env.batch.define(id, None, Definition::Configured(next));
+        owners.env.batch.sync_point();
+    }
+    if let Some((wanted, findings)) = definitions {
+        import_at_start(owners, wanted, findings)?;
+    }
+    if !owners.accounts.users().all().iter().any(User::can_administer) {
+        log::warn!("there is no administrator; add a new name to users in the settings");
+    }
+    Ok(())
+}
+
+/// Returns the users that are new to the server or to the list.
+fn set_passwords(
+    owners: &mut Owners,
+    listed: &Listed,
+    cost: u8,
+    next: &mut Configured,
+) -> Result<BTreeSet<String>, WaitError> {
+    let mut newcomers = BTreeSet::new();
+    for (name, (password, role)) in listed {
+        let (recorded, old) = (next.users.get(name).cloned(), owners.accounts.users().get(name));
+        // Checking the user's own copy of the hash also spares its first login the wait.
+        let own =
+            old.as_ref().map(|old| &old.password).filter(|own| Some(*own) == recorded.as_ref());
+        let is_unchanged = own
+            .or(recorded.as_ref())
+            .map_or(Ok(false), |hash| hash.matches(password.as_bytes()))?;
+        if is_unchanged {
             continue;
         }
-        let password = match is_public {
+        let password = match name == GUEST && password == GUEST {
             true => PasswordHash::fast(password)?,
-            false => PasswordHash::slow(password, settings.password_cost)?,
+            false => PasswordHash::slow(password, cost)?,
         };
         next.users.insert(name.clone(), password.clone());
-        has_changed = true;
-        // A fast hash is replaced only if it is still the user's.
-        if is_unchanged && old.as_ref().map(|old| &old.password) != recorded {
-            continue;
-        }
         if old.is_none() || recorded.is_none() {
             newcomers.insert(name.clone());
         }
-        let administrator = || vec![Tag::Administrator.names()[0].into()];
-        let tags = old.map_or_else(administrator, |old| old.tags.clone());
-        let user = User { name: name.clone(), password, tags };
+        let user = old.as_deref().cloned().unwrap_or_else(|| {
+            let tags = role.tags.clone().or_else(|| next.roles.get(name)?.tags.clone());
+            let tags = tags.unwrap_or_else(|| vec![Tag::Administrator.names()[0].into()]);
+            User { name: name.clone(), tags, ..User::default() }
+        });
+        owners.accounts.put_user(User { password, ..user }, None, &mut owners.env.batch);
+    }
+    Ok(newcomers)
+}
+
+/// It also records the users' permissions, for `set_permissions`.
+fn set_tags(
+    owners: &mut Owners,
+    listed: &Listed,
+    newcomers: &BTreeSet<String>,
+    next: &mut Configured,
+) {
+    let mut changed = Vec::new();
+    for (name, (_, Role { tags, permissions })) in listed {
+        let recorded = next.roles.entry(name.clone()).or_default();
+        recorded.permissions = permissions.clone().or(recorded.permissions.take());
+        if let (Some(tags), Some(old)) = (tags, owners.accounts.users().get(name))
+            && (recorded.tags.as_ref() != Some(tags) || newcomers.contains(name))
+        {
+            changed.push(User { tags: tags.clone(), ..User::clone(&old) });
+        }
+    }
+    // One user may be taking over from another.
+    changed.sort_by_key(|user| !user.can_administer());
+    for user in changed {
+        if accounts::would_leave_no_administrator(owners, &user) {
+            log::warn!("user {:?} keeps its tags, as it is the last administrator", user.name);
+            continue;
+        }
+        next.roles.entry(user.name.clone()).or_default().tags = Some(user.tags.clone());
         owners.accounts.put_user(user, None, &mut owners.env.batch);
     }
-    let is_unlisted =
-        |name: &&String| passwords.as_ref().is_some_and(|all| !all.contains_key(*name));
-    for name in last.users.keys().filter(is_unlisted) {
+}
+
+fn delete_unlisted(owners: &mut Owners, listed: &Listed, next: &mut Configured) {
+    next.users.retain(|name, _| {
+        if listed.contains_key(name) {
+            return true;
+        }
         if accounts::delete_users(owners, std::slice::from_ref(name)).is_err() {
             log::warn!(
                 "user {name:?} stays though the settings no longer list it, as it is the last administrator"
             );
-            continue;
+            return true;
         }
         log::info!("user {name:?} is deleted, as the settings no longer list it");
-        next.users.remove(name);
-        has_changed = true;
-    }
+        next.roles.remove(name);
+        false
+    });
+}
+
+/// It also creates the vhosts that are new to the list.
+fn set_permissions(
+    owners: &mut Owners,
+    users: &[&String],
+    newcomers: &BTreeSet<String>,
+    [last, next]: [&Configured; 2],
+) {
     for name in &next.vhosts {
         let is_new = !last.vhosts.contains(name);
         if is_new && owners.topology.vhost(name).is_err() {
             vhosts::set_vhost(owners, name, VhostDetails::default());
         }
         let Ok(vhost) = owners.topology.vhost(name).cloned() else { continue };
-        for user in next.users.keys().filter(|user| is_new || newcomers.contains(*user)) {
-            if owners.accounts.has_user(user) && !is_unlisted(&user) {
-                let permission = Permission { user: user.clone(), grant: Grant::full() };
-                owners.accounts.put_grant(&vhost, permission, None, &mut owners.env.batch);
+        for &user in users {
+            let grant_in = |settings: &Configured| {
+                let permissions =
+                    settings.roles.get(user).and_then(|role| role.permissions.as_ref());
+                permissions.map_or(Some(Grant::full()), |by_vhost| by_vhost.get(name).cloned())
+            };
+            let before = grant_in(last).filter(|_| !is_new && !newcomers.contains(user));
+            let Owners { accounts, env, .. } = owners;
+            match grant_in(next) {
+                wanted if json!(wanted) == json!(before) || !accounts.has_user(user) => {}
+                Some(grant) => accounts.put_grant(
+                    &vhost,
+                    Permission { user: user.clone(), grant },
+                    None,
+                    &mut env.batch,
+                ),
+                None => _ = accounts.revoke(vhost.key, user, &mut env.batch),
             }
         }
     }
-    if has_changed {
-        owners.env.batch.define(id, None, Definition::Configured(next));
-        owners.env.batch.sync_point();
+}
+
+/// The first release gave new passwords a fast hash, which cannot be told from an imported one.
+fn slow_old_hashes(owners: &mut Owners, cost: u8, next: &mut Configured) -> Result<(), WaitError> {
+    let is_public = |name: &str, hash: &PasswordHash| {
+        name == GUEST && hash.matches(GUEST.as_bytes()) == Ok(true)
+    };
+    for user in
+        owners.accounts.users().all().into_iter().filter(|it| !is_public(&it.name, &it.password))
+    {
+        let Some(password) = user.password.slowed(cost)? else { continue };
+        log::info!("the password of user {:?} now has a slow hash", user.name);
+        if let Some(recorded) = next.users.get_mut(&user.name).filter(|it| **it == user.password) {
+            *recorded = password.clone();
+        }
+        owners.accounts.put_user(User { password, ..user }, None, &mut owners.env.batch);
     }
-    if !owners.accounts.users().all().iter().any(User::can_administer) {
-        log::warn!("there is no administrator; add a new name to users in the settings");
+    for (_, recorded) in next.users.iter_mut().filter(|(name, hash)| !is_public(name, hash)) {
+        *recorded = recorded.slowed(cost)?.unwrap_or(recorded.clone());
+    }
+    Ok(())
+}
+
+fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings) -> io::Result<()> {
+    match import::import(owners, wanted, findings, ImportMode::AtStart) {
+        Ok(findings) if ImportMode::AtStart.goes_ahead(&findings) => findings.log(),
+        Ok(Findings { problems, .. }) => {
+            let text =
+                format!("cannot import the definitions; mend these: {}", problems.join("; "));
+            return Err(io::Error::other(text));
+        }
+        // Only a server that runs can be drained.
+        Err(Halt::Failed(error)) => log::error!("the definitions are not imported: {error}"),
+        Err(Halt::Wait(_)) => unreachable!("an import at the start waits for nothing"),
     }
     Ok(())
 }

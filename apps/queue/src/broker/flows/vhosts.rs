@@ -1,15 +1,19 @@
-//! Virtual hosts and their policies. A `put` tells whether the thing is new.
+//! Virtual hosts, their policies, and the server's parameters. A `put` tells whether the thing is new.
 
-use super::{close, declare, lookup, transactions};
+use super::{close, lookup, policies, transactions};
 use crate::access::{Grant, Tag, User};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::model::{Error, Fault, Permission, Policy, PolicyDefinition, Vhost, VhostDetails};
+use crate::model::{
+    Error, Fault, Parameter, Permission, Policy, PolicyDefinition, Tier, Vhost, VhostDetails,
+};
 
-/// It keeps its protection from deletion, if it has that.
+/// It keeps its protection from deletion, and the limits that `details` does not mention.
 pub(super) fn set_vhost(owners: &mut Owners, name: &str, mut details: VhostDetails) -> Vhost {
     let vhost = owners.topology.find_or_add_vhost(name);
-    details.protected_from_deletion |= owners.topology.details(vhost.key).protected_from_deletion;
+    let old = owners.topology.details(vhost.key);
+    details.protected_from_deletion |= old.protected_from_deletion;
+    details.limits = details.limits.over(&old.limits);
     owners.topology.put_details(&vhost, details, None, &mut owners.env.batch);
     vhost
 }
@@ -69,32 +73,47 @@ pub fn put_policy(
     owners: &mut Owners,
     user: &User,
     vhost: &str,
+    tier: Tier,
     definition: &PolicyDefinition,
 ) -> Result<bool, Halt> {
     let vhost = lookup::vhost(owners, user, vhost, Tag::Administrator)?;
-    let policy = Policy::new(definition.clone()).map_err(|problem| {
-        Error::new(Fault::BadRequest, format!("the policy cannot be used: {problem}"))
+    let policy = Policy::new(tier, definition.clone()).map_err(|problem| {
+        Error::new(Fault::BadRequest, format!("the {} cannot be used: {problem}", tier.noun()))
     })?;
     owners.env.batch.require_room_to_declare(1)?;
-    let is_new = owners.topology.policy(vhost.key, &definition.name).is_none();
     if let Some(notice) = definition.notice() {
         log::info!("policy {:?}: {notice}", definition.name);
     }
-    owners.topology.put_policy(&vhost, policy, None, &mut owners.env.batch);
-    declare::apply_policies(owners, vhost.key);
-    Ok(is_new)
+    let old = owners.topology.put_policy(&vhost, policy, None, &mut owners.env.batch);
+    policies::apply_matching(owners, vhost.key, &Vec::from_iter(old.iter().chain([definition])));
+    Ok(old.is_none())
 }
 
 pub fn delete_policy(
     owners: &mut Owners,
     user: &User,
     vhost: &str,
+    tier: Tier,
     name: &str,
 ) -> Result<(), Halt> {
     let vhost = lookup::vhost(owners, user, vhost, Tag::Administrator)?.key;
-    if !owners.topology.remove_policy(vhost, name, &mut owners.env.batch) {
-        return Err(Error::no_such("policy", name).into());
-    }
-    declare::apply_policies(owners, vhost);
+    let old = owners.topology.remove_policy(vhost, tier, name, &mut owners.env.batch);
+    policies::apply_matching(
+        owners,
+        vhost,
+        &[&old.ok_or_else(|| Error::no_such(tier.noun(), name))?],
+    );
     Ok(())
+}
+
+pub fn put_parameter(owners: &mut Owners, parameter: &Parameter) -> Result<bool, Halt> {
+    owners.env.batch.require_room_to_declare(1)?;
+    Ok(owners.topology.put_parameter(parameter.clone(), None, &mut owners.env.batch))
+}
+
+pub fn delete_parameter(owners: &mut Owners, name: &str) -> Result<(), Halt> {
+    match owners.topology.remove_parameter(name, &mut owners.env.batch) {
+        true => Ok(()),
+        false => Err(Error::no_such("parameter", name).into()),
+    }
 }

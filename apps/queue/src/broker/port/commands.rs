@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use plainsail_amqp::wire::FieldTable;
-use serde::Serialize;
 
 use super::wait::AwaitedDeadLetters;
 use crate::model::rules::CONSUMER_TIMEOUT;
@@ -27,18 +26,15 @@ pub struct Client {
     pub connection: Option<ConnectionDetails>,
 }
 
-/// What the management API shows of a connection, under RabbitMQ's names.
-#[derive(Clone, Serialize)]
+/// What a client's handshake has settled.
+#[derive(Clone)]
 pub struct ConnectionDetails {
-    pub peer_host: std::net::IpAddr,
-    pub peer_port: u16,
-    pub ssl: bool,
+    pub peer: std::net::SocketAddr,
+    pub is_tls: bool,
     pub auth_mechanism: String,
     pub channel_max: u16,
     pub frame_max: usize,
-    /// The heartbeat interval, in seconds.
-    pub timeout: u16,
-    #[serde(serialize_with = "crate::tables::serialize")]
+    pub heartbeat_seconds: u16,
     pub client_properties: FieldTable,
 }
 

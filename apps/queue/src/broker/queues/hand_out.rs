@@ -130,7 +130,6 @@ impl Queues {
 
     /// Takes a message that `Backlog::look` has returned from its place, if it still waits there. The
     /// caller has to `release` it as taken, before anything else is asked of this queue's backlog.
-    #[allow(dead_code)]
     pub fn hold_if_waiting(&mut self, key: QueueKey, sight: &Sight, env: &mut Env) -> Option<Item> {
         let item = self.slots[key].backlog.take_if_waiting(sight, &mut env.batch)?;
         self.slots[key].count_held(key, &item, env);

@@ -143,10 +143,13 @@ impl Queue {
     }
 
     /// Of the bodies that wait. Just after a start, some may not have been added up yet.
-    #[allow(dead_code)]
     pub fn ready_bytes(&self) -> u64 {
         let most = self.rules.max_bytes.filter(|_| self.counts_bodies() && self.has_to_drop());
         self.backlog.body_bytes.min(most.unwrap_or(u64::MAX))
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.rules.is_exceeded_by(u64::MAX, u64::MAX)
     }
 
     /// What `max_bytes` is compared with.

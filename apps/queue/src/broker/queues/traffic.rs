@@ -2,9 +2,6 @@
 
 use std::ops::AddAssign;
 
-use serde::Serialize;
-use serde::ser::SerializeMap;
-
 use super::{InOneVhost, Queues};
 use crate::broker::env::{Env, Timers};
 use crate::model::{Message, QueueKey, Vhost, VhostKey};
@@ -28,9 +25,6 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    const NAMES: [&str; 7] =
-        ["publish", "deliver_get", "redeliver", "ack", "discard", "dead_letter", "drop_unroutable"];
-
     pub fn counts(&self) -> [u64; 7] {
         [
             self.published,
@@ -117,20 +111,6 @@ impl AddAssign<&MessageStats> for MessageStats {
     fn add_assign(&mut self, other: &MessageStats) {
         self.traffic += &other.traffic;
         self.rates.iter_mut().zip(other.rates).for_each(|(rate, more)| *rate += more);
-    }
-}
-
-impl Serialize for MessageStats {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for ((name, count), rate) in
-            Traffic::NAMES.iter().zip(self.traffic.counts()).zip(self.rates)
-        {
-            map.serialize_entry(name, &count)?;
-            let details = serde_json::json!({"rate": (rate * 10.0).round() / 10.0});
-            map.serialize_entry(&format!("{name}_details"), &details)?;
-        }
-        map.end()
     }
 }
 

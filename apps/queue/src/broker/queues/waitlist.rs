@@ -3,10 +3,14 @@
 //! They have no publisher to refuse, so they wait in a lane of the queue and enter it in order as it
 //! gets room. Waiting here, and not where they came from, holds up no other queue and takes no memory.
 
+use plainsail_amqp::wire::Value;
+
 use super::Queues;
 use crate::broker::env::{Env, Waiter};
 use crate::broker::port::{Halt, Wait};
-use crate::model::{Message, QueueKey};
+use crate::model::documents::Definition;
+use crate::model::rules::{OVERFLOW, QUEUE_TYPE};
+use crate::model::{Message, QueueDefinition, QueueKey};
 use crate::store::Shortage;
 
 impl Queues {
@@ -25,6 +29,25 @@ impl Queues {
             let queue = self[key].describe();
             log::warn!("{queue:?} is full, so dead letters or delayed messages wait to enter it");
         }
+    }
+
+    /// Makes a stored queue into a new one without limits, which has only the waitlist. The caller has to
+    /// apply its policy.
+    pub fn keep_only_waitlist(&mut self, key: QueueKey, name: String, env: &mut Env) {
+        self.purge(key, env);
+        let queue = &mut self.slots[key];
+        let mut definition = QueueDefinition { name, durable: true, ..Default::default() };
+        definition
+            .arguments
+            .insert(QUEUE_TYPE.into(), Value::LongString(queue.rules.kind.name().into()))
+            // A policy may bring a limit, which then must not drop them either.
+            .insert(OVERFLOW.into(), Value::LongString("reject-publish".into()));
+        env.batch.redeclare(queue.id, &queue.vhost, Definition::Queue(definition.clone()));
+        let (vhost, name) = (queue.vhost.key, definition.name.clone());
+        let old = std::mem::replace(&mut queue.definition, definition);
+        queue.is_abandoned = false;
+        self.vhost(vhost).by_name.remove(old.name.as_bytes());
+        self.vhost(vhost).by_name.insert(name.into_bytes(), key);
     }
 
     /// Lets the first in if it fits, and tells whether it did.

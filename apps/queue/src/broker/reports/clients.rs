@@ -1,172 +1,152 @@
 //! Connections, channels and consumers.
 
-use plainsail_amqp::wire::FieldTable;
-use serde::Serialize;
+use std::net::SocketAddr;
 
-use super::{NODE, in_vhost};
+use plainsail_amqp::wire::FieldTable;
+
+use super::in_vhost;
 use crate::access::User;
-use crate::broker::clients::{Channel, Clients, Connection, Consumer, Mode};
+use crate::broker::clients::{Channel, Clients, Consumer, Mode};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::{ConnectionDetails, Halt};
-use crate::model::{ConnectionKey, InVhost, Vhost};
-use crate::tables;
+use crate::model::rules::CONSUMER_TIMEOUT;
+use crate::model::{ChannelKey, ConnectionKey, InVhost, QueueKey, arguments};
 
-#[derive(Serialize)]
 pub struct ConnectionInfo {
     pub name: String,
     pub user: String,
-    state: &'static str,
-    node: &'static str,
-    protocol: &'static str,
-    channels: usize,
-    connected_at: u64,
-    #[serde(flatten)]
-    details: Option<ConnectionDetails>,
+    pub is_blocked: bool,
+    pub channels: usize,
+    pub since_ms: u64,
+    pub details: ConnectionDetails,
 }
 
-#[derive(Serialize)]
+/// Which channel it is, and whose.
+pub struct ChannelAddress {
+    pub connection: String,
+    pub number: u16,
+    pub user: String,
+    pub peer: Option<SocketAddr>,
+}
+
 pub struct ChannelInfo {
-    pub name: String,
-    number: u16,
-    user: String,
-    state: &'static str,
-    node: &'static str,
-    consumer_count: usize,
-    messages_unacknowledged: usize,
-    prefetch_count: u16,
-    global_prefetch_count: u16,
-    confirm: bool,
-    transactional: bool,
-    pub connection_details: Named,
+    pub address: ChannelAddress,
+    pub is_blocked: bool,
+    pub consumers: usize,
+    pub unacked: usize,
+    pub prefetch: u16,
+    pub shared_prefetch: u16,
+    pub has_confirms: bool,
+    pub has_transactions: bool,
 }
 
-#[derive(Serialize)]
-pub struct Named {
-    pub name: String,
-}
-
-#[derive(Serialize)]
 pub struct ConsumerInfo {
-    consumer_tag: String,
-    pub queue: InVhost<Named>,
-    channel_details: ConsumersChannel,
-    ack_required: bool,
-    exclusive: bool,
-    prefetch_count: u16,
-    messages_unacknowledged: usize,
-    active: bool,
-    activity_status: &'static str,
-    #[serde(serialize_with = "tables::serialize")]
-    arguments: FieldTable,
+    pub tag: String,
+    pub queue: InVhost<String>,
+    pub channel: ChannelAddress,
+    pub auto_ack: bool,
+    pub is_exclusive: bool,
+    pub prefetch: u16,
+    pub unacked: usize,
+    /// `None` unless its queue has a single active consumer.
+    pub is_on_standby: Option<bool>,
+    /// From its arguments or its queue's.
+    pub timeout_ms: Option<u64>,
+    pub arguments: FieldTable,
 }
 
-#[derive(Serialize)]
-struct ConsumersChannel {
-    name: String,
-    number: u16,
-    connection_name: String,
-    user: String,
+impl ConnectionDetails {
+    /// Something that the client has said about itself.
+    pub fn client_property(&self, name: &str) -> Option<&str> {
+        arguments::text_of(&self.client_properties, name).ok()?
+    }
 }
 
 pub(super) fn open_channels(
     clients: &Clients,
     key: ConnectionKey,
-) -> impl Iterator<Item = &Channel> {
-    clients[key].channels().into_iter().map(|key| &clients[key]).filter(|it| it.state.is_open)
+) -> impl Iterator<Item = ChannelKey> {
+    clients[key].channels().into_iter().filter(|&key| clients[key].state.is_open)
 }
 
-fn state_of(connection: &Connection) -> &'static str {
-    if connection.is_blocked() { "blocked" } else { "running" }
+pub fn connection_info(owners: &mut Owners, key: ConnectionKey) -> Option<InVhost<ConnectionInfo>> {
+    let connection = owners.clients.has_connection(key).then(|| &owners.clients[key])?;
+    let info = ConnectionInfo {
+        name: connection.client.name.clone(),
+        user: connection.client.user.clone(),
+        is_blocked: connection.is_blocked(),
+        channels: open_channels(&owners.clients, key).count(),
+        since_ms: connection.since_ms,
+        details: connection.client.connection.clone()?,
+    };
+    Some(in_vhost(&connection.actor.vhost, info))
 }
 
-pub fn connection_infos(
+/// Of one vhost or all. `name` narrows that to one connection.
+pub fn connection_keys(
     owners: &Owners,
     user: &User,
     only: Option<&str>,
-) -> Result<Vec<InVhost<ConnectionInfo>>, Halt> {
-    let describe = |key: ConnectionKey| {
-        let (connection, client) = (&owners.clients[key], owners.clients[key].client.clone());
-        let info = ConnectionInfo {
-            name: client.name,
-            user: client.user,
-            state: state_of(connection),
-            node: NODE,
-            protocol: "AMQP 0-9-1",
-            channels: open_channels(&owners.clients, key).count(),
-            connected_at: connection.since_ms,
-            details: client.connection,
-        };
-        in_vhost(&connection.actor.vhost, info)
-    };
-    Ok(lookup::visible_connections(owners, user, only)?.into_iter().map(describe).collect())
+    name: Option<&str>,
+) -> Result<Vec<ConnectionKey>, Halt> {
+    let mut keys = lookup::visible_connections(owners, user, only)?;
+    keys.retain(|&key| name.is_none_or(|name| owners.clients[key].client.name == name));
+    Ok(keys)
 }
 
-pub fn channel_infos(
-    owners: &Owners,
-    user: &User,
-    only: Option<&str>,
-) -> Result<Vec<InVhost<ChannelInfo>>, Halt> {
-    let describe = |Channel { connection, number, state, .. }: &Channel| {
-        let connection = &owners.clients[*connection];
-        let info = ChannelInfo {
-            name: format!("{} ({number})", connection.client.name),
-            number: *number,
-            user: connection.client.user.clone(),
-            state: state_of(connection),
-            node: NODE,
-            consumer_count: state.consumers.len(),
-            messages_unacknowledged: state.unacked.len(),
-            prefetch_count: state.prefetch,
-            global_prefetch_count: state.shared_prefetch,
-            confirm: matches!(state.mode, Mode::Confirms(_)),
-            transactional: matches!(state.mode, Mode::Transactions(_)),
-            connection_details: Named { name: connection.client.name.clone() },
-        };
-        in_vhost(&connection.actor.vhost, info)
-    };
-    let connections = lookup::visible_connections(owners, user, only)?.into_iter();
-    Ok(connections.flat_map(|key| open_channels(&owners.clients, key)).map(describe).collect())
+pub fn channel_keys(owners: &Owners, connections: Vec<ConnectionKey>) -> Vec<ChannelKey> {
+    connections.into_iter().flat_map(|key| open_channels(&owners.clients, key)).collect()
 }
 
-/// Of one vhost or all, or of one queue.
+fn address_of(clients: &Clients, key: ChannelKey) -> ChannelAddress {
+    let client = &clients.connection_of(key).client;
+    ChannelAddress {
+        connection: client.name.clone(),
+        number: clients[key].number,
+        user: client.user.clone(),
+        peer: client.connection.as_ref().map(|it| it.peer),
+    }
+}
+
+pub fn channel_info(
+    Owners { clients, .. }: &mut Owners,
+    key: ChannelKey,
+) -> Option<InVhost<ChannelInfo>> {
+    let Channel { state, .. } = clients.has_channel(key).then(|| &clients[key])?;
+    let info = ChannelInfo {
+        address: address_of(clients, key),
+        is_blocked: clients.connection_of(key).is_blocked(),
+        consumers: state.consumers.len(),
+        unacked: state.unacked.len(),
+        prefetch: state.prefetch,
+        shared_prefetch: state.shared_prefetch,
+        has_confirms: matches!(state.mode, Mode::Confirms(_)),
+        has_transactions: matches!(state.mode, Mode::Transactions(_)),
+    };
+    Some(in_vhost(&clients.connection_of(key).actor.vhost, info))
+}
+
 pub fn consumer_infos(
-    owners: &Owners,
-    user: &User,
-    only: Option<&str>,
-    queue: Option<&str>,
-) -> Result<Vec<ConsumerInfo>, Halt> {
-    let Owners { queues, clients, .. } = owners;
+    Owners { queues, clients, .. }: &mut Owners,
+    key: QueueKey,
+) -> Vec<ConsumerInfo> {
+    let Some(queue) = queues.get(key).filter(|queue| queue.is_listed()) else { return Vec::new() };
     let describe = |consumer: &Consumer| {
-        let (queue, channel) = (&queues[consumer.queue], &clients[consumer.channel]);
-        let client = &clients[channel.connection].client;
+        let own = arguments::integer_of(&consumer.arguments, CONSUMER_TIMEOUT, 1);
+        let own = own.ok().flatten().map(|millis| millis as u64);
         ConsumerInfo {
-            consumer_tag: consumer.tag.clone(),
-            queue: in_vhost(&queue.vhost, Named { name: queue.definition.name.clone() }),
-            channel_details: ConsumersChannel {
-                name: format!("{} ({})", client.name, channel.number),
-                number: channel.number,
-                connection_name: client.name.clone(),
-                user: client.user.clone(),
-            },
-            ack_required: !consumer.auto_ack,
-            exclusive: consumer.is_exclusive,
-            prefetch_count: channel.state.prefetch,
-            messages_unacknowledged: consumer.unacked,
-            active: !consumer.is_on_standby,
-            activity_status: match (queue.rules.has_single_active_consumer, consumer.is_on_standby)
-            {
-                (false, _) => "up",
-                (_, false) => "single_active",
-                (_, true) => "waiting",
-            },
+            tag: consumer.tag.clone(),
+            queue: in_vhost(&queue.vhost, queue.definition.name.clone()),
+            channel: address_of(clients, consumer.channel),
+            auto_ack: consumer.auto_ack,
+            is_exclusive: consumer.is_exclusive,
+            prefetch: clients[consumer.channel].state.prefetch,
+            unacked: consumer.unacked,
+            is_on_standby: queue.rules.has_single_active_consumer.then_some(consumer.is_on_standby),
+            timeout_ms: own.or(queue.rules.consumer_timeout.map(|it| it.as_millis() as u64)),
             arguments: consumer.arguments.clone(),
         }
     };
-    let queues_of = |vhost: Vhost| match queue {
-        Some(name) => Vec::from_iter(queues.find(vhost.key, name.as_bytes())),
-        None => queues.listed(vhost.key),
-    };
-    let keys = lookup::visible_vhosts(owners, user, only)?.into_iter().flat_map(queues_of);
-    Ok(keys.flat_map(|key| clients.consumers_of(key)).map(describe).collect())
+    clients.consumers_of(key).map(describe).collect()
 }

@@ -1,16 +1,14 @@
 //! Looking at messages, and trying a route.
 
-use serde::Serialize;
-
 use super::routes::matching_bindings;
-use super::topology::{BindingInfo, name_of};
+use super::topology::name_of;
 use crate::access::{Tag, User};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Walk;
 use crate::broker::topology::Route;
-use crate::model::{Error, Message};
+use crate::model::{BindingDefinition, DestinationName, Error, Message};
 
 /// A look stops short of its count once it has this much.
 const BYTES_MAX: usize = 32 << 20;
@@ -27,6 +25,9 @@ pub struct Browsing {
 }
 
 pub struct Seen {
+    pub id: u64,
+    /// Of those that were counted.
+    pub requeues: u32,
     /// With its body cut short.
     pub message: Vec<u8>,
     pub body_bytes: usize,
@@ -39,18 +40,15 @@ impl Browsing {
     }
 }
 
-#[derive(Serialize)]
 pub struct Reached {
-    hops: Vec<Hop>,
-    bindings: Vec<BindingInfo>,
-    queues: Vec<String>,
+    pub hops: Vec<Hop>,
+    pub bindings: Vec<BindingDefinition>,
+    pub queues: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Hop {
-    source: String,
-    destination: String,
-    destination_type: &'static str,
+pub struct Hop {
+    pub source: String,
+    pub destination: DestinationName,
 }
 
 pub fn browse(
@@ -74,7 +72,14 @@ pub fn browse(
             let message =
                 whole[..whole.len() - body_bytes.saturating_sub(look.body_bytes_max)].to_vec();
             look.bytes += message.len();
-            look.seen.push(Seen { message, body_bytes, redelivered: sight.redelivered });
+            let (id, requeues) = (sight.item.id(), batch.requeues_of(&sight.item));
+            look.seen.push(Seen {
+                id,
+                requeues,
+                message,
+                body_bytes,
+                redelivered: sight.redelivered,
+            });
         }
         look.walk.pass(&sight);
     }
@@ -94,13 +99,9 @@ pub fn try_route(
         .map_err(|_| Error::no_such("exchange", &String::from_utf8_lossy(message.exchange)))?;
     let hops = route.hops.unwrap_or_default();
     let bindings = matching_bindings(owners, &hops, &message);
-    let hops = hops.into_iter().map(|(source, to)| {
-        let (destination_type, destination) = name_of(owners, to);
-        Hop {
-            source: owners.topology[source].definition.name.clone(),
-            destination,
-            destination_type,
-        }
+    let hops = hops.into_iter().map(|(source, to)| Hop {
+        source: owners.topology[source].definition.name.clone(),
+        destination: name_of(owners, to),
     });
     let queues = route.queues.iter().map(|&key| &owners.queues[key]).filter(|it| it.is_listed());
     let mut queues: Vec<_> = queues.map(|queue| queue.definition.name.clone()).collect();

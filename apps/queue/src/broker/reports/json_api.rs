@@ -8,7 +8,7 @@ use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::model::transactions::{Cause, Lockout};
-use crate::model::{QueueKey, Rules, TransactionDefinition, TransactionKey};
+use crate::model::{InVhost, QueueKey, Rules, TransactionDefinition, TransactionKey};
 
 pub struct QueueReport {
     pub name: String,
@@ -74,25 +74,49 @@ pub fn transaction_reports(
     };
     let report = |key: TransactionKey| {
         let (transaction, state) = (&all[key], all[key].state());
-        let positions = transaction.sources().iter().filter_map(|&key| {
-            let (stream, name) = (&owners.queues[key], &owners.queues[key].definition.name);
-            let committed = state.positions.get(name)?.committed;
-            let lag = stream.offsets(&owners.env.batch).end.saturating_sub(committed);
-            Some((name.clone(), (committed, lag)))
-        });
         TransactionReport {
             definition: transaction.definition().clone(),
             is_open: transaction.is_open(),
             round: state.round,
             last_committed_round: state.last_committed_round,
             mark: state.mark.clone(),
-            positions: positions.collect(),
+            positions: positions_of(owners, key),
             last_lockout: state.lockouts.last().copied(),
             pulled: transaction.held().len(),
             staged: transaction.staged_count(),
         }
     };
     Ok(keys.into_iter().map(report).collect())
+}
+
+fn positions_of(owners: &Owners, key: TransactionKey) -> BTreeMap<String, (u64, u64)> {
+    let transaction = &owners.transactions[key];
+    let positions = transaction.sources().iter().filter_map(|&key| {
+        let (stream, name) = (&owners.queues[key], &owners.queues[key].definition.name);
+        let committed = transaction.state().positions.get(name)?.committed;
+        let lag = stream.offsets(&owners.env.batch).end.saturating_sub(committed);
+        Some((name.clone(), (committed, lag)))
+    });
+    positions.collect()
+}
+
+/// How many messages of a stream a transaction has yet to commit.
+pub struct Lag {
+    pub transaction: String,
+    pub stream: String,
+    pub messages: u64,
+}
+
+/// Of all vhosts that the user sees.
+pub fn lags(owners: &Owners, user: &User) -> Result<Vec<InVhost<Lag>>, Halt> {
+    let lags_of = |key: TransactionKey| {
+        let name = &owners.transactions[key].definition().name;
+        let lag = |(stream, (_, messages))| Lag { transaction: name.clone(), stream, messages };
+        positions_of(owners, key).into_iter().map(lag)
+    };
+    super::gather(owners, user, None, |vhost| {
+        owners.transactions.of_vhost(vhost).into_iter().flat_map(lags_of)
+    })
 }
 
 /// `None` for the transaction's current token.

@@ -1,12 +1,17 @@
-//! What the broker tells about itself. A report changes nothing that a client can see, and has only
-//! what its user may look at.
+//! What the broker tells about itself, as plain data. A report changes nothing that a client can see,
+//! and has only what its user may look at.
+//!
+//! A long listing takes several calls, so that it holds up nobody: one for the keys, and then one for
+//! each slice of them. A key whose thing has gone meanwhile gives no row.
 
 mod clients;
 mod definitions;
 mod diagnosis;
 mod inspection;
 mod json_api;
+mod queues;
 mod routes;
+mod server;
 mod survey;
 mod topology;
 
@@ -14,18 +19,22 @@ pub use clients::*;
 pub use definitions::*;
 pub use inspection::*;
 pub use json_api::*;
+pub use queues::*;
+pub use server::*;
 pub use survey::*;
 pub use topology::*;
 
 use super::flows::lookup;
 use super::owners::Owners;
 use super::port::Halt;
-pub use super::queues::Traffic;
+pub use super::queues::{MessageStats, Traffic};
 use crate::access::User;
 use crate::model::{InVhost, Vhost, VhostKey};
 
-/// Tools group things by node, and there is only this one.
-pub const NODE: &str = "plainsail@localhost";
+/// For a slice that is not the last, and so need not wait for the disk.
+pub fn answer_at_once(owners: &mut Owners) {
+    owners.env.batch.answer_after(Default::default());
+}
 
 fn in_vhost<T>(vhost: &Vhost, thing: T) -> InVhost<T> {
     InVhost { vhost: vhost.name.to_string(), thing }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::topology::{BindingInfo, binding_info};
+use super::topology::definition_of;
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::topology::{Binding, Destination, Route, Topology, check_exchange};
-use crate::model::{ExchangeKey, Message, QueueKey, VhostKey};
+use crate::model::{BindingDefinition, ExchangeKey, Message, QueueKey, VhostKey};
 use crate::store::Id;
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ pub(super) fn matching_bindings(
     owners: &Owners,
     hops: &BTreeSet<(ExchangeKey, Destination)>,
     message: &Message<'_>,
-) -> Vec<BindingInfo> {
+) -> Vec<BindingDefinition> {
     let matches = |Binding { source, destination, key, arguments, .. }: &Binding| {
         let mut has_matched = false;
         if hops.contains(&(*source, *destination))
@@ -106,5 +106,5 @@ pub(super) fn matching_bindings(
     };
     let sources: BTreeSet<_> = hops.iter().map(|&(source, _)| source).collect();
     let bindings = sources.into_iter().flat_map(|source| owners.topology.bindings_from(source));
-    bindings.filter(|it| matches(it)).map(|it| binding_info(owners, it)).collect()
+    bindings.filter(|it| matches(it)).map(|it| definition_of(owners, it)).collect()
 }

@@ -8,14 +8,14 @@ use plainsail::time;
 use serde::Serialize;
 
 use super::diagnosis::{Diagnosis, Finding, diagnose};
+use super::queues::{QueueInfo, queue_info};
 use super::routes::DeadLetterRoutes;
-use super::topology::{QueueInfo, queue_info};
 use crate::access::{Tag, User};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::model::{DestinationName, InVhost, QueueKey};
-use crate::store::{Id, SyncPoint};
+use crate::store::Id;
 
 /// A slice ends with the step that takes it past this.
 const SLICE_TIME: Duration = Duration::from_millis(1);
@@ -51,7 +51,7 @@ fn survey<T>(
     let vhosts = lookup::visible_vhosts(owners, user, only)?;
     let vhosts: BTreeSet<_> = vhosts.iter().map(|vhost| vhost.key).collect();
     // It promises nothing about the disk, so the slices need not each wait for a sync.
-    owners.env.batch.answer_after(SyncPoint::default());
+    super::answer_at_once(owners);
     let (end, mut routes, mut found) =
         (time::now() + SLICE_TIME, DeadLetterRoutes::default(), Vec::new());
     loop {
@@ -73,11 +73,10 @@ fn survey<T>(
 fn suspect(owners: &mut Owners, routes: &mut DeadLetterRoutes, key: QueueKey) -> Option<Suspect> {
     let Diagnosis { is_overdue, findings } = diagnose(owners, routes, key);
     let is_holding = owners.queues[key].unacked > 0 || owners.queues[key].dead_letters.len() > 0;
-    (is_overdue || is_holding || !findings.is_empty()).then(|| Suspect {
-        queue: queue_info(owners, key),
-        overdue: is_overdue,
-        findings,
-    })
+    if !is_overdue && !is_holding && findings.is_empty() {
+        return None;
+    }
+    Some(Suspect { queue: queue_info(owners, key)?, overdue: is_overdue, findings })
 }
 
 /// Of one vhost, or of all that the user sees.

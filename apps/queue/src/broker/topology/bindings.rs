@@ -23,12 +23,20 @@ pub struct Binding {
 }
 
 impl Topology {
-    /// Those that lead from an exchange.
-    pub fn bindings_from(&self, key: ExchangeKey) -> impl Iterator<Item = &Binding> {
-        self.exchanges[key].outgoing.values().map(|id| &self.bindings[id])
+    pub fn binding(&self, id: Id) -> Option<&Binding> {
+        self.bindings.get(&id)
     }
 
-    pub(super) fn bindings_to(&self, to: Destination) -> impl Iterator<Item = Id> {
+    pub fn binding_ids_from(&self, key: ExchangeKey) -> impl Iterator<Item = Id> {
+        self.exchanges[key].outgoing.values().copied()
+    }
+
+    /// Those that lead from an exchange.
+    pub fn bindings_from(&self, key: ExchangeKey) -> impl Iterator<Item = &Binding> {
+        self.binding_ids_from(key).map(|id| &self.bindings[&id])
+    }
+
+    pub fn binding_ids_to(&self, to: Destination) -> impl Iterator<Item = Id> {
         let from_first = self.bindings_by_destination.range((to, Id::default())..);
         from_first.take_while(move |found| found.0 == to).map(|found| found.1)
     }
@@ -44,7 +52,7 @@ impl Topology {
         source: ExchangeKey,
         wanted: &BindingDefinition,
     ) -> Result<(), Error> {
-        self.exchanges[source].router.check(&wanted.arguments)
+        self.exchanges[source].router.check(&wanted.key, &wanted.arguments)
     }
 
     /// It must not exist yet.
@@ -67,7 +75,7 @@ impl Topology {
     }
 
     pub fn remove_bindings_to(&mut self, to: Destination, batch: &mut Batch) -> Vec<QueueKey> {
-        self.remove_bindings(self.bindings_to(to).collect(), batch)
+        self.remove_bindings(self.binding_ids_to(to).collect(), batch)
     }
 
     /// An auto-delete exchange goes with its last binding, which may take further bindings along.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use super::bindings::Identity;
-use super::{Destination, Router, Topology};
+use super::{Destination, Router, Topology, hashing};
 use crate::broker::env::Batch;
 use crate::model::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
-use crate::model::{Error, ExchangeDefinition, ExchangeKey, Policy, QueueKey, Vhost, VhostKey};
+use crate::model::{
+    Error, ExchangeDefinition, ExchangeKey, Policy, QueueKey, Tier, Vhost, VhostKey,
+};
 use crate::store::Id;
 
 /// RabbitMQ copies messages to it while tracing is on, which here it never is.
@@ -50,6 +52,10 @@ impl Exchange {
         !self.outgoing.is_empty()
     }
 
+    pub fn routes_by_topic(&self) -> bool {
+        matches!(self.router, Router::Topic(_))
+    }
+
     pub fn delays_messages(&self) -> bool {
         self.definition.kind == DELAYED_KIND
     }
@@ -71,12 +77,11 @@ pub fn check_exchange(definition: &ExchangeDefinition) -> Result<Router, Error> 
     refuse_default(&definition.name)?;
     arguments::text_of(&definition.arguments, ALTERNATE_EXCHANGE)?;
     if definition.kind != DELAYED_KIND {
-        return Router::new(&definition.kind);
+        return Router::new(&definition.kind, &definition.arguments);
     }
-    let router = arguments::text_of(&definition.arguments, DELAYED_TYPE)?.map(Router::new);
-    router.and_then(Result::ok).ok_or_else(|| {
-        arguments::invalid(DELAYED_TYPE, "it has to be direct, fanout, topic or headers")
-    })
+    let kind = arguments::text_of(&definition.arguments, DELAYED_TYPE)?.unwrap_or_default();
+    Router::new(kind, &definition.arguments)
+        .map_err(|error| arguments::invalid(DELAYED_TYPE, error))
 }
 
 pub fn refuse_default(name: &str) -> Result<(), Error> {
@@ -97,6 +102,8 @@ pub fn compare_exchanges(
     what.flag("auto_delete", wanted.auto_delete, current.auto_delete)?;
     what.flag("internal", wanted.internal, current.internal)?;
     let names = (wanted.kind == DELAYED_KIND).then_some(DELAYED_TYPE).into_iter();
+    let is_hashing = matches!(check_exchange(current)?, Router::Hash(_));
+    let names = names.chain(hashing::ARGUMENTS.into_iter().filter(|_| is_hashing));
     what.arguments(names.chain([ALTERNATE_EXCHANGE]), &wanted.arguments, &current.arguments)
 }
 
@@ -115,9 +122,18 @@ impl Topology {
         found.ok_or_else(|| Error::not_found("exchange", name, &vhost.name))
     }
 
+    pub fn has_exchange(&self, key: ExchangeKey) -> bool {
+        self.exchanges.contains_key(key)
+    }
+
+    /// In no particular order.
+    pub fn exchange_keys(&self, vhost: VhostKey) -> impl ExactSizeIterator<Item = ExchangeKey> {
+        self.vhosts[vhost].exchanges.values().copied()
+    }
+
     /// By name.
     pub fn exchanges_of(&self, vhost: VhostKey) -> Vec<ExchangeKey> {
-        let mut keys: Vec<_> = self.vhosts[vhost].exchanges.values().copied().collect();
+        let mut keys: Vec<_> = self.exchange_keys(vhost).collect();
         keys.sort_unstable_by_key(|&key| &self.exchanges[key].definition.name);
         keys
     }
@@ -147,7 +163,8 @@ impl Topology {
     pub fn apply_policy(&mut self, key: ExchangeKey) {
         let exchange = &mut self.exchanges[key];
         let vhost = &self.vhosts[exchange.vhost.key];
-        let policy = vhost.policy_for(&exchange.definition.name, Policy::is_for_exchanges);
+        let policy =
+            vhost.policy_for(Tier::Plain, &exchange.definition.name, Policy::is_for_exchanges);
         let alternate = arguments::get(&exchange.definition.arguments, ALTERNATE_EXCHANGE)
             .or_else(|| arguments::get(&policy?.arguments, ALTERNATE_EXCHANGE));
         exchange.alternate = alternate.and_then(arguments::text).map(Vec::from);
@@ -176,7 +193,7 @@ impl Topology {
         exchange
             .outgoing
             .into_values()
-            .chain(self.bindings_to(Destination::Exchange(key)))
+            .chain(self.binding_ids_to(Destination::Exchange(key)))
             .collect()
     }
 }

@@ -5,11 +5,13 @@
 
 mod bindings;
 mod exchanges;
+mod hashing;
 mod headers;
 mod router;
 mod routing;
 mod topic;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -37,6 +39,15 @@ pub struct Topology {
     exchanges: SlotMap<ExchangeKey, Exchange>,
     bindings: BTreeMap<Id, Binding>,
     bindings_by_destination: BTreeSet<(Destination, Id)>,
+    parameters: BTreeMap<String, (Id, Parameter)>,
+}
+
+/// The names of the policies that count for a queue, and the arguments that it gets from them.
+#[derive(Default)]
+pub struct AppliedPolicies<'a> {
+    pub policy: Option<&'a str>,
+    pub operator_policy: Option<&'a str>,
+    pub arguments: Cow<'a, FieldTable>,
 }
 
 #[derive(Default)]
@@ -44,16 +55,22 @@ struct Contents {
     /// The id of the vhost's stored document. `None` if salvage could not find it.
     id: Option<Id>,
     details: VhostDetails,
-    policies: BTreeMap<String, (Id, Policy)>,
+    /// By tier and name.
+    policies: [BTreeMap<String, (Id, Policy)>; 2],
     exchanges: NameMap<ExchangeKey>,
 }
 
 impl Contents {
     /// Only one counts: that with the highest priority, and of those the first by name.
-    fn policy_for(&self, name: &str, is_in_scope: impl Fn(&Policy) -> bool) -> Option<&Policy> {
-        let policies = self.policies.values().rev().map(|(_, policy)| policy);
+    fn policy_for(
+        &self,
+        tier: Tier,
+        name: &str,
+        is_in_scope: impl Fn(&Policy) -> bool,
+    ) -> Option<&Policy> {
+        let policies = self.policies[tier as usize].values().rev().map(|(_, policy)| policy);
         policies
-            .filter(|policy| is_in_scope(policy) && policy.matches(name))
+            .filter(|policy| is_in_scope(policy) && policy.definition.matches(name))
             .max_by_key(|policy| policy.definition.priority)
     }
 }
@@ -104,48 +121,88 @@ impl Topology {
             self.remove_exchange(key, batch);
         }
         let Contents { id, policies, .. } = self.vhosts.remove(vhost.key).expect("it exists");
-        batch.undeclare(policies.into_values().map(|(id, _)| id).chain(id));
+        batch.undeclare(policies.iter().flat_map(BTreeMap::values).map(|it| it.0).chain(id));
         self.vhosts_by_name.remove(&vhost.name);
     }
 
     /// By name.
-    pub fn policies(&self, vhost: VhostKey) -> impl Iterator<Item = &Policy> {
-        self.vhosts[vhost].policies.values().map(|(_, policy)| policy)
+    pub fn policies(&self, vhost: VhostKey, tier: Tier) -> impl Iterator<Item = &Policy> {
+        self.vhosts[vhost].policies[tier as usize].values().map(|(_, policy)| policy)
     }
 
-    pub fn policy(&self, vhost: VhostKey, name: &str) -> Option<&Policy> {
-        self.vhosts[vhost].policies.get(name).map(|(_, policy)| policy)
-    }
-
-    /// Its name, and the arguments that the queue gets from it.
-    pub fn policy_for_queue(
+    pub fn policies_for_queue(
         &self,
         vhost: VhostKey,
         queue: &QueueDefinition,
         kind: Kind,
-    ) -> Option<(&str, &FieldTable)> {
-        let vhost = &self.vhosts[vhost];
-        if let Some(policy) = vhost.policy_for(&queue.name, |it| it.is_for_queues_of(kind)) {
-            return Some((&policy.definition.name, &policy.arguments));
+    ) -> AppliedPolicies<'_> {
+        let (vhost, mut applied) = (&self.vhosts[vhost], AppliedPolicies::default());
+        let best = |tier| vhost.policy_for(tier, &queue.name, |it| it.is_for_queues_of(kind));
+        if let Some(policy) = best(Tier::Plain) {
+            applied.policy = Some(&policy.definition.name);
+            applied.arguments = Cow::Borrowed(&policy.arguments);
+        } else if !queue.arguments.contains_key(DEAD_LETTER_EXCHANGE)
+            && let Some(fallback) =
+                vhost.policy_for(Tier::Plain, &queue.name, |it| it.is_fallback_for(kind))
+        {
+            applied.policy = Some(&fallback.definition.name);
+            applied.arguments = Cow::Borrowed(&fallback.dead_lettering);
         }
-        let fallback = vhost.policy_for(&queue.name, |it| it.is_fallback_for(kind))?;
-        let has_own = queue.arguments.contains_key(DEAD_LETTER_EXCHANGE);
-        (!has_own).then_some((&fallback.definition.name, &fallback.dead_lettering))
+        if let Some(policy) = best(Tier::Operator) {
+            applied.operator_policy = Some(&policy.definition.name);
+            policy.impose_on(applied.arguments.to_mut());
+        }
+        applied
     }
 
-    /// The caller has to apply the vhost's policies afterwards, as after `remove_policy`.
-    pub fn put_policy(&mut self, vhost: &Vhost, policy: Policy, id: Option<Id>, batch: &mut Batch) {
-        let document = Definition::Policy(policy.definition.clone());
+    /// Returns the one that it replaces. The caller has to apply the vhost's policies afterwards, as after
+    /// `remove_policy`.
+    pub fn put_policy(
+        &mut self,
+        vhost: &Vhost,
+        policy: Policy,
+        id: Option<Id>,
+        batch: &mut Batch,
+    ) -> Option<PolicyDefinition> {
+        let document = match policy.tier {
+            Tier::Plain => Definition::Policy(policy.definition.clone()),
+            Tier::Operator => Definition::OperatorPolicy(policy.definition.clone()),
+        };
         let id = id.unwrap_or_else(|| batch.declare(Some(vhost), document));
-        let policies = &mut self.vhosts[vhost.key].policies;
-        batch.undeclare(
-            policies.insert(policy.definition.name.clone(), (id, policy)).map(|it| it.0),
-        );
+        let policies = &mut self.vhosts[vhost.key].policies[policy.tier as usize];
+        let (old_id, old) = policies.insert(policy.definition.name.clone(), (id, policy))?;
+        batch.undeclare([old_id]);
+        Some(old.definition)
+    }
+
+    pub fn remove_policy(
+        &mut self,
+        vhost: VhostKey,
+        tier: Tier,
+        name: &str,
+        batch: &mut Batch,
+    ) -> Option<PolicyDefinition> {
+        let (id, policy) = self.vhosts[vhost].policies[tier as usize].remove(name)?;
+        batch.undeclare([id]);
+        Some(policy.definition)
+    }
+
+    /// By name.
+    pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.values().map(|(_, parameter)| parameter)
+    }
+
+    /// Tells whether it is new.
+    pub fn put_parameter(&mut self, new: Parameter, id: Option<Id>, batch: &mut Batch) -> bool {
+        let id = id.unwrap_or_else(|| batch.declare(None, Definition::Parameter(new.clone())));
+        let old = self.parameters.insert(new.name.clone(), (id, new)).map(|(id, _)| id);
+        batch.undeclare(old);
+        old.is_none()
     }
 
     /// Tells whether there was one.
-    pub fn remove_policy(&mut self, vhost: VhostKey, name: &str, batch: &mut Batch) -> bool {
-        self.vhosts[vhost].policies.remove(name).map(|(id, _)| batch.undeclare([id])).is_some()
+    pub fn remove_parameter(&mut self, name: &str, batch: &mut Batch) -> bool {
+        self.parameters.remove(name).map(|(id, _)| batch.undeclare([id])).is_some()
     }
 
     pub fn check_invariants(&self, exists: impl Fn(QueueKey) -> bool) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use plainsail_amqp::wire::FieldTable;
 
+use super::hashing::{self, HashRouter};
 use super::headers::{HeaderIndex, HeaderMatch};
 use super::topic::TopicTree;
 use crate::model::{Error, ExchangeKey, Message, NameMap, QueueKey};
@@ -24,22 +25,28 @@ pub enum Router {
     Fanout(Destinations),
     Topic(TopicTree<Id, Destination>),
     Headers(HeaderIndex<Destination>),
+    Hash(HashRouter),
 }
 
 impl Router {
-    pub fn new(kind: &str) -> Result<Router, Error> {
+    pub fn new(kind: &str, arguments: &FieldTable) -> Result<Router, Error> {
         Ok(match kind {
             "direct" => Router::Direct(NameMap::default()),
             "fanout" => Router::Fanout(Destinations::new()),
             "topic" => Router::Topic(TopicTree::new()),
             "headers" => Router::Headers(HeaderIndex::new()),
+            "x-consistent-hash" => Router::Hash(HashRouter::new(arguments)?),
             _ => return Err(Error::precondition(format!("unknown exchange type '{kind}'"))),
         })
     }
 
     /// Whether `add` would take a binding with these.
-    pub fn check(&self, arguments: &FieldTable) -> Result<(), Error> {
-        if let Router::Headers(_) = self { HeaderMatch::new(arguments).map(drop) } else { Ok(()) }
+    pub fn check(&self, key: &str, arguments: &FieldTable) -> Result<(), Error> {
+        match self {
+            Router::Headers(_) => HeaderMatch::new(arguments).map(drop),
+            Router::Hash(_) => hashing::weight_of(key).map(drop),
+            Router::Direct(_) | Router::Fanout(_) | Router::Topic(_) => Ok(()),
+        }
     }
 
     pub fn add(
@@ -54,6 +61,7 @@ impl Router {
             Router::Fanout(all) => drop(all.insert(id, to)),
             Router::Topic(tree) => tree.add(key.as_bytes(), id, to),
             Router::Headers(index) => index.add(id, HeaderMatch::new(arguments)?, to),
+            Router::Hash(hashed) => hashed.add(id, key, to)?,
         }
         Ok(())
     }
@@ -70,6 +78,7 @@ impl Router {
             Router::Fanout(all) => drop(all.remove(&id)),
             Router::Topic(tree) => tree.remove(key.as_bytes(), &id),
             Router::Headers(index) => index.remove(id),
+            Router::Hash(hashed) => hashed.remove(id, key),
         }
     }
 
@@ -80,6 +89,10 @@ impl Router {
             Router::Direct(by_key) => {
                 let matches = message.keys().filter_map(|key| by_key.get(key));
                 matches.flat_map(|all| all.values()).copied().for_each(found);
+            }
+            Router::Hash(hashed) => {
+                hashed.find(message).into_iter().for_each(found);
+                return 1 + hashed.binding_count() / 8;
             }
             Router::Fanout(all) => all.values().copied().for_each(found),
             Router::Topic(tree) => {

@@ -1,8 +1,7 @@
 //! `import` and `export`: RabbitMQ's definitions file.
 
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -91,7 +90,7 @@ impl Export {
             write_privately(file, &text).with_context(|| format!("cannot write {file:?}"))?;
         } else {
             // The shell has created the file, if it is one.
-            make_private(&io::stdout().as_fd().try_clone_to_owned()?.into());
+            close_to_others(Path::new("/dev/stdout"));
             output::lines([text])?;
         }
         let users = texts(&definitions["users_needing_new_password_on_rabbitmq"]);
@@ -104,19 +103,19 @@ impl Export {
     }
 }
 
+/// It may be a pipe or a device, which only the standard library's files can write to.
 fn write_privately(path: &Path, text: &str) -> io::Result<()> {
+    close_to_others(path);
     plainsail::blocking(|| {
         let mut options = std::fs::OpenOptions::new();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        make_private(&file);
-        writeln!(file, "{text}")
+        writeln!(options.write(true).create(true).truncate(true).mode(0o600).open(path)?, "{text}")
     })?
 }
 
 /// An export holds password hashes. A terminal, a pipe or a device is left as it is.
-fn make_private(file: &std::fs::File) {
-    if file.metadata().is_ok_and(|found| found.is_file())
-        && let Err(error) = file.set_permissions(PermissionsExt::from_mode(0o600))
+fn close_to_others(path: &Path) {
+    if path.is_file()
+        && let Err(error) = fs::make_private(path)
     {
         output::note(&format!("warning: others may be able to read the export: {error}"));
     }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod bench;
+mod messages;
 mod migration;
 mod pull;
 mod push;
@@ -33,6 +34,14 @@ pub enum Remote {
     Queues(With<Nothing>),
     /// List the queues that are stuck and say why; fails if there are any
     Stuck(With<Nothing>),
+    /// Show the messages that wait in a queue, with their ids, and take none
+    Browse(With<messages::Browse>),
+    /// Move messages to the end of another queue
+    Move(With<messages::Move>),
+    /// Send dead letters back to the queues that they died in
+    Redrive(With<messages::Redrive>),
+    /// Delete chosen messages from a queue
+    Delete(With<messages::Delete>),
     /// Measure pushes and transactions on queues of its own
     Bench(With<bench::Bench>),
     /// Manage users and their permissions
@@ -49,7 +58,8 @@ pub enum Remote {
 pub struct With<T: clap::Args> {
     #[command(flatten)]
     own: T,
-    /// The server: http://USER:PASSWORD@HOST:PORT[/VHOST], or https://, tcp:// or tls://
+    /// The server: http://USER:PASSWORD@HOST:PORT[/VHOST], or https://, tcp:// or tls://. For a
+    /// cluster, list several HOST:PORT with commas between them
     #[arg(long, global = true, env = "PLAINSAIL_URL", hide_env_values = true)]
     #[arg(default_value = "http://guest:guest@127.0.0.1:15672")]
     url: String,
@@ -84,6 +94,10 @@ impl Remote {
                 with.run(|_, client, json| Ok(output::listing(&listing::queues(client, json)?)?))
             }
             Remote::Stuck(with) => with.run(|_, client, json| stuck::run(client, json)),
+            Remote::Browse(with) => with.run(messages::Browse::run),
+            Remote::Move(with) => with.run(messages::Move::run),
+            Remote::Redrive(with) => with.run(messages::Redrive::run),
+            Remote::Delete(with) => with.run(messages::Delete::run),
             Remote::Bench(with) => with.run(bench::Bench::run),
             Remote::User(with) => with.run(accounts::User::run),
             Remote::Vhost(with) => with.run(accounts::Vhost::run),

@@ -1,7 +1,6 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +10,18 @@ use plainsail_amqp::wire::connection::{self, AMQPMethod as Step};
 use plainsail_amqp::wire::{self, Decoded, FieldTable, FrameKind, FrameReader, Method, Value};
 
 use super::outlet::{AmqpOutlet, Chunk};
+use super::peer::Peer;
 use super::refusal::{self, ACCESS_REFUSED, COMMAND_INVALID, Ending, NOT_ALLOWED, Refusal};
 use crate::access::{Attempt, Denial, Logins, User};
 use crate::broker::port::{Client, ConnectionDetails, Origin};
 use crate::broker::{BrokerHandle, ConnectionHandle};
 use crate::config::Config;
+use crate::model::RABBITMQ_VERSION;
 
 pub(super) const FRAME_BYTES_MAX_BEFORE_TUNING: usize = 16 << 10;
 const FRAME_BYTES_MAX: u32 = 128 << 10;
 const CHANNELS_MAX: u16 = 2047;
+const LOGGED_NAME_BYTES_MAX: usize = 255;
 
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -51,14 +53,22 @@ pub(super) struct Accepted {
     pub chunks: Receiver<Chunk>,
 }
 
+/// Who has connected, for the log.
+pub(super) struct Names {
+    pub user: String,
+    pub vhost: String,
+    /// What it calls itself, or else its library.
+    pub client: String,
+}
+
 pub(super) fn perform(
     mut stream: &Stream,
     frames: &mut FrameReader,
-    peer: SocketAddr,
+    peer: &Peer,
     broker: &BrokerHandle,
     logins: &Logins,
     config: &Config,
-) -> Result<Accepted, Ending> {
+) -> Result<(Accepted, Names), Ending> {
     let mut header = [0; 8];
     stream.read_exact(&mut header)?;
     // Old py-amqp sends the second, and RabbitMQ takes it for 0-9-1.
@@ -67,7 +77,7 @@ pub(super) fn perform(
         return Err(io::Error::other("it does not speak AMQP 0-9-1").into());
     }
 
-    send(stream, Step::Start(start()))?;
+    send(stream, Step::Start(start(peer)))?;
     let Step::StartOk(start_ok) = receive(stream, frames)? else {
         return Err(out_of_turn("start-ok"));
     };
@@ -108,30 +118,45 @@ pub(super) fn perform(
     frames.set_frame_max(agreement.frame_max + wire::FRAME_OVERHEAD_BYTES);
 
     let Step::Open(open) = receive(stream, frames)? else { return Err(out_of_turn("open")) };
+    let refuse =
+        |refusal: Refusal| refusal.of(Origin(connection::CLASS_ID, connection::Open::METHOD_ID));
+    // Only here do all clients show the reason.
+    if peer.is_spare {
+        return Err(refuse(NOT_ALLOWED.because(super::SERVER_IS_FULL)).into());
+    }
     // The broker bounds what is in this channel, in bytes.
     let (output, chunks) = sync::channel(usize::MAX);
     let outlet = Box::new(AmqpOutlet::new(output.clone(), agreement.clone()));
     let details = ConnectionDetails {
-        peer_host: peer.ip().to_canonical(),
-        peer_port: peer.port(),
-        ssl: matches!(stream, Stream::Tls(_)),
+        peer: (peer.address.ip().to_canonical(), peer.address.port()).into(),
+        is_tls: peer.is_tls,
         auth_mechanism: start_ok.mechanism.into(),
         channel_max: agreement.channel_max,
         frame_max: agreement.frame_max,
-        timeout: tune_ok.heartbeat,
+        heartbeat_seconds: tune_ok.heartbeat,
         client_properties: start_ok.client_properties,
     };
-    let name =
-        format!("{peer} -> {}", stream.local_addr().map_or("local".into(), |own| own.to_string()));
-    let client = Client { name, user: agreement.user.name.clone(), connection: Some(details) };
-    let handle = broker.attach(open.virtual_host.as_str(), client, outlet)?.map_err(|error| {
-        Refusal::from(&error).of(Origin(connection::CLASS_ID, connection::Open::METHOD_ID))
-    })?;
+    let own_name =
+        details.client_property("connection_name").or(details.client_property("product"));
+    let own_name = own_name.unwrap_or_default();
+    let names = Names {
+        user: agreement.user.name.clone(),
+        vhost: open.virtual_host.into(),
+        client: own_name[..own_name.floor_char_boundary(LOGGED_NAME_BYTES_MAX)].into(),
+    };
+    let client = Client {
+        name: peer.connection_name(),
+        user: names.user.clone(),
+        connection: Some(details),
+    };
+    let handle = broker
+        .attach(&names.vhost, client, outlet)?
+        .map_err(|error| refuse(Refusal::from(&error)))?;
     send(stream, Step::OpenOk(connection::OpenOk {}))?;
-    Ok(Accepted { handle, agreement, output, chunks })
+    Ok((Accepted { handle, agreement, output, chunks }, names))
 }
 
-fn start() -> connection::Start {
+fn start(peer: &Peer) -> connection::Start {
     let mut capabilities = FieldTable::default();
     for name in CAPABILITIES {
         capabilities.insert(name.into(), Value::Boolean(true));
@@ -139,10 +164,12 @@ fn start() -> connection::Start {
     let mut server_properties = FieldTable::default();
     server_properties
         .insert("product".into(), Value::LongString("Plainsail".into()))
-        .insert("version".into(), Value::LongString(env!("CARGO_PKG_VERSION").into()))
+        .insert("version".into(), Value::LongString(RABBITMQ_VERSION.into()))
+        .insert("plainsail_version".into(), Value::LongString(env!("CARGO_PKG_VERSION").into()))
         .insert("platform".into(), Value::LongString("Rust".into()))
         .insert("capabilities".into(), Value::FieldTable(capabilities));
-    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
+    let external = if peer.certificate_names.is_empty() { "" } else { " EXTERNAL" };
+    let (mechanisms, locales) = (format!("PLAIN AMQPLAIN{external}").into(), "en_US".into());
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
@@ -154,11 +181,17 @@ fn has_capability(properties: &FieldTable, name: &str) -> bool {
 /// `None` if the login is denied.
 fn authenticate(
     start_ok: &connection::StartOk,
-    peer: SocketAddr,
+    peer: &Peer,
     logins: &Logins,
 ) -> Result<Option<Arc<User>>, Ending> {
     let (mechanism, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
+    let (address, is_local) = (Some(peer.address.ip()), peer.is_local);
     let login = match mechanism {
+        "EXTERNAL" => {
+            return Ok(logins
+                .log_in_by_certificate(&peer.certificate_names, address, is_local)
+                .ok());
+        }
         "PLAIN" => match response.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..] {
             [_acting_as, user, password] => Some((user.to_vec(), password.to_vec())),
             _ => None,
@@ -174,8 +207,7 @@ fn authenticate(
         }
     };
     let (name, password) = login.unwrap_or_default();
-    let is_local = peer.ip().to_canonical().is_loopback();
-    let attempt = Attempt { name: &name, password: &password, peer: Some(peer.ip()), is_local };
+    let attempt = Attempt { name: &name, password: &password, peer: address, is_local };
     match logins.log_in(&attempt) {
         // Clients give up after a refused login, and try again after a lost connection.
         Err(busy @ Denial::Busy) => Err(io::Error::other(busy).into()),

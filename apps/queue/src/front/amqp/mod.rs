@@ -5,13 +5,14 @@ mod content;
 mod handshake;
 mod intake;
 mod outlet;
+mod peer;
 mod reader;
 mod refusal;
 mod requests;
 mod writer;
 
 use std::io::{self, Read};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::time::Duration;
 
 use plainsail::net::Stream;
@@ -19,10 +20,12 @@ use plainsail::server::Connection;
 use plainsail::{WaitError, time};
 use plainsail_amqp::wire::{self, FrameKind, FrameReader, connection};
 
-use crate::access::Logins;
+pub(crate) use peer::Peer;
+
+use crate::access::{Logins, audit, refused};
 use crate::broker::BrokerHandle;
 use crate::config::Config;
-use handshake::Accepted;
+use handshake::{Accepted, Names};
 use intake::{Flow, Intake};
 use outlet::Chunk;
 use reader::Reader;
@@ -34,34 +37,54 @@ pub(crate) const CLOSE_GRACE: Duration = Duration::from_secs(2);
 /// A connection's own, its reader and its writer.
 pub(crate) const COROUTINES: usize = 3;
 
+pub(super) const SERVER_IS_FULL: &str =
+    "connection refused: the server's connection limit is reached";
+
 /// Serves one client until it is gone. Parks.
 pub(crate) fn serve(
     connection: &mut Connection,
+    peer: &Peer,
     broker: &BrokerHandle,
     logins: &Logins,
     config: &Config,
 ) -> io::Result<()> {
-    let (stream, limits) = (connection.stream(), connection.limits());
-    let peer = connection.peer().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+    let (stream, limits, address) = (connection.stream(), connection.limits(), peer.address);
     let mut frames = FrameReader::new(handshake::FRAME_BYTES_MAX_BEFORE_TUNING);
     let handshake = || handshake::perform(stream, &mut frames, peer, broker, logins, config);
-    let ended = match time::timeout(limits.read_timeout, handshake) {
-        Ok(accepted) => converse(stream, &mut frames, accepted, config),
+    let (accepted, names) = match time::timeout(limits.read_timeout, handshake) {
+        Ok(opened) => opened,
         Err(Ending::Refused(refusal)) => {
+            refused!(peer:% = address; "a connection is refused: {}", refusal.text);
             refuse(stream, &mut frames, &refusal);
-            Err(Ending::Refused(refusal))
+            return Ok(());
         }
-        Err(lost) => Err(lost),
-    };
-    match ended {
-        Ok(()) => log::debug!("{peer} closed its connection"),
-        Err(Ending::Refused(refusal)) => log::warn!("{peer} was refused: {:?}", refusal.text),
-        Err(Ending::Lost(error)) if WaitError::of(&error) == Some(WaitError::TimedOut) => {
-            log::warn!("{peer} was dropped: it went silent or stopped reading");
+        Err(Ending::Lost(error)) if has_timed_out(&error) => {
+            refused!(peer:% = address; "a connection is dropped: its handshake took too long");
+            return Ok(());
         }
+        // Load balancers connect and leave all the time.
         Err(Ending::Lost(error)) => return Err(error),
-    }
+    };
+
+    let Names { user, vhost, client } = names;
+    audit!(user, vhost, peer:% = address, client; "a connection is opened");
+    let why = match converse(stream, &mut frames, accepted, config) {
+        Ok(()) => {
+            audit!(user, vhost, peer:% = address, client; "a connection is closed");
+            return Ok(());
+        }
+        Err(Ending::Refused(refusal)) => refusal.text,
+        Err(Ending::Lost(error)) if has_timed_out(&error) => {
+            "it went silent or stopped reading".into()
+        }
+        Err(Ending::Lost(error)) => format!("it left without closing: {error}"),
+    };
+    refused!(user, vhost, peer:% = address, client; "a connection is closed: {why}");
     Ok(())
+}
+
+fn has_timed_out(error: &io::Error) -> bool {
+    WaitError::of(error) == Some(WaitError::TimedOut)
 }
 
 /// Closes a connection that is not open yet.

@@ -1,7 +1,8 @@
 //! AMQP's methods as the broker's requests, and the broker's replies as methods.
 
 use plainsail_amqp::wire::{
-    Method, ShortString, basic, channel, confirm, connection, exchange, queue, tx,
+    FieldTable, Method, ShortString, access, basic, channel, confirm, connection, exchange, queue,
+    tx,
 };
 
 use super::refusal::{CHANNEL_ERROR, COMMAND_INVALID, NOT_IMPLEMENTED, Refusal};
@@ -24,6 +25,16 @@ fn clean(name: ShortString) -> String {
     name.as_str().replace(['\r', '\n'], "")
 }
 
+fn binding(
+    kind: fn(String) -> DestinationName,
+    ends: [ShortString; 2],
+    key: ShortString,
+    arguments: FieldTable,
+) -> BindingDefinition {
+    let [source, destination] = ends.map(clean);
+    BindingDefinition { source, destination: kind(destination), key: key.into(), arguments }
+}
+
 fn ask(request: Request, nowait: bool) -> Action {
     Action::Request { request: Box::new(request), wants_reply: !nowait }
 }
@@ -44,6 +55,8 @@ pub(super) fn translate(method: Method, payload: &[u8]) -> Result<Option<Action>
         Method::Basic(method) => return translate_basic(method, payload),
         Method::Queue(method) => translate_queue(method)?,
         Method::Exchange(method) => translate_exchange(method)?,
+        // AMQP 0-8 asked for a ticket with this, and some clients still do.
+        Method::Access(access::AMQPMethod::Request(_)) => ask(Request::Echo, false),
         Method::Channel(Channel::Open(_)) => {
             return Err(CHANNEL_ERROR.because("second 'channel.open' seen"));
         }
@@ -117,13 +130,7 @@ fn translate_basic(method: basic::AMQPMethod, payload: &[u8]) -> Result<Option<A
 
 fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
     use queue::AMQPMethod as Queue;
-    let binding =
-        |source: ShortString, queue: ShortString, key: ShortString, arguments| BindingDefinition {
-            source: clean(source),
-            destination: DestinationName::Queue(clean(queue)),
-            key: key.into(),
-            arguments,
-        };
+    let binding = |ends, key, arguments| binding(DestinationName::Queue, ends, key, arguments);
     Ok(match method {
         Queue::Declare(queue::Declare {
             queue,
@@ -158,11 +165,11 @@ fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
             purge.nowait,
         ),
         Queue::Bind(bind) => ask(
-            Request::Bind(binding(bind.exchange, bind.queue, bind.routing_key, bind.arguments)),
+            Request::Bind(binding([bind.exchange, bind.queue], bind.routing_key, bind.arguments)),
             bind.nowait,
         ),
         Queue::Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
-            ask(Request::Unbind(binding(exchange, queue, routing_key, arguments)), false)
+            ask(Request::Unbind(binding([exchange, queue], routing_key, arguments)), false)
         }
         _ => return Err(from_client_only()),
     })
@@ -170,13 +177,7 @@ fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
 
 fn translate_exchange(method: exchange::AMQPMethod) -> Result<Action, Refusal> {
     use exchange::AMQPMethod as Exchange;
-    let binding =
-        |source: ShortString, to: ShortString, key: ShortString, arguments| BindingDefinition {
-            source: clean(source),
-            destination: DestinationName::Exchange(clean(to)),
-            key: key.into(),
-            arguments,
-        };
+    let binding = |ends, key, arguments| binding(DestinationName::Exchange, ends, key, arguments);
     Ok(match method {
         Exchange::Declare(declare) => {
             let exchange::Declare {
@@ -197,7 +198,7 @@ fn translate_exchange(method: exchange::AMQPMethod) -> Result<Action, Refusal> {
             ask(Request::DeleteExchange { name: clean(exchange), if_unused }, nowait)
         }
         Exchange::Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
-            ask(Request::Bind(binding(source, destination, routing_key, arguments)), nowait)
+            ask(Request::Bind(binding([source, destination], routing_key, arguments)), nowait)
         }
         Exchange::Unbind(exchange::Unbind {
             destination,
@@ -205,7 +206,7 @@ fn translate_exchange(method: exchange::AMQPMethod) -> Result<Action, Refusal> {
             routing_key,
             nowait,
             arguments,
-        }) => ask(Request::Unbind(binding(source, destination, routing_key, arguments)), nowait),
+        }) => ask(Request::Unbind(binding([source, destination], routing_key, arguments)), nowait),
         _ => return Err(from_client_only()),
     })
 }
@@ -243,6 +244,7 @@ pub(super) fn reply(origin: Origin, reply: Reply) -> Method {
             (connection::CLASS_ID, connection::UpdateSecret::METHOD_ID) => {
                 method!(Connection, connection::UpdateSecretOk {})
             }
+            (access::CLASS_ID, access::Request::METHOD_ID) => method!(Access, access::RequestOk {}),
             (channel::CLASS_ID, channel::Open::METHOD_ID) => method!(Channel, channel::OpenOk {}),
             (channel::CLASS_ID, channel::Close::METHOD_ID) => method!(Channel, channel::CloseOk {}),
             (channel::CLASS_ID, channel::Flow::METHOD_ID) => {

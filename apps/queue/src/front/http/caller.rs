@@ -21,6 +21,8 @@ pub(crate) struct Api {
     /// The framework's own metrics.
     pub registry: Registry,
     pub started: Instant,
+    /// The server's certificate, if it has one.
+    pub acceptor: Option<plainsail::tls::Acceptor>,
     /// Known once all are bound. AMQP, HTTP and framed TCP come first, in that order.
     pub listeners: OnceLock<Vec<Listener>>,
 }

@@ -61,7 +61,7 @@ pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>)
 }
 
 /// A proxy on this host adds its client last. What comes before that is the client's own claim.
-fn client_address(request: &Request<'_>) -> Option<IpAddr> {
+pub(super) fn client_address(request: &Request<'_>) -> Option<IpAddr> {
     const HEADER: &str = "x-forwarded-for";
     let peer = request.peer()?.ip().to_canonical();
     let forwarded = || {

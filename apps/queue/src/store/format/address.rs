@@ -69,7 +69,7 @@ impl LaneId {
 }
 
 /// A logical address in the log. It grows with time, and stays when its segment is rewritten.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub(in crate::store) u64);
 
 impl Position {

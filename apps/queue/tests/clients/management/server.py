@@ -55,7 +55,7 @@ class Server:
     def log(self) -> str:
         return (self.folder / "stderr").read_text()
 
-    def start(self, **settings: Any) -> None:
+    def start(self, variables: dict[str, str] | None = None, **settings: Any) -> None:
         self.connections.clear()
         addresses = dict.fromkeys(["amqp", "http", "tcp"], "127.0.0.1:0")
         config = {"data": "data", "segment_bytes": 1 << 16, "password_cost": 4} | addresses
@@ -66,14 +66,14 @@ class Server:
                 [self.program, "serve", "--config=config.json"],
                 cwd=self.folder,
                 stderr=stderr,
-                env=os.environ | {"RUST_LOG": "trace"},
+                env=os.environ | {"RUST_LOG": "trace"} | (variables or {}),
             )
 
         def listens() -> bool:
             assert self.process.poll() is None, self.log()
-            found = re.findall(r"(\w+) listening on \S+:(\d+)\n", self.log())
+            found = re.findall(r'(\w+) listening on \S+:(\d+)[\n" ]', self.log())
             self.ports = {name: int(port) for name, port in found}
-            return len(found) == 3
+            return len(found) == 3 + ("prometheus" in config)
 
         until(listens)
 
@@ -110,6 +110,17 @@ class Server:
             reply = client.getresponse()
             is_json = "json" in reply.getheader("Content-Type", "")
             return reply.status, json.load(reply) if is_json else reply.read().decode()
+
+    def metrics(self, path: str = "/metrics", listener: str = "HTTP") -> dict[str, float]:
+        """The samples by series. Prometheus's own port gets no login."""
+        headers = {"Authorization": basic(GUEST)} if listener == "HTTP" else {}
+        client = http.client.HTTPConnection("127.0.0.1", self.ports[listener], timeout=WAIT)
+        with contextlib.closing(client):
+            client.request("GET", path, headers=headers)
+            lines = client.getresponse().read().decode().splitlines()
+        samples = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+        assert len(samples) == len(dict(samples))
+        return {series: float(value) for series, value in samples}
 
     def api(self, line: str, body: Any = None, login: str = GUEST) -> Reply:
         """`line` is like "GET queues"."""

@@ -7,7 +7,6 @@ from .server import Server
 
 OVER_HTTP = Path(__file__).with_name("rabbitmq-http.json")
 BY_RABBITMQCTL = Path(__file__).with_name("rabbitmqctl.json")
-UNSUPPORTED = ["vhost-limits", "operator_policy", "its limits", "topic permissions"]
 
 
 def assert_lists(problems: list[str], causes: list[str]) -> None:
@@ -17,11 +16,9 @@ def assert_lists(problems: list[str], causes: list[str]) -> None:
 
 def test_a_real_export_imports_with_its_passwords(server: Server) -> None:
     before = server.ok("GET definitions")
-    for flags in [[], ["--dry-run"]]:
-        *problems, last = server.command("import", OVER_HTTP, *flags, code=1).splitlines()
-        assert_lists(problems, UNSUPPORTED)
-        assert "nothing was imported" in last and server.ok("GET definitions") == before
-    server.command("import", OVER_HTTP, "--skip-unsupported")
+    assert "all of it" in server.command("import", OVER_HTTP, "--dry-run")
+    assert server.ok("GET definitions") == before
+    server.command("import", OVER_HTTP)
     server.crash_and_restart()
 
     assert server.logs_in("shop:teapot", "shop") and server.logs_in("watcher:pässword", "shop")
@@ -32,7 +29,10 @@ def test_a_real_export_imports_with_its_passwords(server: Server) -> None:
     assert queues == [("stream", None, 1), ("quorum", "cap", 1)]
 
     ours, theirs = json.loads(server.command("export")), json.loads(OVER_HTTP.read_text())
-    for kind in ["users", "vhosts", "permissions", "policies", "exchanges", "queues", "bindings"]:
+    for vhost in ours["vhosts"]:
+        assert not vhost["metadata"].pop("protected_from_deletion")
+    theirs["global_parameters"].pop()
+    for kind in [key for key, value in theirs.items() if isinstance(value, list)]:
         assert len(ours[kind]) == len(theirs[kind])
         for entry in theirs[kind]:
             assert any(all(own.get(key, v) == v for key, v in entry.items()) for own in ours[kind])
@@ -41,13 +41,13 @@ def test_a_real_export_imports_with_its_passwords(server: Server) -> None:
 def test_the_file_of_rabbitmqctl_imports_too(server: Server) -> None:
     *problems, _ = server.command("import", BY_RABBITMQCTL, "--skip-unsupported").splitlines()
     # It leaves out internal exchanges, and not their bindings.
-    assert_lists(problems, [*UNSUPPORTED, 'to "sorter"', 'from "sorter"'])
+    assert_lists(problems, ['to "sorter"', 'from "sorter"'])
     assert server.logs_in("shop:teapot", "shop")
     assert server.names("queues") == ["letters", "events", "orders"]
 
 
 def test_our_export_rebuilds_the_server(server: Server) -> None:
-    server.command("import", OVER_HTTP, "--skip-unsupported")
+    server.command("import", OVER_HTTP)
     server.fill("classic-among-quorum-queues", vhost="shop")
     server.channel().queue_declare("passing", exclusive=True)
     (server.folder / "all.json").write_text(exported := server.command("export"))
@@ -90,7 +90,7 @@ def test_every_conflict_is_reported_and_nothing_changes(server: Server) -> None:
     file = {
         "users": [{"name": "new", "password": "x"}, {"name": "odd", "password_hash": "AAAA"}],
         "permissions": [here | {"user": "odd", "configure": "", "write": "", "read": ""}],
-        "exchanges": [here | {"name": "x", "type": "x-consistent-hash"}],
+        "exchanges": [here | {"name": "x", "type": "x-random"}],
         "queues": [
             here | {"name": "fine"},
             here | {"name": "fine", "durable": False},
@@ -105,7 +105,7 @@ def test_every_conflict_is_reported_and_nothing_changes(server: Server) -> None:
     }
     before = server.ok("GET definitions")
     status, reply = server.api("POST definitions", file)
-    causes = ["password_hash", "no such user", "x-consistent-hash", "'durable'", "'x-max-length'"]
+    causes = ["password_hash", "no such user", "x-random", "'durable'", "'x-max-length'"]
     assert_lists(reply["problems"], [*causes, "locked", "no such vhost", "absent", "x-match"])
     assert status == 400 and server.ok("GET definitions") == before
     assert (

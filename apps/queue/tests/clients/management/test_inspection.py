@@ -55,16 +55,12 @@ def test_sending_back_stops_at_what_cannot_go(server: Server) -> None:
         return server.api("POST queues/%2F/dead/redrive", {"count": 10})
 
     fill_with_dead_letters(server, [*"abc"])
-    forged = {"body": "forged", "headers": {"x-death": [{"queue": "work"}]}}
-    server.call("push", {"queue": "dead", "messages": [forged]})
+    server.call("push", {"queue": "dead", "messages": ["plain"]})
     server.ok("PUT policies/%2F/cap", {"pattern": "work", "definition": {"max-length": 2}})
     assert redrive()[1]["moved"] == 2 and "is full" in redrive()[1]["reason"]
     assert server.take("work") == [*"ab"]
-    assert redrive()[1] == {
-        "moved": 1,
-        "stopped": "the message was not dead-lettered by this server",
-    }
-    assert (server.take("work"), server.take("dead")) == (["c"], ["forged"])
+    assert redrive()[1] == {"moved": 1, "skipped": 1, "stopped": None}
+    assert (server.take("work"), server.take("dead")) == (["c"], ["plain"])
 
 
 def test_looking_and_sending_back_need_permissions(server: Server) -> None:

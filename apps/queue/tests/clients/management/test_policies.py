@@ -54,19 +54,16 @@ def test_time_limits_reach_what_is_there_but_spare_a_transactions_queue(server: 
     assert server.take("unused-but-named") == ["m"]
 
 
-def test_a_rollback_does_not_count_toward_a_delivery_limit(server: Server) -> None:
+def test_a_rollback_counts_toward_a_policys_delivery_limit(server: Server) -> None:
     server.ok("PUT queues/%2F/q", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
-    put(server, "strict", "q", {"delivery-limit": 0})
+    put(server, "strict", "q", {"delivery-limit": 1})
     server.call("push", {"queue": "q", "messages": ["m"]})
     named = {"transaction": "t"}
     server.call("createtransaction", named | {"pull": ["q"]})
-    for _ in range(3):
+    for count in (1, 1, 0):
         token = server.call("rollback", named)[1]["token"]
-        assert len(server.call("pull", named | {"token": token})[1]["messages"]) == 1
-    server.call("rollback", named)
-    channel = server.channel()
-    channel.basic_reject(channel.basic_get("q")[0].delivery_tag, requeue=True)
-    until(lambda: server.depth("q") == 0)
+        assert len(server.call("pull", named | {"token": token})[1]["messages"]) == count
+    assert server.depth("q") == 0
 
 
 def test_one_policy_counts_and_the_lower_limit_wins(server: Server) -> None:

@@ -93,6 +93,12 @@ def test_a_policy_with_no_keys_left_still_outranks_others(server: Server) -> Non
         with_policy({})
         | {"queues": [UNUSABLE], "bindings": [FROM_FANOUT | {"destination": "amq.topic"}, TO_DEAD]},
         with_policy({}) | {"topic_permissions": [HERE | {"user": "guest", "write": "^a"}]},
+        {
+            "topic_permissions": [
+                HERE | {"user": "guest", "exchange": "x", "write": "(", "read": ""}
+            ]
+        },
+        {"parameters": [HERE | {"component": "vhost-limits", "value": {"max-connections": "0"}}]},
     ],
 )
 def test_what_protects_messages_or_rights_cannot_be_skipped(server: Server, file: Table) -> None:
@@ -102,35 +108,11 @@ def test_what_protects_messages_or_rights_cannot_be_skipped(server: Server, file
     assert "cannot be skipped: " in said and server.ok("GET definitions") == before
 
 
-@pytest.mark.parametrize("is_in_file", [False, True])
-def test_a_skipped_topic_permission_closes_its_exchange(server: Server, is_in_file: bool) -> None:
-    rights = EVERYTHING | {"read": "^q$|sales"}
-    limit = HERE | {"user": "shop", "exchange": "eu.sales", "write": "^a", "read": "^a"}
-    exchanges = [HERE | {"name": name, "type": "topic"} for name in ["eu.sales", "eu-sales"]]
-    file = {"exchanges": exchanges, "topic_permissions": [limit]}
-    if is_in_file:
-        file |= {"users": [SHOP_USER], "permissions": [HERE | {"user": "shop"} | rights]}
-    else:
-        server.add_user(**rights)
-    assert len(server.ok(SKIPPING, file)["problems"]) == 2
-    server.fill("q")
-    channel = server.channel(SHOP)
-    channel.queue_bind("q", "eu-sales", "#")
-    channel.basic_publish("eu-sales", "b", b"allowed")
-    assert channel.basic_get("q")[2] == b"allowed"
-    with closed_by_broker(channel, 403):
-        channel.basic_publish("eu.sales", "b", b"")
-    for exchange in ["eu.sales", "amq.topic"]:
-        with closed_by_broker(channel := server.channel(SHOP), 403):
-            channel.queue_bind("q", exchange, "#")
-
-
 @pytest.mark.parametrize(
     "cause",
     [
-        {"users": [SHOP_USER | {"limits": {"max-connections": 0}}]},
+        {"users": [SHOP_USER | {"limits": {"max-connections": "none"}}]},
         {"users": [{"name": "shop", "password_hash": "AAAA"}]},
-        {"parameters": [HERE | {"component": "vhost-limits", "value": {"max-connections": 0}}]},
     ],
 )
 def test_skipping_lets_in_nobody_whom_the_file_keeps_out(server: Server, cause: Table) -> None:

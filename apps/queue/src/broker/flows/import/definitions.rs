@@ -4,21 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::access::{Right, User};
+use crate::access::{Limits, User};
 use crate::model::arguments::{self, ALTERNATE_EXCHANGE};
 use crate::model::rules::DEAD_LETTER_EXCHANGE;
 use crate::model::*;
 
-#[derive(Clone)]
-pub struct Definitions<Binding = BindingDefinition> {
+#[derive(Clone, Default)]
+pub struct Definitions {
     pub users: Vec<User>,
+    pub parameters: Vec<Parameter>,
     pub vhosts: Vec<InVhost<VhostDetails>>,
+    pub vhost_limits: Vec<InVhost<Limits>>,
     pub permissions: Vec<InVhost<Permission>>,
+    pub topic_permissions: Vec<InVhost<TopicPermission>>,
     pub policies: Vec<InVhost<PolicyDefinition>>,
+    pub operator_policies: Vec<InVhost<PolicyDefinition>>,
     pub exchanges: Vec<InVhost<ExchangeDefinition>>,
     pub queues: Vec<InVhost<QueueDefinition>>,
-    pub bindings: Vec<InVhost<Binding>>,
-    pub topic_limits: Vec<InVhost<TopicLimit>>,
+    pub bindings: Vec<InVhost<BindingDefinition>>,
     /// Queues that are left out, and exchanges that lose a binding.
     pub dead_ends: BTreeSet<Stop>,
 }
@@ -30,14 +33,6 @@ pub enum Stop {
     Exchange(String, String),
 }
 
-/// A right that a topic permission limits to some routing keys. It is withheld altogether.
-#[derive(Clone)]
-pub struct TopicLimit {
-    pub user: String,
-    pub right: Right,
-    pub exchange: String,
-}
-
 #[derive(Clone, Default, Serialize)]
 pub struct Findings {
     /// What cannot be imported.
@@ -46,9 +41,18 @@ pub struct Findings {
     pub notices: Vec<String>,
     /// The rest is not safe to import without one of the problems.
     pub is_blocked: bool,
+    /// How many of the file's entries can be imported.
+    pub accepted: usize,
 }
 
 impl Findings {
+    /// Once the import has gone ahead.
+    pub fn log(&self) {
+        log::info!("imported {} definitions", self.accepted);
+        self.notices.iter().for_each(|notice| log::info!("import: {notice}"));
+        self.problems.iter().for_each(|problem| log::warn!("import skipped: {problem}"));
+    }
+
     pub fn block(&mut self, problem: impl std::fmt::Display) {
         self.problems.push(format!("cannot be skipped: {problem}"));
         self.is_blocked = true;
@@ -60,19 +64,34 @@ pub enum ImportMode {
     OnlyCheck,
     AllOrNothing,
     WhatIsSound,
+    /// Like `AllOrNothing`, but a queue or an exchange that exists with another definition only gets a
+    /// notice. A client may have made it since the last start, and that must not keep the server down.
+    AtStart,
 }
 
 impl ImportMode {
     pub fn goes_ahead(self, findings: &Findings) -> bool {
         match self {
             ImportMode::OnlyCheck => false,
-            ImportMode::AllOrNothing => findings.problems.is_empty(),
+            ImportMode::AllOrNothing | ImportMode::AtStart => findings.problems.is_empty(),
             ImportMode::WhatIsSound => !findings.is_blocked,
         }
     }
 }
 
 impl Definitions {
+    pub(super) fn len(&self) -> usize {
+        let accounts = self.users.len() + self.permissions.len() + self.topic_permissions.len();
+        let settings = self.parameters.len() + self.vhosts.len() + self.vhost_limits.len();
+        let policies = self.policies.len() + self.operator_policies.len();
+        accounts
+            + settings
+            + policies
+            + self.exchanges.len()
+            + self.queues.len()
+            + self.bindings.len()
+    }
+
     /// Where its dead letters and unroutable messages go, and the exchanges that pass them on.
     pub(super) fn safety_net(&self) -> BTreeSet<Stop> {
         let named = |table, key| arguments::text_of(table, key).ok().flatten();

@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::definitions::{Definitions, Findings, Stop};
+use super::definitions::{Definitions, Findings, ImportMode, Stop};
 use crate::broker::flows::accounts::LAST_ADMINISTRATOR;
 use crate::broker::flows::declare::check_queue_name;
 use crate::broker::owners::Owners;
@@ -24,13 +24,16 @@ struct Planned {
 }
 
 /// Takes out of `wanted` whatever would fail.
-pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings) {
+pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings, mode: ImportMode) {
     // Of two entries with one name, the later counts.
     let users: BTreeMap<_, _> = wanted.users.iter().map(|user| (&*user.name, user)).collect();
     if !users.values().any(|user| user.can_administer())
         && owners.accounts.users().would_lose_administrators(|name| users.contains_key(name))
     {
         findings.block(format!("users: {LAST_ADMINISTRATOR}"));
+    }
+    if mode == ImportMode::AtStart {
+        yield_to_existing(owners, wanted, &mut findings.notices);
     }
     let (problems, mut plan) = (&mut findings.problems, Planned::default());
     plan.users.extend(wanted.users.iter().map(|user| user.name.clone()));
@@ -47,16 +50,26 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings) 
             .map_err(|error| problems.push(format!("{what} in vhost {vhost:?}: {}", error.text)))
             .is_ok()
     };
+    let find_user = |plan: &Planned, user: &str| {
+        let exists = plan.users.contains(user) || owners.accounts.has_user(user);
+        exists.then_some(()).ok_or_else(|| Error::precondition("there is no such user"))
+    };
     wanted.permissions.retain(|InVhost { vhost, thing: Permission { user, .. } }| {
-        keep(format!("permission for {user:?}"), vhost, &|plan| {
-            let exists = plan.users.contains(user) || owners.accounts.has_user(user);
-            exists.then_some(()).ok_or_else(|| Error::precondition("there is no such user"))
-        })
+        keep(format!("permission for {user:?}"), vhost, &|plan| find_user(plan, user))
     });
-    wanted.policies.retain(|InVhost { vhost, thing }| {
-        let check = |_: &mut _| Policy::new(thing.clone()).map(drop).map_err(Error::precondition);
-        keep(format!("policy {:?}", thing.name), vhost, &check)
+    wanted.topic_permissions.retain(|InVhost { vhost, thing: TopicPermission { user, .. } }| {
+        keep(format!("topic permission for {user:?}"), vhost, &|plan| find_user(plan, user))
     });
+    wanted.vhost_limits.retain(|limits| keep("limits".into(), &limits.vhost, &|_| Ok(())));
+    for (tier, all) in
+        [(Tier::Plain, &mut wanted.policies), (Tier::Operator, &mut wanted.operator_policies)]
+    {
+        all.retain(|InVhost { vhost, thing }| {
+            let check =
+                |_: &mut _| Policy::new(tier, thing.clone()).map(drop).map_err(Error::precondition);
+            keep(format!("{} {:?}", tier.noun(), thing.name), vhost, &check)
+        });
+    }
     wanted.exchanges.retain(|InVhost { vhost, thing }| {
         keep(format!("exchange {:?}", thing.name), vhost, &|plan| {
             plan_exchange(owners, plan, vhost, thing)
@@ -71,8 +84,7 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings) 
         is_sound
     });
     wanted.bindings.retain(|InVhost { vhost, thing }| {
-        let (DestinationName::Queue(to) | DestinationName::Exchange(to)) = &thing.destination;
-        let what = format!("binding from {:?} to {to:?}", thing.source);
+        let what = format!("binding from {:?} to {:?}", thing.source, thing.destination.name());
         let is_sound = keep(what, vhost, &|plan| plan_binding(owners, plan, vhost, thing));
         wanted
             .dead_ends
@@ -89,6 +101,30 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings) 
             "dead or unroutable messages would vanish without {kind} {name:?} in vhost {vhost:?}"
         ));
     }
+}
+
+/// Takes out the queues and exchanges that exist, with a notice for each that differs.
+fn yield_to_existing(owners: &Owners, wanted: &mut Definitions, notices: &mut Vec<String>) {
+    let mut note = |kind: &str, vhost: &str, name: &str, compared: Result<(), Error>| {
+        let describe =
+            |error| format!("{kind} {name:?} in vhost {vhost:?} stays as it is: {error}");
+        notices.extend(compared.err().map(describe));
+    };
+    let plan = &mut Planned::default();
+    wanted.exchanges.retain(|InVhost { vhost, thing }| {
+        let exists = future_exchange(owners, plan, vhost, &thing.name).is_ok();
+        if exists {
+            note("exchange", vhost, &thing.name, plan_exchange(owners, plan, vhost, thing));
+        }
+        !exists
+    });
+    wanted.queues.retain(|InVhost { vhost, thing }| {
+        let exists = existing_queue(owners, vhost, &thing.name).is_some();
+        if exists {
+            note("queue", vhost, &thing.name, plan_queue(owners, plan, vhost, thing));
+        }
+        !exists
+    });
 }
 
 fn future_exchange(
@@ -163,7 +199,7 @@ fn plan_binding(
     wanted: &BindingDefinition,
 ) -> Result<(), Error> {
     let source = future_exchange(owners, plan, vhost, &wanted.source)?;
-    check_exchange(&source)?.check(&wanted.arguments)?;
+    check_exchange(&source)?.check(&wanted.key, &wanted.arguments)?;
     match &wanted.destination {
         DestinationName::Exchange(name) => future_exchange(owners, plan, vhost, name).map(drop),
         DestinationName::Queue(name) if plan.queues.contains_key(&(vhost.into(), name.clone())) => {

@@ -90,10 +90,27 @@ impl Backlog {
         Ok(first.map(|(_, sight)| sight))
     }
 
+    /// Whether a message that `look` has returned is still in that place.
+    pub fn has(&self, sight: &Sight, batch: &mut Batch) -> bool {
+        let Sight { place: (level, source), order, .. } = *sight;
+        let other = || self.others.as_ref()?.0.get(&level);
+        let Some(track) = (if level == Level::PLAIN { Some(&self.plain) } else { other() }) else {
+            return false;
+        };
+        match (source, &sight.item) {
+            (Source::Requeued, _) => track.requeued.contains_key(&order),
+            (Source::SentBack, _) => track.sent_back.contains_key(&order),
+            (Source::Lane(index), Item::Stored(stored)) => {
+                batch.is_waiting(&track.lanes[index], stored)
+            }
+            _ => track.in_memory.binary_search_by_key(&order, |it| it.order).is_ok(),
+        }
+    }
+
     /// Takes out a message that `look` has returned, if it still waits there.
     pub fn take_if_waiting(&mut self, sight: &Sight, batch: &mut Batch) -> Option<Item> {
         let Sight { place: (level, source), order, .. } = *sight;
-        if level != Level::PLAIN && !self.others.as_ref()?.0.contains_key(&level) {
+        if !self.has(sight, batch) {
             return None;
         }
         let (track, mut is_counted) = (self.track_to_change(level), true);
@@ -101,9 +118,7 @@ impl Backlog {
             (Source::Requeued, _) => track.requeued.remove(&order)?,
             (Source::SentBack, _) => track.sent_back.remove(&order)?,
             (Source::Lane(index), Item::Stored(stored)) => {
-                let cursor =
-                    Some(&mut track.lanes[index]).filter(|it| batch.is_waiting(it, stored))?;
-                cursor.take_out(stored);
+                track.lanes[index].take_out(stored);
                 is_counted = index > 0 || !track.unmeasured.contains(&stored.number);
                 sight.item.clone()
             }

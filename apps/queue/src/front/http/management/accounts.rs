@@ -1,24 +1,31 @@
 //! Users, virtual hosts, permissions and policies.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use plainsail::http::{Error, Method, Response, Result, StatusCode};
 use serde_json::json;
 
 use super::forms::{UserForm, VhostForm};
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::{Administrator, Management, Policymaker};
+use crate::access::{Tag, User};
 use crate::broker::flows::{accounts, vhosts};
 use crate::broker::reports;
-use crate::model::{InVhost, Permission, PolicyDefinition};
+use crate::model::{InVhost, Permission, PolicyDefinition, Tier, TopicPermission};
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/whoami", Management, |call| {
         json(json!({"name": call.caller.user.name, "tags": call.caller.user.tags}))
     }),
     (Method::GET, "/users", Administrator, |call| call.list(call.caller.api.users.all())),
-    (Method::GET, "/users/{user}", Administrator, |call| {
-        let name = call.name("user")?;
-        json(&*first(call.caller.api.users.get(&name), "user", &name)?)
+    (Method::GET, "/users/without-permissions", Administrator, |call| {
+        let admitted: BTreeSet<_> =
+            permissions(call)?.into_iter().map(|it| it.thing.user).collect();
+        let users = call.caller.api.users.all().into_iter();
+        call.list(users.filter(|user| !admitted.contains(&user.name)).collect::<Vec<_>>())
     }),
+    (Method::GET, "/users/{user}", Administrator, |call| json(&*user(call)?)),
     (Method::PUT, "/users/{user}", Administrator, put_user),
     (Method::DELETE, "/users/{user}", Administrator, |call| {
         let name = call.name("user")?;
@@ -28,9 +35,10 @@ pub(super) const ROUTES: &[Route] = &[
     }),
     (Method::POST, "/users/bulk-delete", Administrator, delete_users),
     (Method::GET, "/users/{user}/permissions", Administrator, |call| {
-        let name = call.name("user")?;
-        first(call.caller.api.users.get(&name), "user", &name)?;
-        call.list(permissions(call)?)
+        user(call).and_then(|_| call.list(permissions(call)?))
+    }),
+    (Method::GET, "/users/{user}/topic-permissions", Administrator, |call| {
+        user(call).and_then(|_| call.list(topic_permissions(call)?))
     }),
     (Method::GET, "/vhosts", Management, |call| {
         call.list(call.caller.ask(|owners, user| reports::vhost_infos(owners, user, None))?)
@@ -72,12 +80,9 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::PUT, "/permissions/{vhost}/{user}", Administrator, |call| {
         let (vhost, permission) =
             (call.name("vhost")?, Permission { user: call.name("user")?, grant: call.body()? });
-        let outcome =
-            call.caller.ask(move |owners, _| accounts::put_permission(owners, &vhost, &permission));
-        outcome.map(stored).map_err(|error| match error.status() {
-            StatusCode::NOT_FOUND => Error::bad_request(error.message().to_owned()),
-            _ => error,
-        })
+        granted(
+            call.caller.ask(move |owners, _| accounts::put_permission(owners, &vhost, &permission)),
+        )
     }),
     (Method::DELETE, "/permissions/{vhost}/{user}", Administrator, |call| {
         let (vhost, user) = (call.name("vhost")?, call.name("user")?);
@@ -85,30 +90,47 @@ pub(super) const ROUTES: &[Route] = &[
             .ask(move |owners, _| accounts::delete_permission(owners, &vhost, &user))
             .map(done)
     }),
-    (Method::GET, "/policies", Management, |call| call.list(policies(call)?)),
-    (Method::GET, "/policies/{vhost}", Management, |call| call.list(policies(call)?)),
-    (Method::GET, "/policies/{vhost}/{name}", Management, |call| {
-        let name = call.name("name")?;
-        json(first(
-            policies(call)?.into_iter().find(|policy| policy.thing.name == name),
-            "policy",
-            &name,
-        )?)
+    (Method::GET, "/topic-permissions", Administrator, |call| call.list(topic_permissions(call)?)),
+    (Method::GET, "/vhosts/{vhost}/topic-permissions", Administrator, |call| {
+        call.list(topic_permissions(call)?)
     }),
-    (Method::PUT, "/policies/{vhost}/{name}", Policymaker, |call| {
-        let (vhost, policy) =
-            (call.name("vhost")?, PolicyDefinition { name: call.name("name")?, ..call.body()? });
-        call.caller
-            .ask(move |owners, user| vhosts::put_policy(owners, user, &vhost, &policy))
-            .map(stored)
+    (Method::GET, "/topic-permissions/{vhost}/{user}", Administrator, |call| {
+        let found = topic_permissions(call)?;
+        first(&found, "topic permission for the user", &call.name("user")?)?;
+        json(found)
     }),
-    (Method::DELETE, "/policies/{vhost}/{name}", Policymaker, |call| {
-        let (vhost, name) = (call.name("vhost")?, call.name("name")?);
-        call.caller
-            .ask(move |owners, user| vhosts::delete_policy(owners, user, &vhost, &name))
-            .map(done)
+    (Method::PUT, "/topic-permissions/{vhost}/{user}", Administrator, |call| {
+        let (vhost, permission) =
+            (call.name("vhost")?, TopicPermission { user: call.name("user")?, ..call.body()? });
+        granted(
+            call.caller
+                .ask(move |owners, _| accounts::put_topic_permission(owners, &vhost, &permission)),
+        )
     }),
+    (Method::DELETE, "/topic-permissions/{vhost}/{user}", Administrator, delete_topic_permissions),
+    (
+        Method::DELETE,
+        "/topic-permissions/{vhost}/{user}/{exchange}",
+        Administrator,
+        delete_topic_permissions,
+    ),
+    (Method::GET, "/policies", Management, list_policies),
+    (Method::GET, "/policies/{vhost}", Management, list_policies),
+    (Method::GET, "/policies/{vhost}/{name}", Management, get_policy),
+    (Method::PUT, "/policies/{vhost}/{name}", Policymaker, put_policy),
+    (Method::DELETE, "/policies/{vhost}/{name}", Policymaker, delete_policy),
+    (Method::GET, "/operator-policies", Management, list_policies),
+    (Method::GET, "/operator-policies/{vhost}", Management, list_policies),
+    (Method::GET, "/operator-policies/{vhost}/{name}", Management, get_policy),
+    (Method::PUT, "/operator-policies/{vhost}/{name}", Administrator, put_policy),
+    (Method::DELETE, "/operator-policies/{vhost}/{name}", Administrator, delete_policy),
 ];
+
+/// The one that the path names.
+pub(super) fn user(call: &Call<'_, '_>) -> Result<Arc<User>> {
+    let name = call.name("user")?;
+    first(call.caller.api.users.get(&name), "user", &name)
+}
 
 fn put_user(call: &mut Call<'_, '_>) -> Result<Response> {
     let (name, form) = (call.name("user")?, call.body::<UserForm>()?);
@@ -116,6 +138,9 @@ fn put_user(call: &mut Call<'_, '_>) -> Result<Response> {
     let hash = |password: &str| call.caller.api.logins.hash(password);
     let password = password.map(|password| password.hashed(hash)).transpose()?;
     let tags = form.tags.map(Vec::from);
+    if let Some(notice) = tags.as_deref().and_then(Tag::find_unknown) {
+        log::warn!("user {name:?}: {notice}");
+    }
     call.caller
         .ask(move |owners, _| accounts::put_user(owners, &name, password.as_ref(), tags.as_deref()))
         .map(stored)
@@ -136,17 +161,70 @@ fn protect_vhost(call: &mut Call<'_, '_>) -> Result<Response> {
     call.caller.ask(move |owners, _| vhosts::protect_vhost(owners, &name, is_protected)).map(done)
 }
 
+/// RabbitMQ answers a missing user or vhost with 400 here.
+fn granted(is_new: Result<bool>) -> Result<Response> {
+    is_new.map(stored).map_err(|error| match error.status() {
+        StatusCode::NOT_FOUND => Error::bad_request(error.message().to_owned()),
+        _ => error,
+    })
+}
+
 /// Those of the path's vhost and user, as far as it has them.
-fn permissions(call: &Call<'_, '_>) -> Result<Vec<InVhost<Permission>>> {
-    let (vhost, user) = (call.optional("vhost"), call.optional("user"));
-    let mut found = call
-        .caller
-        .ask(move |owners, user| reports::permissions(owners, user, vhost.as_deref()))?;
-    found.retain(|permission| user.as_ref().is_none_or(|user| permission.thing.user == *user));
+pub(super) fn permissions(call: &Call<'_, '_>) -> Result<Vec<InVhost<Permission>>> {
+    let (mut found, user) = (call.in_vhosts(reports::permissions)?, call.optional("user"));
+    found.retain(|it| user.as_ref().is_none_or(|user| it.thing.user == *user));
     Ok(found)
 }
 
-fn policies(call: &Call<'_, '_>) -> Result<Vec<InVhost<PolicyDefinition>>> {
-    let vhost = call.optional("vhost");
-    call.caller.ask(move |owners, user| reports::policies(owners, user, vhost.as_deref()))
+/// Likewise.
+pub(super) fn topic_permissions(call: &Call<'_, '_>) -> Result<Vec<InVhost<TopicPermission>>> {
+    let (mut found, user) = (call.in_vhosts(reports::topic_permissions)?, call.optional("user"));
+    found.retain(|it| user.as_ref().is_none_or(|user| it.thing.user == *user));
+    Ok(found)
+}
+
+fn delete_topic_permissions(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (vhost, user, exchange) =
+        (call.name("vhost")?, call.name("user")?, call.optional("exchange"));
+    call.caller
+        .ask(move |owners, _| {
+            accounts::delete_topic_permissions(owners, &vhost, &user, exchange.as_deref())
+        })
+        .map(done)
+}
+
+fn tier(call: &Call<'_, '_>) -> Tier {
+    if call.route.starts_with("/operator-policies") { Tier::Operator } else { Tier::Plain }
+}
+
+pub(super) fn policies(call: &Call<'_, '_>, tier: Tier) -> Result<Vec<InVhost<PolicyDefinition>>> {
+    call.in_vhosts(move |owners, user, vhost| reports::policies(owners, user, vhost, tier))
+}
+
+fn list_policies(call: &mut Call<'_, '_>) -> Result<Response> {
+    call.list(policies(call, tier(call))?)
+}
+
+fn get_policy(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (name, tier) = (call.name("name")?, tier(call));
+    json(first(
+        policies(call, tier)?.into_iter().find(|it| it.thing.name == name),
+        tier.noun(),
+        &name,
+    )?)
+}
+
+fn put_policy(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (vhost, tier) = (call.name("vhost")?, tier(call));
+    let policy = PolicyDefinition { name: call.name("name")?, ..call.body()? };
+    call.caller
+        .ask(move |owners, user| vhosts::put_policy(owners, user, &vhost, tier, &policy))
+        .map(stored)
+}
+
+fn delete_policy(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (vhost, tier, name) = (call.name("vhost")?, tier(call), call.name("name")?);
+    call.caller
+        .ask(move |owners, user| vhosts::delete_policy(owners, user, &vhost, tier, &name))
+        .map(done)
 }

@@ -6,11 +6,14 @@ use plainsail_amqp::wire::FieldTable;
 use serde::Serialize;
 
 use super::forms::BindingForm;
-use super::{Call, Route, done, first, json, topology};
+use super::slices::aside;
+use super::{Call, Route, done, first, json, rows};
 use crate::access::Tag::Management;
-use crate::broker::port::Request;
-use crate::broker::reports::{self, BindingInfo};
-use crate::model::InVhost;
+use crate::access::User;
+use crate::broker::Owners;
+use crate::broker::port::{Halt, Request};
+use crate::broker::reports::{self, AnyBinding};
+use crate::model::{BindingDefinition, DestinationName, InVhost};
 use crate::tables;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -21,8 +24,13 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues/{vhost}/{queue}/bindings", Management, list),
     (Method::GET, "/exchanges/{vhost}/{source}/bindings/source", Management, list),
     (Method::GET, "/exchanges/{vhost}/{source}/bindings/destination", Management, |call| {
-        let (name, _) = (call.exchange("source")?, topology::exchange(call, "source")?);
-        call.list(all(call)?.filter(|row| row.leads_to("exchange", &name)))
+        let (vhost, name) = (call.name("vhost")?, call.exchange("source")?);
+        call.list(with_keys(find(call, move |owners, user| {
+            Ok(reports::bindings_to_exchange(
+                owners,
+                reports::exchange_key(owners, user, &vhost, &name)?,
+            ))
+        })?))
     }),
     (Method::GET, "/bindings/{vhost}/e/{source}/q/{queue}", Management, list),
     (Method::POST, "/bindings/{vhost}/e/{source}/q/{queue}", Management, bind),
@@ -41,15 +49,9 @@ pub(super) const ROUTES: &[Route] = &[
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    binding: InVhost<BindingInfo>,
+    binding: InVhost<rows::Binding>,
     /// Tells it from the others between the same two ends.
     properties_key: String,
-}
-
-impl Row {
-    fn leads_to(&self, kind: &str, name: &str) -> bool {
-        self.binding.thing.destination_type == kind && self.binding.thing.destination == name
-    }
 }
 
 fn properties_key(key: &str, arguments: &FieldTable) -> String {
@@ -64,34 +66,53 @@ fn properties_key(key: &str, arguments: &FieldTable) -> String {
     }
 }
 
-fn all(call: &Call<'_, '_>) -> Result<impl Iterator<Item = Row> + use<>> {
-    let vhost = call.optional("vhost");
-    Ok(call
-        .caller
-        .ask(move |owners, user| reports::binding_infos(owners, user, vhost.as_deref()))?
-        .into_iter()
-        .map(|binding| Row {
-            properties_key: properties_key(&binding.thing.routing_key, &binding.thing.arguments),
-            binding,
-        }))
+fn with_keys(bindings: Vec<InVhost<BindingDefinition>>) -> impl Iterator<Item = Row> {
+    bindings.into_iter().map(|binding| Row {
+        properties_key: properties_key(&binding.thing.key, &binding.thing.arguments),
+        binding: binding.map(rows::Binding),
+    })
 }
 
-/// Its type and name.
-fn destination(call: &Call<'_, '_>) -> Option<(&'static str, String)> {
-    let named = |kind, part| call.optional(part).map(|name| (kind, name));
-    named("queue", "queue").or_else(|| named("exchange", "destination"))
+/// In the order of their vhosts and their ends.
+pub(super) fn find(
+    call: &Call<'_, '_>,
+    keys: impl Fn(&Owners, &User) -> Result<Vec<AnyBinding>, Halt> + Send + 'static,
+) -> Result<Vec<InVhost<BindingDefinition>>> {
+    fn place(it: &InVhost<BindingDefinition>) -> impl Ord {
+        (&it.vhost, &it.thing.source, &it.thing.destination, &it.thing.key)
+    }
+    let mut found = call.caller.gather(keys, reports::binding_info)?;
+    aside(found.len(), || found.sort_by(|one, other| place(one).cmp(&place(other))))?;
+    Ok(found)
 }
 
+fn destination(call: &Call<'_, '_>) -> Option<DestinationName> {
+    let queue = call.optional("queue").map(DestinationName::Queue);
+    queue.or_else(|| call.optional("destination").map(DestinationName::Exchange))
+}
+
+/// The search starts from the destination if the path has one, as an exchange may have very many.
 fn matching(call: &Call<'_, '_>) -> Result<Vec<Row>> {
     let source = call.optional("source").map(|_| call.exchange("source")).transpose()?;
-    source.iter().try_for_each(|_| topology::exchange(call, "source").map(drop))?;
-    call.optional("queue").iter().try_for_each(|_| topology::queue(call).map(drop))?;
-    let destination = destination(call);
-    let matches = |row: &Row| {
-        source.as_ref().is_none_or(|source| row.binding.thing.source == *source)
-            && destination.as_ref().is_none_or(|(kind, name)| row.leads_to(kind, name))
-    };
-    Ok(all(call)?.filter(matches).collect())
+    let (vhost, from, to) = (call.optional("vhost"), source.clone(), destination(call));
+    let mut found = find(call, move |owners, user| {
+        let Some(vhost) = vhost.as_deref() else {
+            return reports::binding_keys(owners, user, None);
+        };
+        let exchange = |name: &str| reports::exchange_key(owners, user, vhost, name);
+        Ok(match (from.as_deref().map(exchange).transpose()?, &to) {
+            (_, Some(DestinationName::Queue(name))) => {
+                reports::bindings_to_queue(owners, reports::queue_key(owners, user, vhost, name)?)
+            }
+            (_, Some(DestinationName::Exchange(name))) => {
+                exchange(name).map_or(Vec::new(), |key| reports::bindings_to_exchange(owners, key))
+            }
+            (Some(source), None) => reports::bindings_from(owners, source),
+            (None, None) => reports::binding_keys(owners, user, Some(vhost))?,
+        })
+    })?;
+    found.retain(|it| source.as_ref().is_none_or(|source| it.thing.source == *source));
+    Ok(with_keys(found).collect())
 }
 
 fn list(call: &mut Call<'_, '_>) -> Result<Response> {
@@ -112,25 +133,16 @@ fn one(call: &Call<'_, '_>) -> Result<Row> {
 }
 
 fn bind(call: &mut Call<'_, '_>) -> Result<Response> {
-    let (kind, destination) = destination(call).expect("the route has one");
-    let (source, destination_type) = (call.exchange("source")?, kind.into());
-    let form = BindingForm { source, destination, destination_type, ..call.body()? };
-    let key = properties_key(&form.routing_key, &form.arguments);
-    let location =
-        format!("{}/{}", utf8_percent_encode(&form.destination, ESCAPED), key.replace('%', "%25"));
-    call.session()?.ask(Request::Bind(form.binding().map_err(Error::bad_request)?))?;
+    let (source, destination) =
+        (call.exchange("source")?, destination(call).expect("the route has one"));
+    let binding =
+        call.body::<BindingForm>()?.between(source, destination).map_err(Error::bad_request)?;
+    let key = properties_key(&binding.key, &binding.arguments).replace('%', "%25");
+    let location = format!("{}/{key}", utf8_percent_encode(binding.destination.name(), ESCAPED));
+    call.open_channel()?.ask(Request::Bind(binding))?;
     Ok(Response::new(StatusCode::CREATED).with_header(header::LOCATION, location))
 }
 
 fn unbind(call: &mut Call<'_, '_>) -> Result<Response> {
-    let BindingInfo { source, destination, destination_type, routing_key, arguments } =
-        one(call)?.binding.thing;
-    let form = BindingForm {
-        source,
-        destination,
-        destination_type: destination_type.into(),
-        routing_key,
-        arguments,
-    };
-    call.session()?.ask(Request::Unbind(form.binding().map_err(Error::bad_request)?)).map(done)
+    call.open_channel()?.ask(Request::Unbind(one(call)?.binding.thing.0)).map(done)
 }

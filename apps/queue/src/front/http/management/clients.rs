@@ -2,11 +2,11 @@
 
 use plainsail::http::{Method, Response, Result};
 
-use super::{Call, Route, done, first, json};
+use super::{Call, Route, done, first, json, rows};
 use crate::access::Tag::Management;
 use crate::broker::flows::close;
 use crate::broker::port::Client;
-use crate::broker::reports::{self, ChannelInfo, ConnectionInfo};
+use crate::broker::reports::{self, ChannelInfo, ConnectionInfo, ConsumerInfo};
 use crate::model::InVhost;
 
 pub(super) const ROUTES: &[Route] = &[
@@ -20,30 +20,24 @@ pub(super) const ROUTES: &[Route] = &[
         let user = call.name("user")?;
         close(call, move |client| client.user == user).map(done)
     }),
-    (Method::GET, "/connections/{name}", Management, |call| {
-        let name = call.name("name")?;
-        json(first(
-            connections(call)?.into_iter().find(|found| found.thing.name == name),
-            "connection",
-            &name,
-        )?)
+    (Method::GET, "/connections/{connection}", Management, |call| {
+        json(first(connections(call)?, "connection", &call.name("connection")?)?)
     }),
-    (Method::DELETE, "/connections/{name}", Management, |call| {
-        let (name, wanted) = (call.name("name")?, call.name("name")?);
+    (Method::DELETE, "/connections/{connection}", Management, |call| {
+        let (name, wanted) = (call.name("connection")?, call.name("connection")?);
         first(0..close(call, move |client| client.name == wanted)?, "connection", &name).map(done)
     }),
-    (Method::GET, "/connections/{name}/channels", Management, |call| {
-        let name = call.name("name")?;
-        call.list(
-            channels(call)?.into_iter().filter(|found| found.thing.connection_details.name == name),
-        )
+    (Method::GET, "/connections/{connection}/channels", Management, |call| {
+        call.list(channels(call)?)
     }),
     (Method::GET, "/channels", Management, |call| call.list(channels(call)?)),
     (Method::GET, "/vhosts/{vhost}/channels", Management, |call| call.list(channels(call)?)),
     (Method::GET, "/channels/{name}", Management, |call| {
         let name = call.name("name")?;
         json(first(
-            channels(call)?.into_iter().find(|found| found.thing.name == name),
+            channels(call)?
+                .into_iter()
+                .find(|found| rows::channel_name(&found.thing.address) == name),
             "channel",
             &name,
         )?)
@@ -52,23 +46,41 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/consumers/{vhost}", Management, consumers),
 ];
 
+/// Those of the path's vhost or with its name, if it has either.
 fn connections(call: &Call<'_, '_>) -> Result<Vec<InVhost<ConnectionInfo>>> {
-    let vhost = call.optional("vhost");
-    call.caller.ask(move |owners, user| reports::connection_infos(owners, user, vhost.as_deref()))
+    let (vhost, name) = (call.optional("vhost"), call.optional("connection"));
+    let find = move |owners: &_, user: &_| {
+        reports::connection_keys(owners, user, vhost.as_deref(), name.as_deref())
+    };
+    call.caller.gather(find, reports::connection_info)
 }
 
 fn channels(call: &Call<'_, '_>) -> Result<Vec<InVhost<ChannelInfo>>> {
-    let vhost = call.optional("vhost");
-    call.caller.ask(move |owners, user| reports::channel_infos(owners, user, vhost.as_deref()))
+    let (vhost, name) = (call.optional("vhost"), call.optional("connection"));
+    let find = move |owners: &_, user: &_| {
+        let keys = reports::connection_keys(owners, user, vhost.as_deref(), name.as_deref())?;
+        Ok(reports::channel_keys(owners, keys))
+    };
+    call.caller.gather(find, reports::channel_info)
 }
 
 fn consumers(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
-    call.list(
-        call.caller.ask(move |owners, user| {
-            reports::consumer_infos(owners, user, vhost.as_deref(), None)
-        })?,
-    )
+    let find = move |owners: &_, user: &_| reports::queue_keys(owners, user, vhost.as_deref());
+    let mut found = call.caller.gather(find, reports::consumer_infos)?;
+    super::slices::aside(found.len(), || {
+        found
+            .sort_by(|a, b| (&a.queue.vhost, &a.queue.thing).cmp(&(&b.queue.vhost, &b.queue.thing)))
+    })?;
+    call.list(with_timeouts(call, found))
+}
+
+/// Those without a timeout of their own have the server's.
+pub(super) fn with_timeouts(call: &Call<'_, '_>, mut all: Vec<ConsumerInfo>) -> Vec<ConsumerInfo> {
+    for consumer in &mut all {
+        consumer.timeout_ms.get_or_insert(call.caller.api.config.consumer_timeout_ms);
+    }
+    all
 }
 
 fn close(

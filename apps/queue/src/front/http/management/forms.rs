@@ -1,11 +1,14 @@
 //! Definitions as RabbitMQ writes them in JSON: in request bodies, and in a definitions file.
 
+use std::collections::BTreeMap;
+use std::mem::take;
+
 use plainsail::WaitError;
 use plainsail_amqp::wire::{FieldTable, Value as Field};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::access::{Algorithm, PasswordHash, check_name};
+use crate::access::{Algorithm, Limit, Limits, PasswordHash, check_name};
 use crate::config::Secret;
 use crate::model::{
     BindingDefinition, DestinationName, ExchangeDefinition, Kind, QueueDefinition, VhostDetails,
@@ -25,6 +28,25 @@ fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
 
 fn given_flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Error> {
     flag(input).map(Some)
+}
+
+/// Tells `null` from a field that is left out.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
+}
+
+/// `rabbitmqctl` writes a vhost's as a list of pairs.
+pub(super) fn limits(given: &Value, allowed: [Limit; 2]) -> Result<Limits, String> {
+    let pairs = match given {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(_) => Vec::<(String, i64)>::deserialize(given),
+        _ => BTreeMap::<String, i64>::deserialize(given).map(Vec::from_iter),
+    };
+    let mut limits = Limits::default();
+    for (name, value) in pairs.map_err(|error| format!("limits: {error}"))? {
+        limits.set(Limit::named(&name, allowed)?, Some(value));
+    }
+    Ok(limits)
 }
 
 #[derive(Deserialize)]
@@ -49,7 +71,8 @@ pub(super) struct UserForm {
     #[serde(default)]
     pub name: String,
     password: Option<Secret>,
-    password_hash: Option<Secret>,
+    #[serde(default, deserialize_with = "given")]
+    password_hash: Option<Option<Secret>>,
     hashing_algorithm: Option<Algorithm>,
     pub tags: Option<Tags>,
 }
@@ -72,13 +95,18 @@ impl Password {
 }
 
 impl UserForm {
+    /// A hash that is empty or `null` stands for no password at all.
     pub fn password(&self) -> Result<Option<Password>, String> {
-        match (&self.password, &self.password_hash) {
+        let hash = self.password_hash.as_ref().map(|hash| hash.as_ref().map_or("", |it| &it.0));
+        match (&self.password, hash) {
+            (Some(Secret(password)), None | Some("")) => {
+                Ok(Some(Password::Plain(password.clone())))
+            }
             (Some(_), Some(_)) => Err("give either password or password_hash".into()),
-            (Some(Secret(password)), None) => Ok(Some(Password::Plain(password.clone()))),
-            (None, Some(Secret(hash))) => PasswordHash::parse(hash.clone(), self.hashing_algorithm)
-                .map(Password::Hashed)
-                .map(Some),
+            (None, Some(hash)) => Ok(Some(Password::Hashed(PasswordHash::parse(
+                hash.into(),
+                self.hashing_algorithm,
+            )?))),
             (None, None) => Ok(None),
         }
     }
@@ -106,6 +134,7 @@ impl VhostForm {
             tags: self.tags.or(inner.tags).map(Vec::from).unwrap_or_default(),
             default_queue_type: kind.as_deref().map_or(Ok(None), Kind::named)?.unwrap_or_default(),
             protected_from_deletion: self.protected_from_deletion || inner.protected_from_deletion,
+            limits: Limits::default(),
         })
     }
 }
@@ -149,7 +178,7 @@ impl Declaration {
     pub fn exchange(self) -> Result<ExchangeDefinition, String> {
         let Declaration { name, kind, durable, auto_delete, internal, arguments } = self;
         check_name("name", &name)?;
-        let kind = kind.unwrap_or_else(|| "direct".into());
+        let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or_else(|| "direct".into());
         let durable = durable.unwrap_or(true);
         Ok(ExchangeDefinition { name, kind, durable, auto_delete, internal, arguments })
     }
@@ -191,23 +220,37 @@ impl From<ExchangeDefinition> for Declaration {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct BindingForm {
-    pub source: String,
-    pub destination: String,
-    pub destination_type: String,
-    pub routing_key: String,
+    source: String,
+    destination: String,
+    destination_type: String,
+    routing_key: String,
     #[serde(with = "tables")]
-    pub arguments: FieldTable,
+    arguments: FieldTable,
 }
 
 impl BindingForm {
-    pub fn binding(self) -> Result<BindingDefinition, String> {
-        let BindingForm { source, destination, routing_key: key, arguments, .. } = self;
-        check_name("destination", &destination).and(check_key(&key))?;
-        let destination = match self.destination_type.as_str() {
-            "queue" => DestinationName::Queue(destination),
-            "exchange" => DestinationName::Exchange(destination),
-            _ => return Err("destination_type has to be queue or exchange".into()),
-        };
-        Ok(BindingDefinition { source, destination, key, arguments })
+    /// As an entry of a definitions file.
+    pub fn binding(mut self) -> Result<BindingDefinition, String> {
+        let (source, name) = (take(&mut self.source), take(&mut self.destination));
+        match self.destination_type.as_str() {
+            "queue" => self.between(source, DestinationName::Queue(name)),
+            "exchange" => self.between(source, DestinationName::Exchange(name)),
+            _ => Err("destination_type has to be queue or exchange".into()),
+        }
+    }
+
+    /// As the body of a request whose path has these ends.
+    pub fn between(
+        self,
+        source: String,
+        destination: DestinationName,
+    ) -> Result<BindingDefinition, String> {
+        check_name("destination", destination.name()).and(check_key(&self.routing_key))?;
+        Ok(BindingDefinition {
+            source,
+            destination,
+            key: self.routing_key,
+            arguments: self.arguments,
+        })
     }
 }

@@ -1,27 +1,25 @@
-//! What RabbitMQ's API lacks: browsing, trying a route, sending dead letters back, and the coroutines.
+//! What RabbitMQ's API lacks: browsing, trying a route, and the coroutines.
 
 use plainsail::http::{Error, Method, Response, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::messages::{self, COUNT_MAX, Encoding, Envelope};
-use super::{Call, Route, json};
+use super::{Call, Route, json, rows};
 use crate::access::Tag::{Administrator, Management};
-use crate::broker::flows::redrive;
-use crate::broker::flows::redrive::Redriving;
-use crate::broker::reports::{self, Browsing, Seen};
+use crate::broker::reports::{self, Browsing, Reached, Seen};
 use crate::model::Message;
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues/{vhost}/{queue}/messages", Management, browse),
-    (Method::POST, "/queues/{vhost}/{queue}/redrive", Management, redrive),
     (Method::POST, "/exchanges/{vhost}/{source}/route", Management, |call| {
         let (vhost, envelope) = (call.name("vhost")?, call.body::<Envelope>()?);
         let (message, _) = envelope.encode(call, &[])?;
-        json(
-            call.caller
-                .ask(move |owners, user| reports::try_route(owners, user, &vhost, &message))?,
-        )
+        let Reached { hops, bindings, queues } = call
+            .caller
+            .ask(move |owners, user| reports::try_route(owners, user, &vhost, &message))?;
+        let bindings: Vec<_> = bindings.into_iter().map(rows::Binding).collect();
+        json(serde_json::json!({"hops": hops, "bindings": bindings, "queues": queues}))
     }),
     (Method::GET, "/coroutines", Administrator, |_| json(plainsail::dump()?)),
 ];
@@ -49,25 +47,11 @@ fn browse(call: &mut Call<'_, '_>) -> Result<Response> {
     let seen = call
         .caller
         .ask(move |owners, user| reports::browse(owners, user, &vhost, &queue, &mut browsing))?;
-    let show = |Seen { message, body_bytes, redelivered }| {
+    let show = |Seen { id, requeues, message, body_bytes, redelivered }| {
         let mut fields = messages::show(&Message::view(&message), look.encoding, None);
         (fields["payload_bytes"], fields["redelivered"]) = (body_bytes.into(), redelivered.into());
+        (fields["id"], fields["delivery_count"]) = (format!("{id:016x}").into(), requeues.into());
         fields
     };
     json(seen.into_iter().map(show).collect::<Vec<Value>>())
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Redrive {
-    count: u64,
-}
-
-fn redrive(call: &mut Call<'_, '_>) -> Result<Response> {
-    let (vhost, queue, Redrive { count }) =
-        (call.name("vhost")?, call.name("queue")?, call.body()?);
-    let (count, mut read) = (messages::check_count(Some(count))? as usize, Redriving::default());
-    json(call.caller.ask(move |owners, user| {
-        redrive::redrive(owners, user, (&vhost, &queue), count, &mut read)
-    })?)
 }

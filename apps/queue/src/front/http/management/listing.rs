@@ -4,15 +4,15 @@ use std::cmp::Ordering;
 
 use plainsail::http::{Error, Response, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::Call;
+use super::slices::aside;
+use super::{Call, json_text};
 use crate::access::Pattern;
 
 const PAGE_SIZE_DEFAULT: usize = 100;
 const PAGE_SIZE_MAX: usize = 500;
-/// The broker may share this thread, and should not wait for a long list.
-const ROWS_PER_TURN: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -45,66 +45,81 @@ fn narrow(row: &Value, columns: &str) -> Value {
     narrowed
 }
 
-impl Call<'_, '_> {
-    /// Parks now and then.
-    pub(super) fn list<T: Serialize>(
+impl Query {
+    /// The rows that match, in their order. They are kept as they came, since as JSON they take many
+    /// times the memory.
+    fn select<T: Serialize>(
         &self,
-        things: impl IntoIterator<Item = T>,
-    ) -> Result<Response> {
-        let query: Query = self.request.query()?;
-        let pattern = (self.is_set("use_regex") && !query.name.is_empty())
-            .then(|| format!("(?i){}", query.name));
-        let pattern = pattern.map(Pattern::try_from).transpose().map_err(Error::bad_request)?;
-        let (part, mut rows, mut total_count) = (query.name.to_lowercase(), Vec::new(), 0);
-        // Rows are kept as they came, since as JSON they take many times the memory.
+        things: Vec<T>,
+        pattern: Option<Pattern>,
+    ) -> serde_json::Result<Vec<T>> {
+        if self.name.is_empty() && self.sort.is_none() {
+            return Ok(things);
+        }
+        let (part, mut rows) = (self.name.to_lowercase(), Vec::new());
         for thing in things {
-            total_count += 1;
-            if total_count % ROWS_PER_TURN == 0 {
-                plainsail::yield_now()?;
-            }
-            let needs_json = !part.is_empty() || query.sort.is_some();
-            let row = if needs_json { serde_json::to_value(&thing)? } else { Value::Null };
+            let row = serde_json::to_value(&thing)?;
             let matches = |path| {
                 let name = field(&row, path).as_str().unwrap_or_default();
                 pattern
                     .as_ref()
                     .map_or_else(|| name.to_lowercase().contains(&part), |it| it.matches(name))
             };
-            if query.name_in.as_deref().unwrap_or("name").split(',').any(matches) {
+            if self.name_in.as_deref().unwrap_or("name").split(',').any(matches) {
                 rows.push((
-                    query.sort.as_ref().map(|path| field(&row, path).clone()).unwrap_or_default(),
+                    self.sort.as_ref().map(|path| field(&row, path).clone()).unwrap_or_default(),
                     thing,
                 ));
             }
         }
         rows.sort_by(|first, second| compare(&first.0, &second.0));
-        if self.is_set("sort_reverse") {
-            rows.reverse();
-        }
-        let show = |(_, thing): &(Value, T)| match &query.columns {
-            Some(columns) => {
-                serde_json::value::to_raw_value(&narrow(&serde_json::to_value(thing)?, columns))
-            }
-            None => serde_json::value::to_raw_value(thing),
-        };
-        let Some(page) = query.page else {
-            return super::json(rows.iter().map(show).collect::<Result<Vec<_>, _>>()?);
-        };
+        Ok(rows.into_iter().map(|(_, thing)| thing).collect())
+    }
+
+    fn write<T: Serialize>(&self, rows: &[T]) -> serde_json::Result<Box<RawValue>> {
+        let Some(columns) = &self.columns else { return to_raw_value(rows) };
+        let narrowed =
+            rows.iter().map(|row| to_raw_value(&narrow(&serde_json::to_value(row)?, columns)));
+        to_raw_value(&narrowed.collect::<Result<Vec<_>, _>>()?)
+    }
+}
+
+impl Call<'_, '_> {
+    /// Parks if there are many.
+    pub(super) fn list<T: Serialize + Send>(
+        &self,
+        things: impl IntoIterator<Item = T>,
+    ) -> Result<Response> {
+        let (query, things) = (self.request.query::<Query>()?, Vec::from_iter(things));
+        let pattern = (self.is_set("use_regex") && !query.name.is_empty())
+            .then(|| format!("(?i){}", query.name));
+        let pattern = pattern.map(Pattern::try_from).transpose().map_err(Error::bad_request)?;
         let page_size = query.page_size.unwrap_or(PAGE_SIZE_DEFAULT);
-        if page == 0 || !(1..=PAGE_SIZE_MAX).contains(&page_size) {
+        if query.page.is_some_and(|page| page == 0 || !(1..=PAGE_SIZE_MAX).contains(&page_size)) {
             return Err(Error::bad_request(format!(
                 "page starts at 1, and page_size is from 1 to {PAGE_SIZE_MAX}"
             )));
         }
-        let shown = rows.chunks(page_size).nth(page - 1).unwrap_or_default();
-        super::json(json!({
-            "items": shown.iter().map(show).collect::<Result<Vec<_>, _>>()?,
-            "item_count": shown.len(),
-            "filtered_count": rows.len(),
-            "total_count": total_count,
-            "page": page,
-            "page_size": page_size,
-            "page_count": rows.len().div_ceil(page_size),
-        }))
+        let (total_count, is_reversed) = (things.len(), self.is_set("sort_reverse"));
+        let text = aside(total_count, || -> serde_json::Result<String> {
+            let mut rows = query.select(things, pattern)?;
+            if is_reversed {
+                rows.reverse();
+            }
+            let Some(page) = query.page else {
+                return Ok(Box::<str>::from(query.write(&rows)?).into());
+            };
+            let shown = rows.chunks(page_size).nth(page - 1).unwrap_or_default();
+            serde_json::to_string(&json!({
+                "items": query.write(shown)?,
+                "item_count": shown.len(),
+                "filtered_count": rows.len(),
+                "total_count": total_count,
+                "page": page,
+                "page_size": page_size,
+                "page_count": rows.len().div_ceil(page_size),
+            }))
+        })??;
+        Ok(json_text(text))
     }
 }

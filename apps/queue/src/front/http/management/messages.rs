@@ -7,7 +7,7 @@ use plainsail_amqp::wire::PropertiesView;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::session::{Heard, Taken};
+use super::channel::{Heard, Taken};
 use super::{Call, Route, forms, json, properties};
 use crate::access::Tag::Management;
 use crate::broker::port::{Action, Publication, Request, Verdict};
@@ -82,11 +82,11 @@ fn publish(call: &mut Call<'_, '_>) -> Result<Response> {
             .map_err(|error| Error::bad_request(format!("payload: {error}")))?,
     };
     let (message, is_persistent) = form.envelope.encode(call, &body)?;
-    let session = call.session()?;
-    session.ask(Request::SelectConfirms)?;
+    let channel = call.open_channel()?;
+    channel.ask(Request::SelectConfirms)?;
     let publication = Publication { message: message.into(), is_persistent, is_mandatory: true };
-    session.send(Action::Publish(publication))?;
-    match session.hear()? {
+    channel.send(Action::Publish(publication))?;
+    match channel.hear()? {
         Heard::Confirmed { is_refused: true } => Err(Error::new(
             StatusCode::BAD_REQUEST,
             "queue_full",
@@ -131,11 +131,11 @@ pub(super) fn check_count(count: Option<u64>) -> Result<u64> {
 fn get(call: &mut Call<'_, '_>) -> Result<Response> {
     let (queue, form) = (call.name("queue")?, call.body::<Get>()?);
     let count = check_count(form.count)?;
-    let (session, mut shown, mut bytes) = (call.session()?, Vec::new(), 0);
+    let (channel, mut shown, mut bytes) = (call.open_channel()?, Vec::new(), 0);
     while (shown.len() as u64) < count
         && bytes < GET_BYTES_MAX
         && let Heard::Got(Taken { message, redelivered, remaining }) =
-            session.ask(Request::Get { queue: queue.clone(), auto_ack: false })?
+            channel.ask(Request::Get { queue: queue.clone(), auto_ack: false })?
     {
         bytes += message.len();
         let mut fields = show(&Message::view(&message), form.encoding, form.truncate);
@@ -147,8 +147,8 @@ fn get(call: &mut Call<'_, '_>) -> Result<Response> {
         AckMode::AckRequeueFalse => Verdict::Ack,
         AckMode::RejectRequeueFalse => Verdict::Discard,
     };
-    session.send(Action::Settle { tag: 0, multiple: true, verdict })?;
-    session.ask(Request::Close)?;
+    channel.send(Action::Settle { tag: 0, multiple: true, verdict })?;
+    channel.ask(Request::Close)?;
     json(shown)
 }
 

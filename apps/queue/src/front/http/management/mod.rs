@@ -2,17 +2,22 @@
 
 mod accounts;
 mod bindings;
+mod channel;
 mod clients;
 mod definitions;
 mod forms;
+mod health;
 mod inspection;
+mod limits;
 mod listing;
 mod login;
 mod messages;
 mod metrics;
 mod properties;
+mod relocation;
+mod rows;
 mod server;
-mod session;
+mod slices;
 mod stuck;
 mod topology;
 
@@ -24,13 +29,23 @@ use plainsail::http::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub(crate) use definitions::read_definitions;
+
 use super::caller::{Api, Caller};
-use crate::access::{DEFAULT_EXCHANGE, Tag, check_name};
+use super::guard;
+use crate::access::{DEFAULT_EXCHANGE, Tag, User, audit, check_name, refused};
+use crate::broker::Owners;
+use crate::broker::port::Halt;
+
+/// Some tools send their login only for this realm.
+const CHALLENGE: &str = "Basic realm=\"RabbitMQ Management\", charset=\"UTF-8\"";
 
 /// A request from a user who has the tag that it needs.
 struct Call<'a, 'r> {
     caller: Caller<'a>,
     request: &'a mut Request<'r>,
+    /// The path as its [`Route`] has it.
+    route: &'static str,
 }
 
 type Handler = fn(&mut Call<'_, '_>) -> Result<Response>;
@@ -63,10 +78,37 @@ impl Call<'_, '_> {
     fn body<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.request.json()
     }
+
+    /// A report on the path's vhost, or on all that the user sees. Parks.
+    fn in_vhosts<T: Send + 'static>(
+        &self,
+        report: impl Fn(&Owners, &User, Option<&str>) -> Result<T, Halt> + Send + 'static,
+    ) -> Result<T> {
+        let vhost = self.optional("vhost");
+        self.caller.ask(move |owners, user| report(owners, user, vhost.as_deref()))
+    }
+
+    /// Messages are traffic, and no change to the server.
+    fn log_change(&self) {
+        let (method, path) = (self.request.method(), self.request.path());
+        if !method.is_safe() && !self.route.ends_with("/publish") && !self.route.ends_with("/route")
+        {
+            let (user, peer) = (&*self.caller.user.name, peer_of(self.request));
+            audit!(user, peer:%; "{method} {path}");
+        }
+    }
+}
+
+fn peer_of(request: &Request<'_>) -> String {
+    guard::client_address(request).map_or("unknown".into(), |peer| peer.to_string())
 }
 
 fn json(value: impl serde::Serialize) -> Result<Response> {
     Ok(Json(value).into_response())
+}
+
+fn json_text(text: String) -> Response {
+    text.into_response().with_header(header::CONTENT_TYPE, "application/json")
 }
 
 fn stored(is_new: bool) -> Response {
@@ -85,27 +127,50 @@ fn first<T>(found: impl IntoIterator<Item = T>, kind: &str, name: &str) -> Resul
 pub(super) fn router(api: &Arc<Api>) -> Router {
     let groups = [
         server::ROUTES,
+        health::ROUTES,
+        limits::ROUTES,
         accounts::ROUTES,
         topology::ROUTES,
         bindings::ROUTES,
         clients::ROUTES,
         messages::ROUTES,
         inspection::ROUTES,
+        relocation::ROUTES,
         stuck::ROUTES,
         login::ROUTES,
     ];
     let file_bytes_max = definitions::FILE_BYTES_MAX.max(api.config.limits.max_body_bytes);
     let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);
     let under_api = router_of(api, groups.into_iter().flatten()).merge(definitions);
-    router_of(api, [&metrics::ROUTE]).nest("/api", under_api)
+    let open = without_login(router_of(api, health::OPEN_ROUTES));
+    router_of(api, [&metrics::ROUTE]).nest("/api", under_api).merge(open)
+}
+
+/// For a port of its own, on which nobody logs in.
+pub(crate) fn prometheus_router(api: &Arc<Api>) -> Router {
+    without_login(router_of(api, metrics::rabbitmq::ROUTES.iter().chain(health::OPEN_ROUTES)))
+}
+
+pub(super) fn needs_no_login(path: &str) -> bool {
+    health::OPEN_ROUTES.iter().any(|route| route.1 == path.strip_suffix('/').unwrap_or(path))
+}
+
+/// Its handlers act for a user who can see everything, and has no permissions.
+fn without_login(router: Router) -> Router {
+    let tags = vec![Tag::Monitoring.names()[0].into()];
+    let onlooker = Arc::new(User { tags, ..User::default() });
+    router.wrap(move |request, next| {
+        request.extensions_mut().insert(onlooker.clone());
+        next.run(request)
+    })
 }
 
 /// Each path also answers with a slash after it.
 fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) -> Router {
     let mut router = Router::new();
     let paths = |route: &'a Route| ["", "/"].map(|end| (format!("{}{end}", route.1), route));
-    for (path, (method, _, tag, handler)) in routes.into_iter().flat_map(paths) {
-        let (api, tag, handler) = (api.clone(), *tag, *handler);
+    for (path, (method, route, tag, handler)) in routes.into_iter().flat_map(paths) {
+        let (api, route, tag, handler) = (api.clone(), *route, *tag, *handler);
         router = router.route(method.clone(), &path, move |request| {
             let caller = Caller::of(&api, request);
             if !caller.user.has(tag) {
@@ -114,21 +179,39 @@ fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) ->
                     format!("this needs the tag {tag}, which user {user:?} does not have");
                 return Err(Error::new(StatusCode::FORBIDDEN, "forbidden", message));
             }
-            handler(&mut Call { caller, request })
+            let mut call = Call { caller, request, route };
+            handler(&mut call).inspect(|_| call.log_change())
         });
     }
     router
 }
 
-/// Gives refusals under `/api` the statuses and the shape that RabbitMQ's tools expect.
+/// A failed login is logged where it fails, and a look for something missing is no refusal.
+fn log_refusal(request: &Request<'_>, status: StatusCode, reason: &str) {
+    let is_change = request.path().starts_with("/api/") && !request.method().is_safe();
+    if let Some(user) = request.extensions().get::<Arc<User>>()
+        && (is_change || status == StatusCode::FORBIDDEN)
+    {
+        let (user, peer, method, path) =
+            (&*user.name, peer_of(request), request.method(), request.path());
+        refused!(user, peer:%; "{method} {path} is refused: {reason}");
+    }
+}
+
+/// Logs refusals, and gives those under `/api` the statuses and the shape that RabbitMQ's tools expect.
 pub(super) fn reword_refusals(request: &mut Request<'_>, next: Next<'_>) -> Response {
     let mut response = next.run(request);
-    if !request.path().starts_with("/api/") || response.status().as_u16() < 400 {
+    let is_ours = request.path().starts_with("/api/");
+    if response.status().as_u16() < 400 || !(is_ours || response.status() == StatusCode::FORBIDDEN)
+    {
         return response;
     }
     let mut body: Value =
         serde_json::from_slice(response.bytes().unwrap_or_default()).unwrap_or_default();
-    let Value::Object(mut fields) = body["error"].take() else { return response };
+    log_refusal(request, response.status(), body["error"]["message"].as_str().unwrap_or_default());
+    let (true, Value::Object(mut fields)) = (is_ours, body["error"].take()) else {
+        return response;
+    };
     let is_write = matches!(*request.method(), Method::PUT | Method::POST);
     let (status, code) = match response.status() {
         // RabbitMQ spells it one way for a failed login, and the other for a missing right.
@@ -150,6 +233,10 @@ pub(super) fn reword_refusals(request: &mut Request<'_>, next: Next<'_>) -> Resp
         reworded
             .headers_mut()
             .extend(response.headers_mut().remove(&name).map(|value| (name, value)));
+    }
+    let challenge = reworded.headers_mut().get_mut(header::WWW_AUTHENTICATE);
+    if let Some(basic) = challenge.filter(|it| it.as_bytes().starts_with(b"Basic")) {
+        *basic = header::HeaderValue::from_static(CHALLENGE);
     }
     reworded
 }

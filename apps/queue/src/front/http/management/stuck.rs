@@ -84,8 +84,11 @@ pub(super) fn add_metrics(caller: &Caller<'_>, registry: &Registry) -> Result<()
         plainsail::yield_now()?;
         for Suspect { queue, findings, .. } in some {
             for reason in findings.iter().map(|finding| finding.reason) {
-                let labels =
-                    [("vhost", &*queue.vhost), ("queue", &queue.thing.name), ("reason", reason)];
+                let labels = [
+                    ("vhost", &*queue.vhost),
+                    ("queue", &queue.thing.definition.name),
+                    ("reason", reason),
+                ];
                 registry.gauge("plainsail_queue_stuck", "1 while it is stuck.", &labels).set(1);
             }
         }

@@ -4,21 +4,24 @@ use plainsail::http::{Error, Method, Response, Result, StatusCode};
 use serde_json::Value;
 
 use super::forms::Declaration;
-use super::{Call, Route, done, first, json, stored};
+use super::slices::aside;
+use super::{Call, Route, clients, done, first, json, stored};
 use crate::access::Tag::Management;
 use crate::broker::port::Request;
-use crate::broker::reports;
+use crate::broker::reports::{self, ExchangeInfo, QueueInfo};
+use crate::front::http::caller::Caller;
+use crate::model::InVhost;
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues", Management, list_queues),
     (Method::GET, "/queues/detailed", Management, list_queues),
     (Method::GET, "/queues/{vhost}", Management, list_queues),
-    (Method::GET, "/queues/{vhost}/{queue}", Management, |call| json(queue(call)?)),
+    (Method::GET, "/queues/{vhost}/{queue}", Management, |call| json(queue_with_consumers(call)?)),
     (Method::PUT, "/queues/{vhost}/{queue}", Management, |call| {
         let form = call.body::<Declaration>()?.requested(call.name("queue")?);
         let (definition, is_new) =
             (form.queue().map_err(Error::bad_request)?, is_missing(queue(call))?);
-        call.session()?
+        call.open_channel()?
             .ask(Request::DeclareQueue { definition, passive: false })
             .map(|_| stored(is_new))
     }),
@@ -26,79 +29,99 @@ pub(super) const ROUTES: &[Route] = &[
         let (name, if_unused, if_empty) =
             (call.name("queue")?, call.is_set("if-unused"), call.is_set("if-empty"));
         queue(call)?;
-        call.session()?
+        call.open_channel()?
             .ask(Request::DeleteQueue { name, if_unused, if_empty, awaited: Default::default() })
             .map(done)
     }),
     (Method::DELETE, "/queues/{vhost}/{queue}/contents", Management, |call| {
-        call.session()?
+        call.open_channel()?
             .ask(Request::PurgeQueue { name: call.name("queue")?, awaited: Default::default() })
             .map(done)
     }),
     (Method::GET, "/exchanges", Management, list_exchanges),
     (Method::GET, "/exchanges/{vhost}", Management, list_exchanges),
-    (Method::GET, "/exchanges/{vhost}/{source}", Management, |call| {
-        json(exchange(call, "source")?)
-    }),
+    (Method::GET, "/exchanges/{vhost}/{source}", Management, |call| json(exchange(call)?)),
     (Method::PUT, "/exchanges/{vhost}/{source}", Management, |call| {
         let form = call.body::<Declaration>()?.requested(call.name("source")?);
         let (definition, is_new) =
-            (form.exchange().map_err(Error::bad_request)?, is_missing(exchange(call, "source"))?);
-        call.session()?
+            (form.exchange().map_err(Error::bad_request)?, is_missing(exchange(call))?);
+        call.open_channel()?
             .ask(Request::DeclareExchange { definition, passive: false })
             .map(|_| stored(is_new))
     }),
     (Method::DELETE, "/exchanges/{vhost}/{source}", Management, |call| {
         let (name, if_unused) = (call.exchange("source")?, call.is_set("if-unused"));
-        exchange(call, "source")?;
-        call.session()?.ask(Request::DeleteExchange { name, if_unused }).map(done)
+        exchange(call)?;
+        call.open_channel()?.ask(Request::DeleteExchange { name, if_unused }).map(done)
     }),
 ];
 
-fn is_missing(found: Result<Value>) -> Result<bool> {
+fn is_missing<T>(found: Result<T>) -> Result<bool> {
     match found {
         Err(error) if error.status() == StatusCode::NOT_FOUND => Ok(true),
         found => found.map(|_| false),
     }
 }
 
-fn list_queues(call: &mut Call<'_, '_>) -> Result<Response> {
-    let vhost = call.optional("vhost");
-    call.list(
-        call.caller
-            .ask(move |owners, user| reports::queue_infos(owners, user, vhost.as_deref()))?,
+/// Sorts by vhost, and then by name.
+pub(super) fn by_name<T: Send>(
+    mut rows: Vec<InVhost<T>>,
+    name: fn(&T) -> &str,
+) -> Result<Vec<InVhost<T>>> {
+    aside(rows.len(), || {
+        rows.sort_by(|a, b| (&a.vhost, name(&a.thing)).cmp(&(&b.vhost, name(&b.thing))))
+    })?;
+    Ok(rows)
+}
+
+/// Of one vhost or all, in no particular order.
+pub(super) fn queues(
+    caller: &Caller<'_>,
+    vhost: Option<String>,
+) -> Result<Vec<InVhost<QueueInfo>>> {
+    caller.gather(
+        move |owners, user| reports::queue_keys(owners, user, vhost.as_deref()),
+        reports::queue_info,
     )
 }
 
-pub(super) fn queue(call: &Call<'_, '_>) -> Result<Value> {
+fn list_queues(call: &mut Call<'_, '_>) -> Result<Response> {
+    call.list(by_name(queues(&call.caller, call.optional("vhost"))?, |it| &it.definition.name)?)
+}
+
+fn queue(call: &Call<'_, '_>) -> Result<InVhost<QueueInfo>> {
+    let (vhost, name) = (call.name("vhost")?, call.name("queue")?);
+    let find =
+        move |owners: &_, user: &_| Ok(vec![reports::queue_key(owners, user, &vhost, &name)?]);
+    first(call.caller.gather(find, reports::queue_info)?, "queue", &call.name("queue")?)
+}
+
+fn queue_with_consumers(call: &Call<'_, '_>) -> Result<Value> {
     let (vhost, name) = (call.name("vhost")?, call.name("queue")?);
     let (queue, consumers) = call.caller.ask(move |owners, user| {
-        Ok((
-            reports::one_queue_info(owners, user, &vhost, &name)?,
-            reports::consumer_infos(owners, user, Some(&vhost), Some(&name))?,
-        ))
+        let key = reports::queue_key(owners, user, &vhost, &name)?;
+        Ok((reports::queue_info(owners, key), reports::consumer_infos(owners, key)))
     })?;
-    let mut queue = serde_json::to_value(queue)?;
-    queue["consumer_details"] = serde_json::to_value(consumers)?;
+    let mut queue = serde_json::to_value(first(queue, "queue", &call.name("queue")?)?)?;
+    queue["consumer_details"] = serde_json::to_value(clients::with_timeouts(call, consumers))?;
     Ok(queue)
 }
 
-fn list_exchanges(call: &mut Call<'_, '_>) -> Result<Response> {
+/// Of the path's vhost or all, by name.
+pub(super) fn exchanges(call: &Call<'_, '_>) -> Result<Vec<InVhost<ExchangeInfo>>> {
     let vhost = call.optional("vhost");
-    call.list(
-        call.caller
-            .ask(move |owners, user| reports::exchange_infos(owners, user, vhost.as_deref()))?,
-    )
+    let find = move |owners: &_, user: &_| reports::exchange_keys(owners, user, vhost.as_deref());
+    by_name(call.caller.gather(find, reports::exchange_info)?, |it| &it.definition.name)
 }
 
-/// The one that this part of the path names.
-pub(super) fn exchange(call: &Call<'_, '_>, part: &str) -> Result<Value> {
-    let (vhost, name) = (call.name("vhost")?, call.exchange(part)?);
-    let all =
-        call.caller.ask(move |owners, user| reports::exchange_infos(owners, user, Some(&vhost)))?;
-    Ok(serde_json::to_value(first(
-        all.iter().find(|it| it.thing.name == name),
-        "exchange",
-        &name,
-    )?)?)
+fn list_exchanges(call: &mut Call<'_, '_>) -> Result<Response> {
+    call.list(exchanges(call)?)
+}
+
+fn exchange(call: &Call<'_, '_>) -> Result<Option<InVhost<ExchangeInfo>>> {
+    let (vhost, name) = (call.name("vhost")?, call.exchange("source")?);
+    call.caller.ask(move |owners, user| {
+        let key = reports::exchange_key(owners, user, &vhost, &name)?;
+        Ok(reports::exchange_info(owners, key))
+    })
 }

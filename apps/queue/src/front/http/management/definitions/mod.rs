@@ -2,17 +2,25 @@
 
 mod reader;
 
+use std::collections::BTreeSet;
+
+use anyhow::Context;
 use plainsail::http::{Error, Method, Response, Result};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::forms::Declaration;
-use super::{Call, Route, done, json, server};
+use super::slices::aside;
+use super::{
+    Call, Route, accounts, bindings, done, json, json_text, limits, rows, server, topology,
+};
 use crate::access::PasswordHash;
 use crate::access::Tag::Administrator;
 use crate::broker::flows::import;
-use crate::broker::flows::import::ImportMode;
+use crate::broker::flows::import::{Definitions, Findings, ImportMode};
 use crate::broker::reports;
-use crate::model::InVhost;
+use crate::config::Config;
+use crate::model::{DestinationName, InVhost, Tier};
 use reader::Reader;
 
 pub(super) const FILE_BYTES_MAX: u64 = 64 << 20;
@@ -24,30 +32,77 @@ pub(super) const ROUTES: &[Route] = &[
     (Method::POST, "/definitions/{vhost}", Administrator, import),
 ];
 
-fn declarations<T: Into<Declaration>>(all: Vec<InVhost<T>>) -> Vec<InVhost<Declaration>> {
-    all.into_iter().map(|InVhost { vhost, thing }| InVhost { vhost, thing: thing.into() }).collect()
+/// The long lists are kept as they came, since as JSON they take many times the memory.
+#[derive(Serialize)]
+struct File {
+    #[serde(flatten)]
+    rest: Value,
+    exchanges: Vec<InVhost<Declaration>>,
+    queues: Vec<InVhost<Declaration>>,
+    bindings: Vec<InVhost<rows::Binding>>,
 }
 
+/// It is gathered in parts while clients go on. The ends of bindings come after the bindings, and the
+/// vhosts last, so that whatever it names is in it.
 fn export(call: &mut Call<'_, '_>) -> Result<Response> {
-    let (vhost, is_whole) = (call.optional("vhost"), call.optional("vhost").is_none());
-    let found =
-        call.caller.ask(move |owners, user| reports::export(owners, user, vhost.as_deref()))?;
+    let [vhost, same] = [call.optional("vhost"), call.optional("vhost")];
+    let mut bindings = bindings::find(call, move |owners, user| {
+        reports::binding_keys(owners, user, vhost.as_deref())
+    })?;
+    let find = move |owners: &_, user: &_| reports::queue_keys(owners, user, same.as_deref());
+    let queues =
+        topology::by_name(call.caller.gather(find, reports::lasting_definition)?, |it| &it.name)?;
+    let exchanges = topology::exchanges(call)?;
+    let rest = settings(call)?;
+
+    let text = aside(bindings.len() + exchanges.len(), || {
+        let queue_names: BTreeSet<_> =
+            queues.iter().map(|it| (&it.vhost, &it.thing.name)).collect();
+        let exchange_names: BTreeSet<_> =
+            exchanges.iter().map(|it| (&it.vhost, &it.thing.definition.name)).collect();
+        bindings.retain(|InVhost { vhost, thing }| {
+            let has_destination = match &thing.destination {
+                DestinationName::Queue(name) => queue_names.contains(&(vhost, name)),
+                DestinationName::Exchange(name) => exchange_names.contains(&(vhost, name)),
+            };
+            has_destination
+                && !thing.source.is_empty()
+                && exchange_names.contains(&(vhost, &thing.source))
+        });
+        let exchanges = exchanges.into_iter().map(|it| it.map(|info| info.definition));
+        let declared =
+            exchanges.filter(|it| !it.thing.name.is_empty() && !it.thing.name.starts_with("amq."));
+        serde_json::to_string(&File {
+            rest,
+            exchanges: declared.map(|it| it.map(Declaration::from)).collect(),
+            queues: queues.into_iter().map(|it| it.map(Declaration::from)).collect(),
+            bindings: bindings.into_iter().map(|it| it.map(rows::Binding)).collect(),
+        })
+    })??;
+    Ok(json_text(text))
+}
+
+/// All of an export but its queues, exchanges and bindings.
+fn settings(call: &Call<'_, '_>) -> Result<Value> {
     let mut file = server::versions();
-    file["policies"] = json!(found.policies);
-    file["exchanges"] = json!(declarations(found.exchanges));
-    file["queues"] = json!(declarations(found.queues));
-    file["bindings"] = json!(found.bindings);
-    file["parameters"] = json!([]);
-    if is_whole {
-        let vhosts = found.vhosts.iter().map(|it| json!({"name": it.vhost, "metadata": it.thing}));
+    file["policies"] = json!(accounts::policies(call, Tier::Plain)?);
+    file["parameters"] = json!(limits::parameters(call)?);
+    if call.optional("vhost").is_none() {
+        file["permissions"] = json!(accounts::permissions(call)?);
+        file["topic_permissions"] = json!(accounts::topic_permissions(call)?);
+        file["global_parameters"] = json!(limits::global_parameters(call)?);
+        let vhosts = call.in_vhosts(reports::vhost_details)?;
+        let vhosts = vhosts
+            .iter()
+            .map(|it| json!({"name": it.vhost, "metadata": rows::Metadata(&it.thing)}));
         file["vhosts"] = vhosts.collect();
-        let locked_out = found.users.iter().filter(|user| user.password.is_slow());
+        let users = call.caller.api.users.all();
+        let locked_out = users.iter().filter(|user| user.password.is_slow());
         file["users_needing_new_password_on_rabbitmq"] =
             locked_out.map(|user| &*user.name).collect();
-        (file["users"], file["permissions"]) = (json!(found.users), json!(found.permissions));
-        (file["topic_permissions"], file["global_parameters"]) = (json!([]), json!([]));
+        file["users"] = json!(users);
     }
-    json(file)
+    Ok(file)
 }
 
 fn import(call: &mut Call<'_, '_>) -> Result<Response> {
@@ -70,8 +125,7 @@ fn import(call: &mut Call<'_, '_>) -> Result<Response> {
         .ask(move |owners, _| import::import(owners, wanted.clone(), findings.clone(), mode))?;
 
     if mode.goes_ahead(&findings) {
-        findings.notices.iter().for_each(|notice| log::info!("import: {notice:?}"));
-        findings.problems.iter().for_each(|problem| log::warn!("import skipped: {problem:?}"));
+        findings.log();
     } else if mode != ImportMode::OnlyCheck {
         let way_out = match findings.is_blocked {
             true => "",
@@ -86,4 +140,24 @@ fn import(call: &mut Call<'_, '_>) -> Result<Response> {
         true => Ok(done(())),
         false => json(findings),
     }
+}
+
+/// The file that the settings name, for the broker to import as it starts. Parks.
+pub(crate) fn read_definitions(config: &Config) -> anyhow::Result<Option<(Definitions, Findings)>> {
+    let read = |path| {
+        let reader = Reader::new(&plainsail::fs::read(path)?, None).map_err(anyhow::Error::msg)?;
+        let (wanted, findings) =
+            reader.read(|password| PasswordHash::slow(password, config.password_cost))?;
+        anyhow::ensure!(
+            findings.problems.is_empty(),
+            "mend these: {}",
+            findings.problems.join("; ")
+        );
+        Ok((wanted, findings))
+    };
+    let path = config.definitions.as_ref();
+    path.map(|path| {
+        read(path).with_context(|| format!("cannot import the definitions in {path:?}"))
+    })
+    .transpose()
 }

@@ -1,35 +1,39 @@
 //! Reading a definitions file, each entry by itself, so that one bad entry does not hide the next.
 //!
-//! What it returns is what `--skip-unsupported` imports. So where a restriction cannot be followed, the
-//! right that it restricts is left out too, and where messages would be lost, the import is blocked.
+//! What it returns is what `--skip-unsupported` imports. So where a restriction cannot be read, or
+//! messages would be lost, the import is blocked.
 
 use std::collections::BTreeSet;
 
 use plainsail::WaitError;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::access::{PasswordHash, Right, User, check_name};
-use crate::broker::flows::import::{Definitions, Findings, Stop, TopicLimit};
-use crate::front::http::management::forms::{
-    BindingForm, Declaration, Password, UserForm, VhostForm,
-};
-use crate::model::{BindingDefinition, DestinationName, InVhost, Permission, PolicyDefinition};
+use crate::access::{Limit, Limits, PasswordHash, Tag, User, check_name};
+use crate::broker::flows::import::{Definitions, Findings, Stop};
+use crate::front::http::management::forms::{self, BindingForm, Declaration, UserForm, VhostForm};
+use crate::front::http::management::limits::{OPERATOR_POLICY, VHOST_LIMITS};
+use crate::model::*;
+use crate::tables;
 
-const SECTIONS: [&str; 7] =
-    ["users", "vhosts", "permissions", "policies", "exchanges", "queues", "bindings"];
+const SECTIONS: [&str; 10] = [
+    "users",
+    "vhosts",
+    "permissions",
+    "topic_permissions",
+    "policies",
+    "parameters",
+    "global_parameters",
+    "exchanges",
+    "queues",
+    "bindings",
+];
 /// An import into one vhost leaves these out.
 const SERVER_SECTIONS: [&str; 5] =
     ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
-/// They only label a cluster, or record its last import.
-const HARMLESS_PARAMETERS: [&str; 5] = [
-    "cluster_name",
-    "cluster_tags",
-    "internal_cluster_id",
-    "imported_definition_hash",
-    "imported_definition_hash_value",
-];
+/// RabbitMQ keeps these for itself.
+const OWN_PARAMETERS: [&str; 3] =
+    ["internal_cluster_id", "imported_definition_hash", "imported_definition_hash_value"];
 /// RabbitMQ makes these for itself, yet some tools export them. A binding to one is reported.
 const OWN_EXCHANGES: [&str; 4] =
     ["", "amq.rabbitmq.log", "amq.rabbitmq.event", "amq.rabbitmq.trace"];
@@ -49,14 +53,6 @@ pub(super) struct Reader {
     /// Where everything goes, whatever vhost it names.
     vhost: Option<String>,
     findings: Findings,
-}
-
-#[derive(Deserialize)]
-struct TopicPermission {
-    user: String,
-    exchange: String,
-    write: String,
-    read: String,
 }
 
 impl Reader {
@@ -82,26 +78,21 @@ impl Reader {
     ) -> Result<(Definitions, Findings), WaitError> {
         self.drop_entries("exchanges", |it| OWN_EXCHANGES.iter().any(|&own| it["name"] == own));
         self.drop_entries("global_parameters", |it| {
-            HARMLESS_PARAMETERS.iter().any(|&harmless| it["name"] == harmless)
+            OWN_PARAMETERS.iter().any(|&own| it["name"] == own)
         });
-        self.drop_entries("parameters", |it| {
-            it["component"] == "vhost-limits" && !has_limits(&it["value"])
-        });
-        let (closed_users, closed_vhosts) = self.limits();
-        let named_users = self.names("users", |_| true);
+        let vhost_limits = self.vhost_limits();
+        let named_users = self.names("users");
         let users = self.users(hash)?;
         // Those of a user that is left out would go to its namesake on this server.
         let known = users.iter().map(|user| user.name.clone()).collect();
         let lost_users: BTreeSet<_> = named_users.difference(&known).collect();
-        let mut permissions = self.in_vhosts("permissions", |permission: Permission, _| {
-            match lost_users.contains(&permission.user) {
-                true => Err("no such user can be imported".into()),
-                false => Ok(permission),
-            }
-        });
-        permissions.retain(|InVhost { vhost, thing }| {
-            !closed_users.contains(&thing.user) && !closed_vhosts.contains(vhost)
-        });
+        let permissions =
+            self.in_vhosts("permissions", |permission: Permission, _| {
+                match lost_users.contains(&permission.user) {
+                    true => Err("no such user can be imported".into()),
+                    false => Ok(permission),
+                }
+            });
         let mut wanted = Definitions {
             users,
             dead_ends: self.dead_ends(),
@@ -110,18 +101,21 @@ impl Reader {
                 check_name("name", &form.name)?;
                 Ok(InVhost { vhost: form.name.clone(), thing: form.details()? })
             }),
+            vhost_limits,
             permissions,
-            topic_limits: self.topic_limits(),
+            topic_permissions: self.topic_permissions(),
             policies: self.policies(),
+            operator_policies: self.operator_policies(),
+            parameters: self.section("global_parameters", |entry, _| {
+                let parameter: Parameter = parse(entry)?;
+                check_name("name", &parameter.name)?;
+                tables::check_nesting(&parameter.value).map(|()| parameter)
+            }),
             exchanges: self.in_vhosts("exchanges", |form, _| Declaration::exchange(form)),
             queues: self.in_vhosts("queues", |form, _| Declaration::queue(form)),
             bindings: self.in_vhosts("bindings", |form, _| BindingForm::binding(form)),
         };
         wanted.bindings.retain(|binding| !is_implicit(&binding.thing));
-        self.section::<()>("parameters", |entry, _| {
-            Err(format!("{} parameters are not supported", entry["component"]))
-        });
-        self.section::<()>("global_parameters", |_, _| Err("it is not supported".into()));
         // A list of plain values is a comment.
         for (name, _) in self.file.iter().filter(|(_, list)| entries(list).any(Value::is_object)) {
             self.findings.problems.push(format!("the list {name:?} is not supported"));
@@ -136,75 +130,82 @@ impl Reader {
         let forms = self.section("users", |entry, _| {
             let form: UserForm = parse(entry)?;
             check_name("name", &form.name)?;
-            Ok((form.password()?.ok_or("it needs a password or a password_hash")?, form))
+            let limits = forms::limits(&entry["limits"], Limit::OF_USERS)?;
+            Ok((form.password()?.ok_or("it needs a password or a password_hash")?, limits, form))
         });
-        let user = |(password, form): (Password, UserForm)| {
-            let tags = form.tags.map(Vec::from).unwrap_or_default();
-            Ok(User { name: form.name, password: password.hashed(&hash)?, tags })
-        };
-        forms.into_iter().map(user).collect()
+        let mut users = Vec::new();
+        for (password, limits, UserForm { name, tags, .. }) in forms {
+            let tags = tags.map(Vec::from).unwrap_or_default();
+            self.findings
+                .notices
+                .extend(Tag::find_unknown(&tags).map(|it| format!("user {name:?}: {it}")));
+            users.push(User { name, password: password.hashed(&hash)?, tags, limits });
+        }
+        Ok(users)
     }
 
-    /// Reports them, and returns the users and the vhosts to which they allow no connection at all.
-    fn limits(&mut self) -> (BTreeSet<String>, BTreeSet<String>) {
-        let is_closed =
-            |limits: &Value| limits["max-connections"] == 0 || limits["max-channels"] == 0;
-        let users = self.names("users", |entry| is_closed(&entry["limits"]));
-        let mut vhosts = self.names("vhosts", |entry| is_closed(&entry["limits"]));
-        let closing = self.list("parameters").filter(|entry| is_closed(&entry["value"]));
-        vhosts.extend(closing.filter_map(|entry| Some(entry["vhost"].as_str()?.into())));
-
-        let mut problems = Vec::new();
-        for (section, closed) in [("users", &users), ("vhosts", &vhosts)] {
-            for name in &self.names(section, |entry| has_limits(&entry["limits"])) | closed {
-                let effect = match closed.contains(&name) {
-                    true => "; as they allow no connection, its permissions are left out",
-                    false => "",
-                };
-                problems.push(format!("{section}, {name:?}: its limits are not supported{effect}"));
+    /// A file may have them with the vhost, or as a parameter.
+    fn vhost_limits(&mut self) -> Vec<InVhost<Limits>> {
+        let own = self.list("vhosts").map(|entry| (entry["name"].as_str(), &entry["limits"]));
+        let parameters = self.list("parameters").filter(|entry| entry["component"] == VHOST_LIMITS);
+        let parameters = parameters
+            .map(|entry| (self.vhost.as_deref().or(entry["vhost"].as_str()), &entry["value"]));
+        let read = |(vhost, given): (Option<&str>, _)| {
+            (vhost.unwrap_or_default().to_owned(), forms::limits(given, Limit::OF_VHOSTS))
+        };
+        let mut all = Vec::new();
+        for (vhost, limits) in own.chain(parameters).map(read).collect::<Vec<_>>() {
+            match limits {
+                Ok(thing) if thing.is_empty() => {}
+                Ok(thing) => all.push(InVhost { vhost, thing }),
+                Err(problem) => self.findings.block(format!("vhost {vhost:?}: {problem}")),
             }
         }
-        self.findings.problems.extend(problems);
-        (users, vhosts)
+        self.drop_entries("parameters", |entry| entry["component"] == VHOST_LIMITS);
+        all
     }
 
-    fn topic_limits(&mut self) -> Vec<InVhost<TopicLimit>> {
+    fn topic_permissions(&mut self) -> Vec<InVhost<TopicPermission>> {
         let count = self.list("topic_permissions").count();
-        let read = self.in_vhosts("topic_permissions", |form: TopicPermission, problems| {
-            let mut limits = Vec::new();
-            for (right, keys) in [(Right::Write, &form.write), (Right::Read, &form.read)] {
-                if !matches!(keys.as_str(), ".*" | "^.*" | ".*$" | "^.*$") {
-                    let (user, exchange) = (form.user.clone(), form.exchange.clone());
-                    problems.push(format!(
-                        "topic permissions are not supported, so skipping withholds all {right} \
-                         access to the exchange {exchange:?}"
-                    ));
-                    limits.push(TopicLimit { user, right, exchange });
-                }
-            }
-            Ok(limits)
+        let mut read = self.in_vhosts("topic_permissions", |it: TopicPermission, _| {
+            check_name("user", &it.user).map(|()| it)
+        });
+        read.retain(|InVhost { vhost, thing }| {
+            let describe = |error| {
+                format!("topic permission for {:?} in vhost {vhost:?}: {error}", thing.user)
+            };
+            thing
+                .compile(vhost)
+                .map_err(|error| self.findings.problems.push(describe(error)))
+                .is_ok()
         });
         if read.len() < count {
             self.findings.block("without a topic permission, its user could use any routing key");
         }
-        let each = |InVhost { vhost, thing }: InVhost<Vec<TopicLimit>>| {
-            thing.into_iter().map(move |thing| InVhost { vhost: vhost.clone(), thing })
-        };
-        read.into_iter().flat_map(each).collect()
+        read
     }
 
-    /// A key that cannot be followed is left out, and the rest of its policy stays.
+    /// They are the only parameters that are left to follow.
+    fn operator_policies(&mut self) -> Vec<InVhost<PolicyDefinition>> {
+        self.in_vhosts("parameters", |entry: Value, problems| {
+            if entry["component"] != OPERATOR_POLICY {
+                return Err(format!("{} parameters are not supported", entry["component"]));
+            }
+            let name = entry["name"].as_str().unwrap_or_default().into();
+            sound_keys(
+                Tier::Operator,
+                PolicyDefinition { name, ..parse(&entry["value"])? },
+                problems,
+            )
+        })
+    }
+
     fn policies(&mut self) -> Vec<InVhost<PolicyDefinition>> {
         let is_keeping = |key: &&String| KEEPING_KEYS.contains(&key.as_str());
         let keys = self.list("policies").filter_map(|entry| entry["definition"].as_object());
         let keeping_keys = keys.flat_map(Map::keys).filter(is_keeping).count();
-        let mut policies = self.in_vhosts("policies", |mut policy: PolicyDefinition, problems| {
-            check_name("name", &policy.name)?;
-            policy.definition.retain(|key, value| {
-                PolicyDefinition::check_key(key, value).map_err(|it| problems.push(it)).is_ok()
-            });
-            Ok(policy)
-        });
+        let mut policies = self
+            .in_vhosts("policies", |policy, problems| sound_keys(Tier::Plain, policy, problems));
         let keys = policies.iter().flat_map(|policy| policy.thing.definition.keys());
         if keys.filter(is_keeping).count() < keeping_keys {
             let keys = KEEPING_KEYS.join(", ");
@@ -246,9 +247,8 @@ impl Reader {
         self.file.get(section).into_iter().flat_map(entries)
     }
 
-    fn names(&self, section: &str, is_wanted: impl Fn(&Value) -> bool) -> BTreeSet<String> {
-        let wanted = self.list(section).filter(|entry| is_wanted(entry));
-        wanted.filter_map(|entry| Some(entry["name"].as_str()?.into())).collect()
+    fn names(&self, section: &str) -> BTreeSet<String> {
+        self.list(section).filter_map(|entry| Some(entry["name"].as_str()?.into())).collect()
     }
 
     /// They become nulls, so that the others keep the positions by which problems name them.
@@ -304,10 +304,17 @@ fn entries(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// A negative limit is none.
-fn has_limits(limits: &Value) -> bool {
-    let is_lifted = |limit: &Value| limit.as_i64().is_some_and(i64::is_negative);
-    limits.as_object().is_some_and(|limits| !limits.values().all(is_lifted))
+/// A key that cannot be followed is left out, and the rest of its policy stays.
+fn sound_keys(
+    tier: Tier,
+    mut policy: PolicyDefinition,
+    problems: &mut Vec<String>,
+) -> Result<PolicyDefinition, String> {
+    check_name("name", &policy.name)?;
+    policy.definition.retain(|key, value| {
+        PolicyDefinition::check_key(tier, key, value).map_err(|it| problems.push(it)).is_ok()
+    });
+    Ok(policy)
 }
 
 /// Every queue has this binding, from the default exchange.

@@ -1,4 +1,4 @@
-//! A connection to the broker for the length of one request. What is done through it is checked and made
+//! A channel, on a connection of its own, for the length of one request. What is done through it is checked and made
 //! durable exactly as if it had come over AMQP.
 
 use plainsail::http::{Error, Result, StatusCode};
@@ -71,14 +71,14 @@ fn refusal(error: &model::Error) -> Error {
     }
 }
 
-pub(super) struct Session {
+pub(super) struct Channel {
     connection: ConnectionHandle,
     events: Receiver<Event>,
 }
 
 impl Call<'_, '_> {
-    /// In the path's vhost. Parks, as does all that a session does.
-    pub(super) fn session(&self) -> Result<Session> {
+    /// In the path's vhost. Parks, as does all that a channel does.
+    pub(super) fn open_channel(&self) -> Result<Channel> {
         let (vhost, user) = (self.name("vhost")?, self.caller.user.name.clone());
         let name = vhost.clone();
         self.caller.ask(move |owners, user| Ok(lookup::actor(owners, user, &name).map(drop)?))?;
@@ -86,11 +86,11 @@ impl Call<'_, '_> {
         let client = Client { name: format!("a request of {user:?}"), user, connection: None };
         let connection =
             self.caller.api.broker.attach(&vhost, client, Box::new(Collector(collector)))?;
-        Ok(Session { connection: connection.map_err(|error| refusal(&error))?, events })
+        Ok(Channel { connection: connection.map_err(|error| refusal(&error))?, events })
     }
 }
 
-impl Session {
+impl Channel {
     pub fn send(&self, action: Action) -> Result<()> {
         Ok(self.connection.send(vec![Command { channel: 1, origin: Origin::default(), action }])?)
     }

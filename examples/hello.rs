@@ -3,6 +3,7 @@
 //! ```text
 //! cargo run --release --example hello -- 127.0.0.1:8080
 //! curl 127.0.0.1:8080/json      # {"message":"Hello, World!"}
+//! curl 127.0.0.1:8080/json --http2-prior-knowledge
 //! ```
 
 use plainsail::http::{Json, Router};

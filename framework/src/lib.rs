@@ -39,6 +39,8 @@ pub mod config;
 mod event;
 pub mod fs;
 pub mod future;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 pub mod http;
 pub mod logging;
 pub mod metrics;

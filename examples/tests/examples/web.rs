@@ -1,5 +1,6 @@
 //! `hello` and `websocket`.
 
+use plainsail::http::Client;
 use plainsail_examples::Server;
 use serde_json::json;
 use tungstenite::Message;
@@ -13,6 +14,9 @@ fn hello_answers_on_its_three_routes() {
         assert!(get("/plaintext")?.ends_with("\r\n\r\nHello, World!"));
         assert!(get("/json")?.ends_with("\r\n\r\n{\"message\":\"Hello, World!\"}"));
         assert_eq!(post(server, "/echo", &json!(["ahoy"]))?, (200, json!(["ahoy"])));
+        let url = format!("http://{}/plaintext", server.address);
+        let over_http2 = move || Client::new().http2_only().get(&url)?.body_mut().text();
+        assert_eq!(plainsail::run(over_http2)?, "Hello, World!");
         Ok(())
     });
 }

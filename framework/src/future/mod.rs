@@ -25,6 +25,8 @@ mod timer;
 mod tokio_runtime;
 
 pub use stream::AsyncStream;
+#[cfg(feature = "http2")]
+pub(crate) use stream::pending_if_blocked;
 pub use task::{Task, spawn, spawn_local};
 pub use timer::{Sleep, Timeout, sleep, sleep_until, timeout, timeout_at};
 #[cfg(feature = "tokio")]

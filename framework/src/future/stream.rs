@@ -82,7 +82,7 @@ impl AsyncStream {
     }
 }
 
-fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
+pub(crate) fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
         outcome => Poll::Ready(outcome),

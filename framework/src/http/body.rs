@@ -163,9 +163,13 @@ impl Patience {
     pub fn read(&mut self, read: impl FnOnce() -> io::Result<usize>) -> io::Result<usize> {
         let started = time::now();
         let count = time::timeout(self.left, read)?;
-        let earned = Duration::from_secs(count as u64) / self.bytes_per_second;
-        self.left =
-            self.left.saturating_sub(time::now() - started).saturating_add(earned).min(self.most);
+        self.left = self.left.saturating_sub(time::now() - started);
+        self.note_arrival(count);
         Ok(count)
+    }
+
+    pub fn note_arrival(&mut self, bytes: usize) {
+        let earned = Duration::from_secs(bytes as u64) / self.bytes_per_second;
+        self.left = self.left.saturating_add(earned).min(self.most);
     }
 }

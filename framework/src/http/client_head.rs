@@ -15,7 +15,7 @@ use super::{HeaderName, HeaderValue, Method, StatusCode, TIMEOUT_HEADER, header,
 use crate::time;
 use crate::trace::{ID_HEADER, PARENT_HEADER, Trace};
 
-const HEAD_BYTES_MAX: usize = 64 << 10;
+pub(super) const HEAD_BYTES_MAX: usize = 64 << 10;
 const HEADERS_USUAL: usize = 64;
 
 pub(super) fn invalid(problem: impl fmt::Display) -> io::Error {

@@ -16,7 +16,7 @@ use crate::time;
 /// Where a request has been routed.
 #[derive(Clone, Copy)]
 pub(super) struct Destination<'a> {
-    router: &'a Router,
+    pub router: &'a Router,
     pub route: Option<&'a Route>,
     /// Whose group applies. For a method that the route lacks, it is another method's.
     endpoint: Option<&'a Endpoint>,
@@ -93,6 +93,11 @@ fn settle(mut response: Response, request: &mut Request<'_>) -> Response {
     // The body's own fault is the true cause, whatever the handler made of it.
     if let Some(fault) = request.body.take_fault() {
         response = fault.into_response();
+    }
+    // A handler is cancelled by a stop, and also by a reset of its HTTP/2 stream.
+    if response.error().is_some_and(|error| error.code() == "stopping") && request.is_client_gone()
+    {
+        response = super::departure::client_gone().into_response();
     }
     let mapped = response.error().and_then(|error| {
         let groups = || request.destination.into_iter().flat_map(Destination::groups);

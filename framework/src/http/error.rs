@@ -252,6 +252,14 @@ fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
     if let Some(refusal) = chain(cause).find_map(<dyn StdError>::downcast_ref::<Inner>) {
         return Error::of(refusal.clone());
     }
+    #[cfg(feature = "grpc")]
+    if WaitError::behind(cause).is_none()
+        && let Some(status) =
+            chain(cause).find_map(<dyn StdError>::downcast_ref::<crate::grpc::Status>)
+        && let Some(refusal) = status.refusal()
+    {
+        return refusal;
+    }
     // Another service shares our deadline, and may notice its end a moment before we do.
     let refusal = chain(cause).find_map(|error| error.downcast_ref::<CallError>()?.refusal());
     let is_late = refusal.is_some_and(|refusal| refusal.status() == StatusCode::GATEWAY_TIMEOUT);

@@ -52,12 +52,16 @@ impl Notes {
 
 #[cold]
 fn too_large(input: &[u8], limit: usize) -> Error {
+    match input.trim_ascii_start().contains(&b'\n') {
+        true => over_limit(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, limit),
+        false => over_limit(StatusCode::URI_TOO_LONG, limit),
+    }
+}
+
+fn over_limit(status: StatusCode, limit: usize) -> Error {
     let message =
         format!("a request's head may have at most {limit} bytes and {HEADERS_MAX} headers");
-    match input.trim_ascii_start().contains(&b'\n') {
-        true => Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large", message),
-        false => Error::new(StatusCode::URI_TOO_LONG, "head_too_large", message),
-    }
+    Error::new(status, "head_too_large", message)
 }
 
 #[cold]
@@ -182,6 +186,54 @@ impl Head {
         }
         self.add_field(b"host", authority.as_bytes());
         Ok(())
+    }
+
+    /// The head of an HTTP/2 request, as HTTP/1.1 would have had it.
+    #[cfg(feature = "http2")]
+    pub(super) fn take_parts(
+        &mut self,
+        parts: &super::types::request::Parts,
+        limit: usize,
+    ) -> Result<()> {
+        use super::header::{COOKIE, EXPECT, HOST};
+
+        self.method = parts.method.clone();
+        let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
+        self.start(target);
+        if !target.starts_with('/') {
+            self.take_unusual_target(target)?;
+        }
+        let named = parts.uri.authority().map(|authority| authority.as_str().as_bytes());
+        let host = named.or_else(|| Some(parts.headers.get(HOST)?.as_bytes()));
+        let host = host.ok_or_else(|| Error::bad_request("a request needs an :authority"))?;
+        self.note(b"host", host)?;
+        self.add_field(b"host", host);
+        let mut cookies = Vec::new();
+        for (name, value) in &parts.headers {
+            match *name {
+                HOST => {}
+                COOKIE => cookies.push(value.as_bytes()),
+                EXPECT => self.note(b"expect", value.as_bytes())?,
+                _ => self.add_field(name.as_ref(), value.as_bytes()),
+            }
+        }
+        if !cookies.is_empty() {
+            self.add_field(b"cookie", &cookies.join(&b"; "[..]));
+        }
+        if self.fields.len() > HEADERS_MAX {
+            return Err(over_limit(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, limit));
+        }
+        Ok(())
+    }
+
+    /// With room for a usual request.
+    #[cfg(feature = "http2")]
+    pub(super) fn roomy() -> Head {
+        Head {
+            bytes: Vec::with_capacity(512),
+            fields: Vec::with_capacity(HEADERS_USUAL),
+            ..Head::default()
+        }
     }
 
     /// Begins a head with no headers.

@@ -3,7 +3,8 @@
 use std::io::{self, Read};
 
 use super::{Error, Result};
-use crate::server::Connection;
+use crate::net::Stream;
+use crate::server::{Connection, Origin, StopSignal};
 
 /// `Send + Sync`, so that a handler can lend its request to the children of a scope.
 pub(crate) trait Incoming: Read + Send + Sync {
@@ -17,7 +18,42 @@ pub(crate) trait Incoming: Read + Send + Sync {
     fn take_fault(&mut self) -> Option<Error>;
 
     /// `None` for a call in process.
-    fn connection(&self) -> Option<&Connection>;
+    fn caller(&self) -> Option<&dyn Caller>;
+
+    #[cfg(feature = "grpc")]
+    fn http2(&mut self) -> Option<&mut super::http2::Exchange> {
+        None
+    }
+}
+
+/// Where a request came from: a connection, or one stream of it.
+pub(crate) trait Caller {
+    fn origin(&self) -> Origin;
+
+    fn stop_signal(&self) -> StopSignal;
+
+    fn is_gone(&self) -> bool;
+
+    /// What to watch for the caller's leaving, unless that cancels the handler anyway.
+    fn socket(&self) -> Option<&Stream>;
+}
+
+impl Caller for Connection {
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    fn stop_signal(&self) -> StopSignal {
+        self.stop_signal()
+    }
+
+    fn is_gone(&self) -> bool {
+        self.stream().is_peer_gone()
+    }
+
+    fn socket(&self) -> Option<&Stream> {
+        Some(self.stream())
+    }
 }
 
 /// A body that is all in memory.
@@ -54,7 +90,7 @@ impl Incoming for Whole<'_> {
         None
     }
 
-    fn connection(&self) -> Option<&Connection> {
-        self.connection
+    fn caller(&self) -> Option<&dyn Caller> {
+        Some(self.connection?)
     }
 }

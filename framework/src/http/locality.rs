@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use super::Request;
 use super::authority::host_name;
-use crate::server::Connection;
 
 /// A header whose name has one of these was added by a proxy, a tunnel or a CDN.
 const FORWARDING_PARTS: [&str; 10] = [
@@ -49,7 +48,7 @@ impl Request<'_> {
             false => !is_forwarding_header(name),
         };
         self.peer().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
-            && self.body.connection().is_none_or(Connection::is_local)
+            && self.body.caller().is_none_or(|caller| caller.origin().is_local())
             && !self.head.is_http_10
             && self.head.fields().all(is_harmless)
     }

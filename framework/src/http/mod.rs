@@ -1,4 +1,4 @@
-//! HTTP/1.1: a router of plain functions, and a small client.
+//! HTTP/1.1, and HTTP/2 with the feature `http2`: a router of plain functions, and a small client.
 //!
 //! ```no_run
 //! use plainsail::http::{Request, Router};
@@ -36,6 +36,8 @@ mod events;
 mod files;
 mod group;
 mod head;
+#[cfg(feature = "http2")]
+pub(crate) mod http2;
 mod incoming;
 mod inspection;
 mod json;
@@ -43,6 +45,7 @@ mod layers;
 mod locality;
 #[cfg(feature = "multipart")]
 mod multipart;
+mod progress;
 mod receive;
 mod request;
 mod response;
@@ -71,11 +74,15 @@ pub use version::Version;
 pub use websocket::{Message, WebSocket};
 
 pub(crate) use body::Patience;
+#[cfg(feature = "grpc")]
+pub(crate) use client::REFUSALS_MAX;
 pub(crate) use client_head::context_headers;
 pub(crate) use head::Head;
 pub(crate) use incoming::{Incoming, Whole};
 pub(crate) use json::parse_json;
 pub(crate) use request::TIMEOUT_HEADER;
+#[cfg(feature = "grpc")]
+pub(crate) use response::Body;
 pub(crate) use router::Endpoint;
 
 const STANDARD_METHODS: [&str; 8] =

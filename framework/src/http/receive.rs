@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 
 use super::body::{Decoder, Framing, Input, Patience};
+use super::incoming::Caller;
+use super::progress::Progress;
 use super::serve::Exchange;
 use super::{Error, Head, Incoming, Method, Result};
 use crate::net::InputBuffer;
-use crate::server::Connection;
-use crate::{WaitError, time};
 
 /// Up to this much is read ahead of a handler, or dropped after it. More ends the connection.
-const UNASKED_BYTES_MAX: u64 = 256 << 10;
+pub(super) const UNASKED_BYTES_MAX: u64 = 256 << 10;
 
 struct BodyInput<'a, 'b> {
     exchange: &'a mut Exchange<'b>,
@@ -43,12 +43,9 @@ pub(super) struct RequestBody<'a, 'b> {
     input: BodyInput<'a, 'b>,
     head: &'a Head,
     decoder: Decoder,
-    bytes_decoded: u64,
-    bytes_max: u64,
+    progress: Progress,
     /// Decoded by `check`, and not yet read by the handler.
     ahead: VecDeque<u8>,
-    fault: Option<Error>,
-    is_fault_taken: bool,
 }
 
 impl<'a, 'b> RequestBody<'a, 'b> {
@@ -61,11 +58,8 @@ impl<'a, 'b> RequestBody<'a, 'b> {
             input: BodyInput { exchange, patience, owes_continue, may_wait: true },
             head,
             decoder: Decoder::new(framing),
-            bytes_decoded: 0,
-            bytes_max,
+            progress: Progress::new(bytes_max),
             ahead: VecDeque::new(),
-            fault: None,
-            is_fault_taken: false,
         }
     }
 
@@ -75,7 +69,7 @@ impl<'a, 'b> RequestBody<'a, 'b> {
         if !self.decoder.is_done() && !self.is_long() && !self.input.owes_continue {
             self.drain();
         }
-        self.decoder.is_done() && self.fault.is_none()
+        self.decoder.is_done() && !self.progress.has_fault()
     }
 
     #[cold]
@@ -94,20 +88,13 @@ impl<'a, 'b> RequestBody<'a, 'b> {
             Framing::Length(left) | Framing::ChunkData(left) => left,
             _ => 0,
         };
-        if self.fault.is_none() && self.bytes_decoded.saturating_add(announced) > self.bytes_max {
-            self.fault = Some(Error::too_large(self.bytes_max));
-        }
-        self.fault.clone().map_or(Ok(()), Err)
+        self.progress.ensure_sound(announced)
     }
 
     /// Returns 0 at the end, and also where it would have to wait and may not.
     fn decode(&mut self, buffer: &mut [u8]) -> Result<usize> {
         self.ensure_sound()?;
-        let count = self.decoder.read(&mut self.input, buffer).unwrap_or_else(|error| {
-            self.fault = (error.kind() != io::ErrorKind::WouldBlock).then(|| refusal(error));
-            0
-        });
-        self.bytes_decoded += count as u64;
+        let count = self.progress.note(self.decoder.read(&mut self.input, buffer));
         self.ensure_sound().map(|()| count)
     }
 
@@ -115,7 +102,7 @@ impl<'a, 'b> RequestBody<'a, 'b> {
     fn read_ahead(&mut self, waits_for_all: bool) -> Result<()> {
         let mut buffer = [0; 1024];
         self.input.may_wait = waits_for_all || !self.input.owes_continue;
-        while self.bytes_decoded <= UNASKED_BYTES_MAX
+        while self.progress.bytes() <= UNASKED_BYTES_MAX
             && let count @ 1.. = self.decode(&mut buffer)?
         {
             self.ahead.extend(&buffer[..count]);
@@ -125,13 +112,9 @@ impl<'a, 'b> RequestBody<'a, 'b> {
     }
 }
 
-fn refusal(error: io::Error) -> Error {
-    let is_late = time::deadline().is_some_and(|deadline| deadline <= time::now());
-    match (error.kind(), WaitError::of(&error)) {
-        (io::ErrorKind::TimedOut, _) if !is_late => Error::too_slow(),
-        (_, Some(_)) => error.into(),
-        (_, None) => Error::bad_request(error.to_string()),
-    }
+/// Whether handlers of this method can be expected to read their bodies.
+pub(super) fn is_body_read(method: &Method) -> bool {
+    matches!(*method, Method::POST | Method::PUT | Method::PATCH)
 }
 
 impl Read for RequestBody<'_, '_> {
@@ -142,14 +125,14 @@ impl Read for RequestBody<'_, '_> {
 
 impl Incoming for RequestBody<'_, '_> {
     fn set_limit(&mut self, bytes_max: u64) {
-        self.bytes_max = bytes_max;
+        self.progress.bytes_max = bytes_max;
     }
 
     /// A handler of `DELETE`, say, acts without reading its body, so that has to be whole first. For
     /// the methods whose handlers read one, only the first chunks to arrive are checked.
     fn check(&mut self) -> Result<()> {
         self.ensure_sound()?;
-        let is_read = matches!(self.head.method, Method::POST | Method::PUT | Method::PATCH);
+        let is_read = is_body_read(&self.head.method);
         if self.is_long() || (is_read && matches!(self.decoder.framing, Framing::Length(_))) {
             return Ok(());
         }
@@ -159,11 +142,10 @@ impl Incoming for RequestBody<'_, '_> {
     }
 
     fn take_fault(&mut self) -> Option<Error> {
-        let fault = self.fault.clone()?;
-        (!std::mem::replace(&mut self.is_fault_taken, true)).then_some(fault)
+        self.progress.take_fault()
     }
 
-    fn connection(&self) -> Option<&Connection> {
+    fn caller(&self) -> Option<&dyn Caller> {
         Some(self.input.exchange.connection)
     }
 }

@@ -12,11 +12,12 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use super::dispatch::Destination;
+use super::incoming::Caller;
 use super::types::Extensions;
 use super::{
     Error, Head, HeaderMap, HeaderName, HeaderValue, Incoming, Method, Result, parse_json,
 };
-use crate::server::{Connection, StopSignal};
+use crate::server::StopSignal;
 
 /// The milliseconds that the caller will still wait. It becomes the handler's deadline.
 pub(crate) const TIMEOUT_HEADER: &str = "timeout-ms";
@@ -26,8 +27,8 @@ const RESERVED_BYTES_MAX: u64 = 64 << 10;
 /// A request. Its head is borrowed from the connection; reading it gives the body, and parks. Its other
 /// calls never park. The children of a [`scope`](crate::scope) can borrow it.
 pub struct Request<'a> {
-    pub(super) head: &'a Head,
-    pub(super) body: &'a mut dyn Incoming,
+    pub(crate) head: &'a Head,
+    pub(crate) body: &'a mut dyn Incoming,
     length: Option<u64>,
     peer: Option<SocketAddr>,
     pub(super) is_framed: bool,
@@ -64,6 +65,13 @@ impl<'a> Request<'a> {
         Request { is_framed: true, ..self }
     }
 
+    /// The same request, with copies of what middleware has inserted.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn reborrow(&mut self) -> Request<'_> {
+        let (params, extensions) = (self.params.clone(), self.extensions.clone());
+        Request { body: &mut *self.body, params, extensions, ..*self }
+    }
+
     #[inline]
     pub(super) fn check_body(&mut self) -> Result<()> {
         if self.length == Some(0) { Ok(()) } else { self.body.check() }
@@ -87,6 +95,12 @@ impl<'a> Request<'a> {
     /// The route that matched, such as `/orders/{id}`, with the prefixes that it is nested under.
     pub fn route(&self) -> Option<&'a str> {
         Some(&self.destination?.route?.path)
+    }
+
+    /// The outermost one, which has all of the listener's routes.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn router(&self) -> &'a super::Router {
+        self.destination.expect("it has been routed").router
     }
 
     /// What `{name}` in the route matched, decoded. `None` also if that is not UTF-8.
@@ -157,15 +171,15 @@ impl<'a> Request<'a> {
 
     /// Whether the client uses TLS, to this server or to a proxy that says so in a PROXY header.
     pub fn is_tls(&self) -> bool {
-        self.body.connection().is_some_and(Connection::is_tls)
+        self.body.caller().is_some_and(|caller| caller.origin().is_tls)
     }
 
     /// Whether it came on a [spare connection](crate::server::Endpoint::spare_connections).
     pub fn is_spare(&self) -> bool {
-        self.body.connection().is_some_and(Connection::is_spare)
+        self.body.caller().is_some_and(|caller| caller.origin().is_spare)
     }
 
-    /// The body's length, unless it is chunked.
+    /// The body's length, if the client has stated it.
     pub fn content_length(&self) -> Option<u64> {
         self.length
     }
@@ -198,7 +212,7 @@ impl<'a> Request<'a> {
 
     /// What tells that the server is stopping, for a handler that may wait long.
     pub fn stop_signal(&self) -> StopSignal {
-        self.body.connection().map_or_else(StopSignal::new, Connection::stop_signal)
+        self.body.caller().map_or_else(StopSignal::new, Caller::stop_signal)
     }
 
     /// All the values that middleware has [inserted](Self::insert).

@@ -14,7 +14,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const BINARY: &str = "application/octet-stream";
 const JSON: &str = "application/json";
 
-pub(super) type Writer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
+pub(crate) type Writer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
 type Protocol = Box<dyn FnOnce(&mut Connection) -> io::Result<()>>;
 
 /// It runs after the middleware has returned, and still needs the locals and spans that that set.
@@ -23,7 +23,7 @@ fn in_context(write: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'static) ->
     Box::new(move |output| context.apply_to(|| write(output)))
 }
 
-pub(super) enum Body {
+pub(crate) enum Body {
     Bytes(Cow<'static, [u8]>),
     Stream { length: Option<u64>, write: Writer },
     Upgrade(Protocol),
@@ -59,7 +59,7 @@ impl Response {
     }
 
     #[inline]
-    pub(super) fn of(content_type: &'static str, body: Body) -> Response {
+    pub(crate) fn of(content_type: &'static str, body: Body) -> Response {
         Response {
             status: StatusCode::OK,
             content_type: Some(content_type),
@@ -192,6 +192,43 @@ impl Response {
         let implied =
             self.content_type.filter(|_| name.as_ref().eq_ignore_ascii_case("content-type"));
         implied.or_else(|| self.headers.as_ref()?.get(name)?.to_str().ok())
+    }
+
+    /// Applies HTTP's rules, whatever the handler made of them.
+    #[inline]
+    pub(super) fn conform(&mut self) {
+        let is_upgrade = matches!(self.body, Body::Upgrade(_));
+        if self.status != StatusCode::OK || is_upgrade {
+            self.conform_unusual(is_upgrade);
+        }
+    }
+
+    #[cold]
+    fn conform_unusual(&mut self, is_upgrade: bool) {
+        if self.status.is_informational() != is_upgrade {
+            let error = Error::internal("only an upgrade, and every upgrade, has a 1xx status");
+            log::error!("a response cannot be sent: {error}");
+            *self = error.into_response();
+        } else if self.status == StatusCode::RESET_CONTENT {
+            self.body = Body::Bytes(Vec::new().into());
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            let challenge = self.headers_mut().entry(header::WWW_AUTHENTICATE);
+            challenge.or_insert(HeaderValue::from_static("Bearer"));
+        }
+    }
+
+    /// Whether its status rules out a body, and a length too.
+    #[inline]
+    pub(super) fn has_no_body(&self) -> bool {
+        matches!(self.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+    }
+
+    /// The extra headers, and the body unless it is streamed.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn into_parts(self) -> (Option<Box<HeaderMap>>, Vec<u8>) {
+        let bytes =
+            if let Body::Bytes(bytes) = self.body { bytes.into_owned() } else { Vec::new() };
+        (self.headers, bytes)
     }
 
     pub(crate) fn is_json(&self) -> bool {

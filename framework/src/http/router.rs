@@ -40,10 +40,12 @@ pub(crate) struct Endpoint {
     pub is_controller: bool,
     #[cfg(feature = "openapi")]
     pub description: Option<crate::rpc::openapi::Description>,
+    #[cfg(feature = "grpc")]
+    pub service: Option<crate::grpc::Description>,
 }
 
 impl Endpoint {
-    fn new<R: IntoResponse>(
+    pub fn new<R: IntoResponse>(
         method: Method,
         handler: impl Fn(&mut Request<'_>) -> R + Send + Sync + 'static,
     ) -> Endpoint {
@@ -55,6 +57,8 @@ impl Endpoint {
             is_controller: false,
             #[cfg(feature = "openapi")]
             description: None,
+            #[cfg(feature = "grpc")]
+            service: None,
         }
     }
 
@@ -166,8 +170,13 @@ impl Router {
         self
     }
 
+    #[cfg(feature = "grpc")]
+    pub(crate) fn has_route(&self, method: &Method, path: &str) -> bool {
+        self.matcher.at(path).is_ok_and(|found| self.routes[*found.value].find(method).is_some())
+    }
+
     /// Each with its path.
-    #[cfg(feature = "openapi")]
+    #[cfg(any(feature = "grpc", feature = "openapi"))]
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = (&str, &Endpoint)> {
         self.routes.iter().flat_map(|route| route.endpoints.iter().map(|each| (&*route.path, each)))
     }

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use super::body::Framing;
+use super::incoming::Caller;
 use super::receive::RequestBody;
 use super::response::Body;
 use super::send::{self, BodyWriter, DateLine, GATHER_BYTES_MAX};
 use super::{
-    Error, Head, HeaderValue, IntoResponse, Method, Request, Response, Result, Router, StatusCode,
-    events, header,
+    Error, Head, IntoResponse, Method, Request, Response, Result, Router, StatusCode, events,
 };
 use crate::server::{Connection, Endpoint, Server, with_last_chance};
 use crate::time;
@@ -17,13 +17,17 @@ use crate::time;
 const IDLE_OUTPUT_BYTES_MAX: usize = 4096;
 
 impl Server {
-    /// Serves `router` over HTTP/1.1. See [`listen`](Self::listen). Parks only to look up a name.
+    /// Serves `router` over HTTP/1.1. With the feature `http2` it also speaks HTTP/2, to clients that
+    /// choose it in the TLS handshake or simply begin with it.
+    /// See [`listen`](Self::listen). Parks only to look up a name.
     pub fn http(
         &mut self,
         endpoint: impl Into<Endpoint>,
         router: impl Into<Router>,
     ) -> io::Result<SocketAddr> {
         let router = router.into();
+        #[cfg(all(feature = "http2", feature = "tls"))]
+        let endpoint = endpoint.into().offering_http2();
         self.listen_as("HTTP", endpoint, move |connection| serve(connection, &router))
     }
 }
@@ -97,6 +101,10 @@ impl Exchange<'_> {
         let omits_body = head.method == Method::HEAD;
         match framing {
             Ok(framing) => head.trace().enter(|| self.answer(head, framing, router)),
+            #[cfg(feature = "http2")]
+            Err(_) if super::http2::is_begun(self.connection) => {
+                super::http2::serve(self.connection, router).map(|()| false)
+            }
             Err(error) => {
                 self.respond(error.into_response(), Terms { omits_body, ..Terms::default() })
             }
@@ -177,15 +185,7 @@ impl Exchange<'_> {
 
     #[inline]
     fn respond(&mut self, mut response: Response, mut terms: Terms) -> io::Result<bool> {
-        let status = response.status;
-        if status.is_informational() != matches!(response.body, Body::Upgrade(_)) {
-            let error = Error::internal("only an upgrade, and every upgrade, has a 1xx status");
-            log::error!("a response cannot be sent: {error}");
-            return self.respond(error.into_response(), terms);
-        }
-        if matches!(status, StatusCode::RESET_CONTENT | StatusCode::UNAUTHORIZED) {
-            conform(&mut response);
-        }
+        response.conform();
         if matches!(response.body, Body::Stream { .. }) {
             // Earlier responses neither wait for a stream nor fail with it.
             self.flush()?;
@@ -194,7 +194,7 @@ impl Exchange<'_> {
             self.date = send::date_line();
         }
         send::status_and_headers(&mut self.output, &response, &self.date);
-        let has_no_body = status == StatusCode::NO_CONTENT || status == StatusCode::NOT_MODIFIED;
+        let has_no_body = response.has_no_body();
         terms.omits_body |= has_no_body;
         match response.body {
             Body::Bytes(bytes) => {
@@ -254,24 +254,13 @@ impl Exchange<'_> {
     }
 }
 
-/// HTTP allows a 205 no content, and a 401 has to name a way to log in.
-#[cold]
-fn conform(response: &mut Response) {
-    if response.status == StatusCode::RESET_CONTENT {
-        response.body = Body::Bytes(Vec::new().into());
-    } else {
-        let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
-        challenge.or_insert(HeaderValue::from_static("Bearer"));
-    }
-}
-
 /// A stream's own failure is news. A client that leaves or stalls, and a stop, are not.
 #[cold]
-fn log_cut_off(error: &io::Error, connection: &Connection) {
+pub(super) fn log_cut_off(error: &io::Error, caller: &dyn Caller) {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut};
     let is_usual =
         matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut);
-    if !is_usual && !connection.stream().is_peer_gone() && !crate::is_cancelled() {
+    if !is_usual && !caller.is_gone() && !crate::is_cancelled() {
         crate::log_limited!(log::Level::Warn, "a response was cut off: {error}");
     }
 }

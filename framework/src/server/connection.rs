@@ -24,8 +24,7 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Connection {
     stream: Stream,
     pub(crate) input: InputBuffer,
-    origin: Origin,
-    is_spare: bool,
+    pub(crate) origin: Origin,
     server: Arc<State>,
     seat: (usize, Arc<Seat>),
     requests: u64,
@@ -33,12 +32,13 @@ pub struct Connection {
     load: Option<usize>,
 }
 
-/// Who is at the far end, past any proxy.
-#[derive(Clone, Copy)]
+/// Who is at the far end, past any proxy, and how they got in.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Origin {
     pub peer: Option<SocketAddr>,
     pub is_tls: bool,
     pub is_proxied: bool,
+    pub is_spare: bool,
 }
 
 impl Origin {
@@ -57,7 +57,7 @@ impl Connection {
         preamble: &Preamble,
         server: &Arc<State>,
     ) -> io::Result<Connection> {
-        let mut origin = preamble.origin(&stream, peer, &server.limits)?;
+        let mut origin = Origin { is_spare, ..preamble.origin(&stream, peer, &server.limits)? };
         if origin.peer.is_some_and(|client| server.refuses(client)) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
@@ -68,7 +68,6 @@ impl Connection {
             stream,
             input,
             origin,
-            is_spare,
             server: server.clone(),
             seat,
             requests: 0,
@@ -176,13 +175,13 @@ impl Connection {
     /// Whether the server was full, and this took one of its listener's
     /// [spare places](super::Endpoint::spare_connections).
     pub fn is_spare(&self) -> bool {
-        self.is_spare
+        self.origin.is_spare
     }
 
     /// Replaces [`peer`](Self::peer) and [`is_tls`](Self::is_tls), for a protocol in which a trusted
     /// relay names its client.
     pub fn set_client(&mut self, peer: Option<SocketAddr>, is_tls: bool) {
-        self.origin = Origin { peer, is_tls, is_proxied: false };
+        self.origin = Origin { peer, is_tls, is_proxied: false, ..self.origin };
     }
 
     /// What tells that the server is stopping.
@@ -216,6 +215,25 @@ impl Connection {
     pub(crate) fn silence_max(&self) -> Duration {
         let Limits { idle_timeout, read_timeout, .. } = self.server.limits;
         if idle_timeout.is_zero() { read_timeout } else { idle_timeout }
+    }
+
+    /// Hands the stream and its unread input to a protocol that runs several requests at once, and
+    /// ends the connection by itself once `on_stop` is notified.
+    #[cfg(feature = "http2")]
+    pub(crate) fn multiplex(
+        &mut self,
+        on_stop: crate::source::Notifier,
+    ) -> (super::Multiplex, &mut Stream, InputBuffer) {
+        self.end_request();
+        self.forget_requests();
+        *self.seat.1.on_stop.lock() = Some(on_stop);
+        let shared = super::Multiplex { origin: self.origin, server: self.server.clone() };
+        (shared, &mut self.stream, std::mem::take(&mut self.input))
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn is_first_request(&self) -> bool {
+        self.requests == 1
     }
 
     /// Reads more input, within the caller's deadline only.

@@ -23,6 +23,8 @@ pub(super) struct Preamble {
     proxies: Vec<AddressRange>,
     #[cfg(feature = "tls")]
     tls: Option<crate::tls::Acceptor>,
+    #[cfg(feature = "tls")]
+    offers_http2: bool,
 }
 
 impl Preamble {
@@ -48,7 +50,7 @@ impl Preamble {
                 }
             });
         }
-        Ok(Origin { peer, is_tls: false, is_proxied: false })
+        Ok(Origin { peer, ..Origin::default() })
     }
 
     /// Parks for the TLS handshake, if one is due.
@@ -56,7 +58,9 @@ impl Preamble {
     pub fn secure(&self, stream: Stream, limits: &Limits) -> io::Result<Stream> {
         #[cfg(feature = "tls")]
         if let Some(acceptor) = &self.tls {
-            return crate::time::timeout(limits.read_timeout, || acceptor.accept(stream));
+            return crate::time::timeout(limits.read_timeout, || {
+                acceptor.accept_offering(self.offers_http2, stream)
+            });
         }
         Ok(stream)
     }
@@ -76,6 +80,13 @@ impl Endpoint {
         let mut endpoint = address.into();
         endpoint.preamble.tls = Some(acceptor);
         endpoint
+    }
+
+    /// Its TLS, if it has any, offers HTTP/2 beside HTTP/1.1.
+    #[cfg(all(feature = "http2", feature = "tls"))]
+    pub(crate) fn offering_http2(mut self) -> Endpoint {
+        self.preamble.offers_http2 = true;
+        self
     }
 
     /// Makes connections from these addresses begin with a header of the PROXY protocol, version 1

@@ -18,6 +18,8 @@ pub struct Limits {
     pub max_connections: usize,
     /// Requests being handled at once. HTTP and framed calls past it get 503. 10,000.
     pub max_requests: usize,
+    /// Requests at once on one HTTP/2 connection. Its client is told, and holds further ones back. 200.
+    pub max_streams: u32,
     /// How long a connection may wait between requests. Zero allows one request per connection. 60 s.
     #[serde(rename = "idle_timeout_ms", deserialize_with = "milliseconds")]
     pub idle_timeout: Duration,
@@ -48,6 +50,7 @@ impl Default for Limits {
         Limits {
             max_connections: 100_000,
             max_requests: 10_000,
+            max_streams: 200,
             idle_timeout: Duration::from_secs(60),
             read_timeout: Duration::from_secs(10),
             min_bytes_per_second: 1000,

@@ -28,6 +28,8 @@ mod endpoint;
 mod interrupt;
 mod jobs;
 mod limits;
+#[cfg(feature = "http2")]
+mod multiplex;
 #[cfg(feature = "proxy-protocol")]
 mod proxy;
 mod room;
@@ -41,9 +43,12 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use connection::Connection;
+pub(crate) use connection::Origin;
 pub use endpoint::Endpoint;
 pub(crate) use interrupt::interrupt_on;
 pub use limits::{AddressRange, Limits};
+#[cfg(feature = "http2")]
+pub(crate) use multiplex::Multiplex;
 pub use state::{Stats, Stopper};
 pub use stop::StopSignal;
 pub(crate) use stop::with_last_chance;

@@ -52,5 +52,5 @@ fn origin(header: &ProxyHeader<'_>, proxy: SocketAddr) -> Origin {
         peer.set_ip(proxy.ip());
     }
     let is_tls = header.ssl().is_some_and(|tls| tls.client_ssl());
-    Origin { peer: Some(peer), is_tls, is_proxied: true }
+    Origin { peer: Some(peer), is_tls, is_proxied: true, ..Origin::default() }
 }

@@ -10,6 +10,7 @@ use slab::Slab;
 
 use super::{Limits, StopSignal};
 use crate::runtime::Canceller;
+use crate::source::Notifier;
 
 pub(super) struct State {
     pub limits: Limits,
@@ -32,6 +33,8 @@ pub(super) struct Seat {
     pub is_endless: AtomicBool,
     /// Set by traffic, and cleared by a stopping server that looks for silence.
     pub has_spoken: AtomicBool,
+    /// Told of a stop, for a connection that ends itself.
+    pub on_stop: Mutex<Option<Notifier>>,
     coroutine: Canceller,
 }
 
@@ -71,9 +74,14 @@ impl State {
     /// For the calling coroutine.
     pub fn take_seat(&self) -> (usize, Arc<Seat>) {
         self.accepted.fetch_add(1, Ordering::Relaxed);
-        let (is_idle, is_endless, has_spoken) = Default::default();
-        let seat =
-            Arc::new(Seat { is_idle, is_endless, has_spoken, coroutine: Canceller::current() });
+        let (is_idle, is_endless, has_spoken, on_stop) = Default::default();
+        let seat = Arc::new(Seat {
+            is_idle,
+            is_endless,
+            has_spoken,
+            on_stop,
+            coroutine: Canceller::current(),
+        });
         (self.connections.lock().insert(seat.clone()), seat)
     }
 
@@ -85,6 +93,7 @@ impl State {
         self.is_stopping.store(true, Ordering::SeqCst);
         for (_, seat) in self.connections.lock().iter() {
             seat.has_spoken.store(false, Ordering::Relaxed);
+            seat.on_stop.lock().iter().for_each(Notifier::notify);
             if seat.is_idle.swap(false, Ordering::SeqCst) {
                 seat.coroutine.cancel();
             }

@@ -32,11 +32,22 @@ struct State {
 #[derive(Clone)]
 struct Identity {
     config: Arc<ServerConfig>,
+    /// The same, offering HTTP/2 unless it names protocols of its own.
+    http_config: Arc<ServerConfig>,
     /// When its certificate is valid, if that is known.
     term: Option<RangeInclusive<SystemTime>>,
 }
 
 impl Identity {
+    fn new(config: Arc<ServerConfig>, term: Option<RangeInclusive<SystemTime>>) -> Identity {
+        let mut http_config = config.clone();
+        if config.alpn_protocols.is_empty() {
+            let names = [super::HTTP2, "http/1.1", "http/1.0"];
+            Arc::make_mut(&mut http_config).alpn_protocols = names.map(Vec::from).into();
+        }
+        Identity { config, http_config, term }
+    }
+
     fn is_valid_now(&self) -> bool {
         self.term.as_ref().is_none_or(|term| term.contains(&time::wall_clock()))
     }
@@ -108,7 +119,7 @@ impl PemFiles {
             .and_then(|builder| {
                 builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
             });
-        Ok(Identity { config: config.map_err(|error| invalid(&self.key, error))?.into(), term })
+        Ok(Identity::new(config.map_err(|error| invalid(&self.key, error))?.into(), term))
     }
 
     /// What should replace `present` now. One that is not valid yet waits until it is.
@@ -138,7 +149,7 @@ impl Acceptor {
 
     /// For full control. Never parks.
     pub fn new(config: Arc<ServerConfig>) -> Acceptor {
-        let identity = Identity { config, term: None };
+        let identity = Identity::new(config, None);
         Acceptor(Arc::new(State { identity, files: None }.into()))
     }
 
@@ -165,10 +176,15 @@ impl Acceptor {
 
     /// Parks for the handshake.
     pub fn accept(&self, stream: impl Into<Stream>) -> io::Result<Stream> {
+        self.accept_offering(false, stream.into())
+    }
+
+    pub(crate) fn accept_offering(&self, http2: bool, stream: Stream) -> io::Result<Stream> {
         self.reload_if_due();
-        let config = self.0.lock().identity.config.clone();
+        let Identity { config, http_config, .. } = self.0.lock().identity.clone();
+        let config = if http2 { http_config } else { config };
         let session = ServerConnection::new(config).map_err(io::Error::other)?;
-        TlsStream::shake_hands(session.into(), stream.into())
+        TlsStream::shake_hands(session.into(), stream)
     }
 
     fn reload_if_due(&self) {

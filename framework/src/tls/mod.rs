@@ -21,6 +21,9 @@ use unverified::AnyCertificate;
 use crate::net::Stream;
 use crate::{blocking, fs};
 
+/// Its name in a handshake.
+const HTTP2: &str = "h2";
+
 fn invalid(what: &Path, error: impl fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("cannot use {what:?}: {error}"))
 }
@@ -81,6 +84,18 @@ impl Connector {
         roots.add_parsable_certificates(authorities);
         let config = client_builder()?.with_root_certificates(roots).with_no_client_auth();
         Ok(Connector(Arc::new(config)))
+    }
+
+    /// The same, offering HTTP/2, and HTTP/1.1 too unless `is_alone`. Protocols that its own
+    /// configuration names stand.
+    #[cfg(feature = "http2")]
+    pub(crate) fn offering_http2(mut self, is_alone: bool) -> Connector {
+        if self.0.alpn_protocols.is_empty() {
+            let names: &[&str] = if is_alone { &[HTTP2] } else { &[HTTP2, "http/1.1"] };
+            Arc::make_mut(&mut self.0).alpn_protocols =
+                names.iter().map(|&name| name.into()).collect();
+        }
+        self
     }
 
     /// Parks for the handshake, in which the server has to prove that it is `host`.

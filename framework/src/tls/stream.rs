@@ -68,6 +68,11 @@ impl TlsStream {
         Certificate::parse(&self.peer_certificate()?)?.common_name()
     }
 
+    #[cfg(feature = "http2")]
+    pub(crate) fn has_agreed_on_http2(&self) -> bool {
+        self.session.lock().alpn_protocol() == Some(super::HTTP2.as_bytes())
+    }
+
     pub(crate) fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         let say_goodbye = || self.send(say_goodbye);
         match how {

@@ -32,7 +32,7 @@ impl Router {
         self.layer(Rank::Compression, |request, next| {
             let mut response = next.run(request);
             let is_unchanged = response.status() == StatusCode::NOT_MODIFIED;
-            if !request.is_framed && (is_unchanged || is_worth_it(&response)) {
+            if !request.is_framed && !is_grpc(request) && (is_unchanged || is_worth_it(&response)) {
                 let headers = response.headers_mut();
                 headers.append(header::VARY, HeaderValue::from_static("accept-encoding"));
                 let known = request.header("if-none-match").unwrap_or_default();
@@ -45,6 +45,11 @@ impl Router {
             response
         })
     }
+}
+
+/// Its refusals are turned into trailers later, for which they have to be readable.
+fn is_grpc(request: &Request<'_>) -> bool {
+    request.header("content-type").is_some_and(|kind| kind.starts_with("application/grpc"))
 }
 
 fn is_worth_it(response: &Response) -> bool {

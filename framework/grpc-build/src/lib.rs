@@ -1,0 +1,123 @@
+//! Generates messages, services and clients for `plainsail::grpc` from `.proto` files. It needs no
+//! `protoc`. Call it from `build.rs`, and take the code in with `plainsail::include_protos!()`:
+//!
+//! ```no_run
+//! fn main() -> std::io::Result<()> {
+//!     plainsail_grpc_build::compile(&["proto/shop.proto"], &["proto"])
+//! }
+//! ```
+
+mod services;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+pub use prost_build::Config;
+use protox::Compiler;
+use protox::file::{
+    ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
+};
+
+const HEALTH_FILE: &str = "grpc/health/v1/health.proto";
+const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
+const DESCRIPTORS_FILE: &str = "protos.bin";
+
+/// Compiles `files`, whose imports are looked for in `folders`; Google's well-known types are built
+/// in. Each of the files has to be within one of the folders. Name all of a crate's files in one call.
+pub fn compile(files: &[impl AsRef<Path>], folders: &[impl AsRef<Path>]) -> io::Result<()> {
+    compile_with(Config::new(), files, folders)
+}
+
+/// Like [`compile`], with prost's options, such as attributes for the messages.
+pub fn compile_with(
+    config: Config,
+    files: &[impl AsRef<Path>],
+    folders: &[impl AsRef<Path>],
+) -> io::Result<()> {
+    let output = env::var_os("OUT_DIR")
+        .ok_or_else(|| io::Error::other("this has to be called from build.rs"))?;
+    for source in generate(config, files, folders, output.as_ref())? {
+        println!("cargo::rerun-if-changed={}", source.display());
+    }
+    Ok(())
+}
+
+/// Returns the paths of the files that it has read.
+fn generate(
+    mut config: Config,
+    files: &[impl AsRef<Path>],
+    folders: &[impl AsRef<Path>],
+    output: &Path,
+) -> io::Result<Vec<PathBuf>> {
+    // Its `Debug` names the file, the line and the column.
+    let failure = |error: protox::Error| io::Error::other(format!("{error:?}"));
+    let mut compiler = parse(files, folders).map_err(failure)?;
+    let (descriptors, sources) = (compiler.file_descriptor_set(), compiler.files());
+    let sources = sources.filter_map(|file| file.path().map(Path::to_owned)).collect();
+
+    if compiler.descriptor_pool().get_service_by_name(HEALTH_SERVICE).is_none() {
+        compiler.open_file(HEALTH_FILE).map_err(failure)?;
+    }
+    fs::write(output.join(DESCRIPTORS_FILE), compiler.encode_file_descriptor_set())?;
+    config
+        .prost_path("::plainsail::grpc::prost")
+        .prost_types_path("::plainsail::grpc::prost_types")
+        .service_generator(Box::new(services::Generator))
+        .out_dir(output)
+        .include_file("protos.rs")
+        .compile_fds(descriptors)?;
+    Ok(sources)
+}
+
+fn parse(
+    files: &[impl AsRef<Path>],
+    folders: &[impl AsRef<Path>],
+) -> Result<Compiler, protox::Error> {
+    let mut resolver = ChainFileResolver::new();
+    for folder in folders {
+        resolver.add(IncludeFileResolver::new(folder.as_ref().into()));
+    }
+    resolver.add(GoogleFileResolver::new());
+    resolver.add(HealthResolver);
+    let mut compiler = Compiler::with_file_resolver(resolver);
+    compiler.include_imports(true).include_source_info(true).open_files(files)?;
+    Ok(compiler)
+}
+
+struct HealthResolver;
+
+impl FileResolver for HealthResolver {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match name {
+            HEALTH_FILE => File::from_source(name, include_str!("health.proto")),
+            _ => Err(protox::Error::file_not_found(name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code_for(source: &str) -> io::Result<String> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("a.proto"), source)?;
+        generate(Config::new(), &["a.proto"], &[folder.path()], folder.path())?;
+        fs::read_to_string(folder.path().join("_.rs"))
+    }
+
+    const SOURCE: &str =
+        "syntax = \"proto3\";\n// Ahoy.\nmessage A {}\nservice S { rpc B(A) returns (A); }\n";
+
+    #[test]
+    fn a_file_saved_on_windows_gives_the_same_code() {
+        let saved = format!("\u{feff}{}", SOURCE.replace('\n', "\r\n"));
+        assert_eq!(code_for(&saved).unwrap(), code_for(SOURCE).unwrap());
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_place() {
+        let error = code_for(&SOURCE.replace("(A);", "(C);")).unwrap_err().to_string();
+        assert!(error.contains("a.proto:4:") && error.contains("'C'"), "{error}");
+    }
+}

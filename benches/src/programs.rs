@@ -19,14 +19,19 @@ pub fn peer(name: &str) -> Result<PathBuf> {
     Ok(target()?.join("peers/release").join(name))
 }
 
-/// Where a built program of `contenders/` is.
+/// Where a built program of this workspace is, such as one of `contenders/`.
 pub fn contender(name: &str) -> Result<PathBuf> {
     Ok(target()?.join("release").join(name))
 }
 
 /// Builds one program of `contenders/`.
 pub fn build_contender(name: &str) -> Result<()> {
-    build(cargo("contenders", &target()?).args(["--bin", name]))
+    build_program("contenders", name)
+}
+
+/// Builds one program of the package at this path from `benches/`.
+pub fn build_program(package: &str, name: &str) -> Result<()> {
+    build(cargo(package, &target()?).args(["--bin", name]))
 }
 
 /// Builds one example.
@@ -54,7 +59,7 @@ pub fn build_go_peer_in(folder: &str, name: &str) -> Result<()> {
 
 /// Builds and runs another of this package's programs, and returns what it prints.
 pub fn output_of(name: &str, arguments: impl Iterator<Item = OsString>) -> Result<String> {
-    build(cargo(".", &target()?).args(["--bin", name]))?;
+    build_program(".", name)?;
     let mut command = Command::new(target()?.join("release").join(name));
     let output = command.args(arguments).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{command:?} failed");

@@ -47,5 +47,8 @@ func main() {
 	fmt.Println("listening on", listener.Addr())
 	http.HandleFunc("/plaintext", servePlaintext)
 	http.HandleFunc("/json", serveJSON)
-	log.Fatal(http.Serve(listener, nil))
+	server := http.Server{Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	log.Fatal(server.Serve(listener))
 }

@@ -45,7 +45,7 @@ pub fn machine() -> Result<String> {
     let gigabytes =
         field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse::<f64>()? / 1e6;
     let lock = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/Cargo.lock"))?;
-    let crates = ["tokio", "may", "may_minihttp", "axum"].map(|name| {
+    let crates = ["tokio", "may", "may_minihttp", "axum", "hyper", "tonic"].map(|name| {
         let rest = lock.split_once(&format!("name = \"{name}\"\nversion = \""))?.1;
         Some(format!("{name} {}", rest.split_once('"')?.0))
     });
@@ -56,6 +56,7 @@ pub fn machine() -> Result<String> {
         version("NATS", crate::nats::PROGRAM, "--version"),
         version("Go", "go", "version"),
         version("wrk", "wrk", "--version"),
+        version("h2load", "h2load", "--version"),
     ];
     let versions: Vec<_> = programs.into_iter().chain(crates).flatten().collect();
     Ok(format!(

@@ -1,11 +1,13 @@
-//! Compares the `hello` example with may_minihttp, axum and Go's net/http.
+//! Compares the `hello` example with may_minihttp, axum, hyper and Go's net/http, and `tally` with tonic.
 //!
 //! `cargo run --release -p plainsail-benches --bin http-bench`
 
 mod document;
+mod http2;
 mod idle;
 mod order;
 mod servers;
+mod table;
 mod throughput;
 mod wrk;
 
@@ -26,6 +28,8 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Measure HTTP/2 and gRPC under h2load instead.
+    Http2(http2::Options),
     /// Measure the memory and CPU of idle connections instead.
     Idle(idle::Options),
     /// Measure round trips of a 4 KB order document instead.
@@ -43,6 +47,7 @@ fn main() -> Result<()> {
     }
     match options.instead {
         None => throughput::compare(&options.throughput),
+        Some(Task::Http2(options)) => http2::compare(&options),
         Some(Task::Idle(options)) => idle::compare(&options),
         Some(Task::Order(options)) => order::compare(&options),
         Some(Task::ServeOrders) => order::serve(),

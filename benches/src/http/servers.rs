@@ -23,6 +23,10 @@ pub enum Contender {
     /// With an access log, metrics by route and CORS.
     PlainsailLayered,
     AxumLayered,
+    /// Over HTTP/2 only.
+    Hyper,
+    PlainsailGrpc,
+    Tonic,
 }
 
 /// In each list, the first is the one that the others are set against.
@@ -33,11 +37,15 @@ pub const LAYERED: &[Contender] = &[Contender::PlainsailLayered, Contender::Axum
 impl Contender {
     pub fn name(self) -> String {
         match self {
-            Contender::Plainsail | Contender::PlainsailLayered => "Plainsail".into(),
+            Contender::Plainsail | Contender::PlainsailLayered | Contender::PlainsailGrpc => {
+                "Plainsail".into()
+            }
             Contender::May => "may_minihttp".into(),
             Contender::Axum => "axum".into(),
             Contender::Go => "Go net/http".into(),
             Contender::AxumLayered => "axum, tower-http".into(),
+            Contender::Hyper => "hyper".into(),
+            Contender::Tonic => "tonic".into(),
         }
     }
 
@@ -49,11 +57,21 @@ impl Contender {
             Contender::PlainsailLayered => programs::contender("layered")?,
             Contender::Axum | Contender::AxumLayered => programs::peer("http-axum")?,
             Contender::Go => programs::peer("http-go")?,
+            Contender::Hyper => programs::peer("http2-hyper")?,
+            Contender::PlainsailGrpc => programs::contender("tally")?,
+            Contender::Tonic => programs::peer("grpc-tonic")?,
         });
+        if let Contender::PlainsailGrpc = self {
+            command.arg("serve");
+        }
         command.arg(ANY_PORT).env_remove("RUST_LOG");
         match self {
-            Contender::Plainsail => command.env("PLAINSAIL_THREADS", threads),
-            Contender::May | Contender::Axum => command.arg(threads),
+            Contender::Plainsail | Contender::PlainsailGrpc => {
+                command.env("PLAINSAIL_THREADS", threads)
+            }
+            Contender::May | Contender::Axum | Contender::Hyper | Contender::Tonic => {
+                command.arg(threads)
+            }
             Contender::Go => command.env("GOMAXPROCS", threads),
             Contender::PlainsailLayered => {
                 command.arg(log_folder()).env("PLAINSAIL_THREADS", threads)
@@ -74,7 +92,8 @@ pub fn log_folder() -> PathBuf {
 pub fn build() -> Result<()> {
     programs::build_contender("layered")?;
     programs::build_example("hello")?;
-    programs::build_peers(&["http-axum", "http-may"])?;
+    programs::build_program("../examples/grpc", "tally")?;
+    programs::build_peers(&["grpc-tonic", "http-axum", "http-may", "http2-hyper"])?;
     programs::build_go_peer("http-go")
 }
 
@@ -93,7 +112,7 @@ impl Route {
         }
     }
 
-    fn body(self) -> &'static str {
+    pub fn body(self) -> &'static str {
         match self {
             Route::Plaintext => "Hello, World!",
             Route::Json => r#"{"message":"Hello, World!"}"#,

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use plainsail_benches::cores::{self, Plan, Setup, confine_to};
 use plainsail_benches::process::{Server, exact_cpu_time};
-use plainsail_benches::stats::median;
 
 use crate::servers::{self, CONTENDERS, Contender, LAYERED, Route};
+use crate::table::{self, Outcome, Round};
 use crate::wrk::Wrk;
 
 const SLICE: Duration = Duration::from_millis(100);
@@ -52,13 +52,12 @@ struct Load {
     depth: u16,
 }
 
-struct Outcome {
-    cpu_micros_per_request: f64,
-    requests_per_second: f64,
+impl Load {
+    fn label(self) -> String {
+        let pipelined = if self.depth > 1 { format!(" × {}", self.depth) } else { String::new() };
+        format!("`{}`, {}{pipelined}", self.route.path(), self.connections)
+    }
 }
-
-/// An outcome for each contender.
-type Round = Vec<Outcome>;
 
 pub fn compare(options: &Options) -> Result<()> {
     let mut loads = Vec::new();
@@ -72,21 +71,16 @@ pub fn compare(options: &Options) -> Result<()> {
     let cores = cores::allowed()?;
     for &setup in &options.setup {
         let plan = Plan::new(setup, &cores)?;
-        let measure = |&load| {
+        let measure = |&load: &Load| {
             let rounds =
                 (0..options.rounds).map(|_| run_round(contenders, &plan, load, options.millis));
-            Ok((load, rounds.collect::<Result<_>>()?))
+            Ok((load.label(), rounds.collect::<Result<_>>()?))
         };
         let results = loads.iter().map(measure).collect::<Result<Vec<_>>>()?;
         let Options { rounds, millis, .. } = options;
         let (title, threads) = (plan.title, plan.server_cores.len());
         println!("{title}. Server threads: {threads}; medians of {rounds} runs of {millis} ms.\n");
-        print_table("CPU per request, µs", contenders, &results, 2, |run| {
-            run.cpu_micros_per_request
-        });
-        print_table("Thousand requests/s", contenders, &results, 0, |run| {
-            run.requests_per_second / 1e3
-        });
+        table::print(contenders, &results);
     }
     Ok(())
 }
@@ -136,11 +130,7 @@ impl Run {
 
     fn outcome(&self) -> Result<Outcome> {
         let cpu = exact_cpu_time(self.server.pid())? - self.cpu_at_start;
-        let requests = (self.wrk.responses()? - self.responses_at_start) as f64;
-        Ok(Outcome {
-            cpu_micros_per_request: cpu.as_secs_f64() * 1e6 / requests,
-            requests_per_second: requests / self.elapsed.as_secs_f64(),
-        })
+        Ok(Outcome::of(self.wrk.responses()? - self.responses_at_start, cpu, self.elapsed))
     }
 }
 
@@ -186,32 +176,4 @@ fn run_round(contenders: &[Contender], plan: &Plan, load: Load, millis: u64) -> 
     // Only the layered servers make it.
     let _ = std::fs::remove_dir_all(servers::log_folder());
     round
-}
-
-/// Brackets hold the median of the ratios to the first contender within a round.
-fn print_table(
-    title: &str,
-    contenders: &[Contender],
-    results: &[(Load, Vec<Round>)],
-    decimals: usize,
-    figure: fn(&Outcome) -> f64,
-) {
-    let names: Vec<_> = contenders.iter().map(|contender| contender.name()).collect();
-    println!("| {title} | {} |", names.join(" | "));
-    println!("|---|{}", "--:|".repeat(contenders.len()));
-    for (Load { route, connections, depth }, rounds) in results {
-        let over_rounds =
-            |of: &dyn Fn(&Round) -> f64| median(&rounds.iter().map(of).collect::<Vec<_>>());
-        let pipelined = if *depth > 1 { format!(" × {depth}") } else { String::new() };
-        print!("| `{}`, {connections}{pipelined} |", route.path());
-        for index in 0..contenders.len() {
-            print!(" {:.decimals$}", over_rounds(&|round| figure(&round[index])));
-            if index > 0 {
-                print!(" ({:.2})", over_rounds(&|round| figure(&round[index]) / figure(&round[0])));
-            }
-            print!(" |");
-        }
-        println!();
-    }
-    println!();
 }

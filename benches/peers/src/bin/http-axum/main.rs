@@ -7,7 +7,7 @@
 mod document;
 mod layers;
 
-use std::{env, io};
+use std::io;
 
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -16,7 +16,6 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
 use tokio::net::TcpListener;
-use tokio::runtime::Builder;
 
 #[derive(Serialize)]
 struct Greeting {
@@ -24,18 +23,10 @@ struct Greeting {
 }
 
 fn main() -> io::Result<()> {
-    let arguments: Vec<String> = env::args().skip(1).collect();
-    let [address, threads, log_folder @ ..] = arguments.as_slice() else {
-        return Err(io::Error::other("usage: http-axum ADDRESS THREADS [LOG_FOLDER]"));
-    };
-    let runtime = match threads.parse().map_err(io::Error::other)? {
-        1 => Builder::new_current_thread().enable_io().build(),
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_io().build(),
-    };
-    runtime?.block_on(serve(address, log_folder.first()))
+    plainsail_peers::serve_on_tokio(async |listener, more| serve(listener, more.first()).await)
 }
 
-async fn serve(address: &str, log_folder: Option<&String>) -> io::Result<()> {
+async fn serve(listener: TcpListener, log_folder: Option<&String>) -> io::Result<()> {
     let mut router = Router::new()
         .route("/plaintext", get(async || "Hello, World!"))
         .route("/json", get(async || Json(Greeting { message: "Hello, World!" })))
@@ -45,8 +36,6 @@ async fn serve(address: &str, log_folder: Option<&String>) -> io::Result<()> {
     }
     // This turns the handlers into routes once, instead of for each request.
     let router: Router = router.with_state(());
-    let listener = TcpListener::bind(address).await?;
-    println!("listening on {}", listener.local_addr()?);
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;

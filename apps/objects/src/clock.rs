@@ -70,8 +70,7 @@ impl Clock for SystemClock {
     }
 
     fn boot_id(&self) -> Option<String> {
-        // The kernel answers from memory, so this does not block.
-        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+        time::boot_id()
     }
 
     fn mark(&self) -> Option<ClockMark> {

@@ -1,11 +1,11 @@
 //! The whole server: the store, its listener and its background work.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use parking_lot::Mutex;
 use plainsail::config::Live;
 use plainsail::metrics::Registry;
 use plainsail::server::{Endpoint, Limits, Stopper};
@@ -15,13 +15,14 @@ use plainsail::{Handle, time};
 use crate::api::{Api, JSON_BYTES_MAX};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::error::Error;
+use crate::error::Result;
 use crate::store::{Store, Use};
 
-const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
-const CHECK_IN_PAUSE: Duration = Duration::from_secs(5);
-/// Between sweeps, and after a failure that trying at once would only repeat.
-const LONG_PAUSE: Duration = Duration::from_secs(60);
+const RECONNECT_PERIOD: Duration = Duration::from_millis(500);
+const CHECK_IN_PERIOD: Duration = Duration::from_secs(5);
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+/// The pause after a failed replay doubles up to this.
+const REPLAY_PAUSE_MAX: Duration = Duration::from_secs(60);
 
 /// A server that has opened its data and bound its address, and does not serve yet.
 pub struct Server {
@@ -40,7 +41,11 @@ pub struct Sweeper {
 impl Sweeper {
     /// Cleans up after cut-off writes and drops expired partitions. Parks.
     pub fn sweep(&self) -> anyhow::Result<()> {
-        Ok(self.store.sweep(Duration::from_secs(self.config.get().grace_seconds))?)
+        Ok(self.sweep_store()?)
+    }
+
+    fn sweep_store(&self) -> Result<()> {
+        self.store.sweep(Duration::from_secs(self.config.get().grace_seconds))
     }
 }
 
@@ -62,6 +67,11 @@ impl Server {
         registry.include_runtime(&Handle::current()?);
 
         let sweeper = Sweeper { store: store.clone(), config: config.clone() };
+        let sweeping = sweeper.clone();
+        add_job(&mut listener, SWEEP_PERIOD, "sweep", move || sweeping.sweep_store());
+        if store.is_shared() {
+            add_spool_jobs(&mut listener, &store);
+        }
         let api = Api::new(store, config, registry);
         let address =
             listener.http(endpoint, api.router()).context("choose another address with --http")?;
@@ -88,72 +98,71 @@ impl Server {
 
     /// Serves until SIGTERM or Ctrl-C. Parks.
     pub fn run(self) -> anyhow::Result<()> {
-        self.work_beside(plainsail::server::Server::run)
+        self.serve_and_close(plainsail::server::Server::run)
     }
 
     /// Like [`run`](Self::run), until its [`stopper`](Self::stopper) is used, leaving signals alone.
     pub fn serve(self) -> anyhow::Result<()> {
-        self.work_beside(plainsail::server::Server::serve)
+        self.serve_and_close(plainsail::server::Server::serve)
     }
 
-    fn work_beside(
+    fn serve_and_close(
         self,
-        serve: fn(plainsail::server::Server) -> std::io::Result<()>,
+        serve: fn(plainsail::server::Server) -> io::Result<()>,
     ) -> anyhow::Result<()> {
-        let Server { listener, sweeper, .. } = self;
-        let store = &sweeper.store;
-        let sweep = || sweeper.sweep().map(|()| LONG_PAUSE);
-        // Apart from the replay, or one object that cannot move would prolong every outage.
-        let last_check_in = Mutex::new(time::now());
-        let check_in = || {
-            if store.takes(Use::Write) && time::now() < *last_check_in.lock() + CHECK_IN_PAUSE {
-                return Ok(RECONNECT_PAUSE);
-            }
-            *last_check_in.lock() = time::now();
-            match store.check_in() {
-                Err(error) if !error.ends_all_work() => {
-                    log::error!("cannot use the back end: {error}");
-                    Ok(CHECK_IN_PAUSE)
-                }
-                outcome => Ok(outcome.map(|()| RECONNECT_PAUSE)?),
-            }
-        };
-        let replay = || match store.replay()? {
-            0 => Ok(RECONNECT_PAUSE),
-            _ => Ok(LONG_PAUSE),
-        };
-        let served = plainsail::scope(|scope| {
-            let start_and_serve = || {
-                scope.spawn_named("sweeper", || repeat("sweep", sweep))?;
-                if store.is_shared() {
-                    scope.spawn_named("check-in", || repeat("check in", check_in))?;
-                    scope.spawn_named("spool", || repeat("empty the spool", replay))?;
-                }
-                serve(listener)
-            };
-            let served = start_and_serve();
-            scope.cancel();
-            served
-        });
-        if let Err(error) = store.close() {
+        let served = serve(self.listener);
+        if let Err(error) = self.sweeper.store.close() {
             log::warn!("cannot record the stop: {error}");
         }
         Ok(served?)
     }
 }
 
-/// Runs `work` until it is cancelled, pausing each time for as long as `work` says.
-fn repeat(purpose: &str, work: impl Fn() -> anyhow::Result<Duration>) {
-    loop {
-        let pause = work().unwrap_or_else(|error| {
-            if plainsail::is_cancelled() || error.downcast_ref().is_some_and(Error::ends_all_work) {
-                return RECONNECT_PAUSE;
-            }
-            log::error!("cannot {purpose}: {error:#}");
-            LONG_PAUSE
-        });
-        if time::sleep(pause).is_err() {
-            return;
+/// Keeps the server in touch with a back end that can be unreachable.
+fn add_spool_jobs(listener: &mut plainsail::server::Server, store: &Arc<Store>) {
+    // Apart from the replay, or one object that cannot move would prolong every outage.
+    let (checking_in, mut last_check_in) = (store.clone(), time::now());
+    add_job(listener, RECONNECT_PERIOD, "check-in", move || {
+        if checking_in.takes(Use::Write) && time::now() < last_check_in + CHECK_IN_PERIOD {
+            return Ok(());
         }
-    }
+        last_check_in = time::now();
+        match checking_in.check_in() {
+            Err(error) if !error.ends_all_work() => {
+                log::error!("cannot use the back end: {error}");
+                Ok(time::sleep(CHECK_IN_PERIOD)?)
+            }
+            outcome => outcome,
+        }
+    });
+    let (replaying, mut pause, mut last_replay) = (store.clone(), Duration::ZERO, time::now());
+    add_job(listener, RECONNECT_PERIOD, "replay", move || {
+        // What a new outage brings must not wait for an object that keeps failing.
+        if replaying.takes(Use::Write) && time::now() < last_replay + pause {
+            return Ok(());
+        }
+        let failures = replaying.replay();
+        let has_failed = failures.as_ref().map_or_else(|it| !it.ends_all_work(), |&it| it > 0);
+        let longer = (2 * pause).clamp(RECONNECT_PERIOD, REPLAY_PAUSE_MAX);
+        (pause, last_replay) = (if has_failed { longer } else { Duration::ZERO }, time::now());
+        failures.map(drop)
+    });
+}
+
+/// Work that is cut off at a stop, as it goes on after the next start. An outage is no failure of
+/// it: that is logged once, where it is noticed.
+fn add_job(
+    listener: &mut plainsail::server::Server,
+    period: Duration,
+    name: &'static str,
+    mut work: impl FnMut() -> Result<()> + Send + 'static,
+) {
+    let stop = listener.stop_signal();
+    listener.every(period, name, move || {
+        let run = || match work() {
+            Err(error) if !error.ends_all_work() => Err(io::Error::other(error)),
+            _ => Ok(()),
+        };
+        stop.until(run).map(drop)
+    });
 }

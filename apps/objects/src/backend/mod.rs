@@ -50,6 +50,12 @@ pub trait Backend: Send + Sync {
     /// Gives its disk space back.
     fn drop_partition(&self, partition: &str) -> Result<()>;
 
+    /// Makes sure that later reads see every write that has been acknowledged, which those in the
+    /// first moments after an election need not.
+    fn await_earlier_writes(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Does what was put off, such as erasing values that were replaced. Failures are logged.
     fn catch_up(&self) {}
 }

@@ -3,8 +3,8 @@
 //! Reads go to the primary, and every write waits for the journals of a majority. The driver forbids
 //! dropping its futures, so a call that times out runs on, and may take effect at any later time.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use mongodb::bson::raw::cstr;
@@ -16,8 +16,8 @@ use mongodb::options::{
 };
 use mongodb::{Client, Collection, Database};
 use parking_lot::Mutex;
-use plainsail::future::{finish_on_tokio, tokio_handle};
-use plainsail::{WaitError, time};
+use plainsail::future::finish_on_tokio;
+use plainsail::{shield, time};
 
 use super::{Backend, Batch, Entry, Key, Keys};
 use crate::error::{Error, Result};
@@ -53,8 +53,8 @@ struct Lane {
     database: Database,
     is_for_writes: bool,
     timeout: Duration,
-    /// How many calls have timed out and not ended.
-    overdue: Arc<AtomicUsize>,
+    /// Each call that has timed out holds a clone until it ends.
+    overdue: Arc<()>,
 }
 
 impl Mongo {
@@ -87,14 +87,15 @@ impl Mongo {
         Ok(self.writes.database.collection_with_options(partition, options))
     }
 
+    fn is_standalone(&self) -> Result<bool> {
+        let known = self.role.lock().filter(|&(_, since)| time::now() < since + ROLE_KNOWN_FOR);
+        known.map_or_else(|| self.ask_whether_standalone(), |(is_standalone, _)| Ok(is_standalone))
+    }
+
     /// Also waits out the first moments of a new primary. Until a majority has a write of its own, it
     /// may answer majority reads without the last writes that its predecessor acknowledged.
-    fn is_standalone(&self) -> Result<bool> {
+    fn ask_whether_standalone(&self) -> Result<bool> {
         let now = time::now();
-        let known = self.role.lock().filter(|&(_, since)| now < since + ROLE_KNOWN_FOR);
-        if let Some((is_standalone, _)) = known {
-            return Ok(is_standalone);
-        }
         while time::now() < now + self.reads.timeout {
             let database = self.reads.database.clone();
             let hello = async move { database.run_command(doc! { "hello": 1 }).await };
@@ -175,26 +176,24 @@ impl Lane {
         &self,
         call: impl Future<Output = mongodb::error::Result<T>> + Send + 'static,
     ) -> Result<T> {
-        if self.overdue.load(Ordering::SeqCst) >= OVERDUE_CALLS_MAX {
+        if Arc::strong_count(&self.overdue) > OVERDUE_CALLS_MAX {
             return Err(Error::unreachable("earlier calls are still without a reply".into()));
         }
-        let runtime = tokio_handle()?;
-        let mut task = runtime.spawn(call);
+        let kept_by_call = Arc::new(OnceLock::new());
+        let keeper = kept_by_call.clone();
+        let call = async move {
+            let _keeper = keeper;
+            call.await
+        };
         // A caller that gave up would clean up while its write was still on the way.
-        match plainsail::shield(|| time::timeout(self.timeout, || plainsail::block_on(&mut task))) {
-            Ok(Ok(outcome)) => outcome.map_err(|error| self.classify(error)),
-            Ok(Err(panic)) => Err(Error::Backend(format!("the MongoDB driver failed: {panic}"))),
-            Err(WaitError::TimedOut) => {
-                let overdue = self.overdue.clone();
-                overdue.fetch_add(1, Ordering::SeqCst);
-                runtime.spawn(async move {
-                    let _ = task.await;
-                    overdue.fetch_sub(1, Ordering::SeqCst);
-                });
+        match shield(|| time::timeout(self.timeout, || finish_on_tokio(call))) {
+            Ok(outcome) => outcome.map_err(|error| self.classify(error)),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                kept_by_call.get_or_init(|| self.overdue.clone());
                 let cause = format!("no reply within {:?}", self.timeout);
                 Err(Error::Unreachable { cause, is_in_doubt: self.is_for_writes })
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(Error::Backend(format!("the MongoDB driver failed: {error}"))),
         }
     }
 
@@ -354,6 +353,11 @@ impl Backend for Mongo {
             let filter = among(&keys);
             async move { collection.delete_many(filter).await.map(drop) }
         })
+    }
+
+    /// A primary that steps down is replaced in less time than its role is known for.
+    fn await_earlier_writes(&self) -> Result<()> {
+        if self.is_standalone()? { Ok(()) } else { self.ask_whether_standalone().map(drop) }
     }
 
     fn partitions(&self) -> Result<Vec<String>> {

@@ -16,7 +16,7 @@ use crate::backend::Key;
 use crate::clock::HOUR_SECONDS;
 use crate::error::{Error, Result};
 use crate::id::Id;
-use crate::turns::Turn;
+use crate::keyed_mutex::KeyGuard;
 
 /// After this, another server's intent is taken for abandoned. If it was not, its write fails.
 const ABANDONED_AFTER: Duration = Duration::from_secs(HOUR_SECONDS);
@@ -36,7 +36,7 @@ pub(super) struct Intent {
 /// Keeps [`Shelf::tidy`] away from an intent.
 pub(super) struct Underway<'a> {
     intent: Intent,
-    _turn: Turn<'a, Key>,
+    _guard: KeyGuard<'a, Key>,
 }
 
 impl Intent {
@@ -67,10 +67,10 @@ impl Shelf {
     }
 
     pub(super) fn announce(&self, intent: &Intent) -> Result<Underway<'_>> {
-        let turn = self.busy.take(intent.key())?;
+        let guard = self.busy.lock(intent.key())?;
         // One that is there already serves as well.
         self.swap(CONTROL, intent.key(), None::<&()>, Some(intent))?;
-        Ok(Underway { intent: intent.clone(), _turn: turn })
+        Ok(Underway { intent: intent.clone(), _guard: guard })
     }
 
     /// Ends an intent whose work is done.
@@ -127,7 +127,7 @@ impl Shelf {
         for (key, intent, age) in self.intents.observe(intents, self.clock.steady()) {
             let abandoned = Intent { is_abandoned: true, ..intent.clone() };
             if (intent.owner == self.owner() || age >= ABANDONED_AFTER)
-                && let Some(_turn) = self.busy.try_take(key)
+                && let Some(_guard) = self.busy.try_lock(key)
                 && self.swap(CONTROL, key, Some(&intent), Some(&abandoned))?
             {
                 match self.settle_abandoned(&abandoned) {

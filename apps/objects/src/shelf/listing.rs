@@ -27,11 +27,12 @@ impl Shelf {
         let mut from = Some(first);
         let pages = iter::from_fn(move || {
             let keys = format::record_key(from.take()?)..=*Kind::Object.keys().end();
-            let turn = plainsail::yield_now().map_err(Error::from);
-            let keys = match turn.and_then(|()| self.backend.keys(&partition, keys, KEYS_AT_ONCE)) {
-                Ok(keys) => keys,
-                Err(error) => return Some(vec![Err(error)]),
-            };
+            let yielded = plainsail::yield_now().map_err(Error::from);
+            let keys =
+                match yielded.and_then(|()| self.backend.keys(&partition, keys, KEYS_AT_ONCE)) {
+                    Ok(keys) => keys,
+                    Err(error) => return Some(vec![Err(error)]),
+                };
             let last = keys.get(KEYS_AT_ONCE - 1).map(|&key| format::id_of(key));
             from = last.and_then(Id::next);
             let slots =

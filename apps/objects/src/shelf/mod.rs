@@ -28,7 +28,7 @@ pub use self::writing::Source;
 use crate::backend::{Backend, Batch, Key};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::turns::Turns;
+use crate::keyed_mutex::KeyedMutex;
 
 /// The `owner` of whoever has a back end to itself, and of a migration.
 pub const SOLE_OWNER: u64 = 0;
@@ -40,7 +40,7 @@ pub struct Shelf {
     /// Marks unfinished work as this server's, also after a restart.
     owner: AtomicU64,
     /// The intents that this process is acting on.
-    busy: Turns<Key>,
+    busy: KeyedMutex<Key>,
     /// For each partition, a horizon that it is known to have, and when that was learned.
     horizons: Mutex<BTreeMap<String, (u64, Instant)>>,
     overdue: Watch<expiry::Horizon>,
@@ -53,7 +53,7 @@ impl Shelf {
             backend,
             clock,
             owner: owner.into(),
-            busy: Turns::new(),
+            busy: KeyedMutex::new(),
             horizons: Mutex::default(),
             overdue: Watch(Mutex::default()),
             intents: Watch(Mutex::default()),

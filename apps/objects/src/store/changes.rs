@@ -3,7 +3,7 @@
 //! An object is in both when the reply to its put was lost, or its replay was cut off. Other servers
 //! can then change it, so every change goes through the back end, and fails while that is away.
 
-use super::link::Use;
+use super::availability::Use;
 use super::{Store, roster, spool};
 use crate::error::{Error, Result};
 use crate::id::Id;
@@ -15,7 +15,9 @@ impl Store {
     pub fn is_locked(&self, object: &Object) -> Result<bool> {
         match object.partition == SPOOL {
             true => Ok(object.record.wants_lock == Some(true)),
-            false => self.link.attempt(Use::Read, || self.is_locked_on_shelf(&object.record)),
+            false => {
+                self.availability.attempt(Use::Read, || self.is_locked_on_shelf(&object.record))
+            }
         }
     }
 
@@ -35,7 +37,7 @@ impl Store {
     pub(super) fn brought_up_to_date(&self, spooled: &Record) -> Result<Record> {
         let mut record = spooled.clone();
         if !record.is_only_here {
-            let slot = self.link.attempt(Use::Read, || self.shelf.lock_slot(record.id))?;
+            let slot = self.availability.attempt(Use::Read, || self.shelf.lock_slot(record.id))?;
             record.wants_delete |= slot.is_deleted();
             if !slot.is_unwritten() {
                 record.wants_lock = matches!(slot, Slot::Held(_)).then_some(true);
@@ -46,42 +48,42 @@ impl Store {
 
     /// Returns once the change is durable.
     pub fn set_lock(&self, id: Id, is_locked: bool) -> Result<()> {
-        let turn = self.spool.turns.take(id)?;
+        let guard = self.spool.object_mutex.lock(id)?;
         let change = if is_locked { Shelf::lock } else { Shelf::unlock };
         let Some(mut spooled) = self.spool.find(id, Fetch::Record)? else {
-            return self.link.attempt(Use::Write, || change(&self.shelf, id));
+            return self.availability.attempt(Use::Write, || change(&self.shelf, id));
         };
         if spooled.record.wants_delete {
             return Err(Error::NoSuchObject(id));
         }
         if !spooled.record.is_only_here {
-            self.link.attempt(Use::Write, || {
+            self.availability.attempt(Use::Write, || {
                 if is_locked {
                     spool::deliver(&mut spooled, &self.shelf)?;
                 }
                 change(&self.shelf, id)
             })?;
         }
-        self.spool.set_lock(spooled.record, is_locked, &turn)
+        self.spool.set_lock(spooled.record, is_locked, &guard)
     }
 
     /// Returns once it is durably gone. `record` is what [`find`](Self::find) gave.
     pub fn delete(&self, record: &Record) -> Result<()> {
         let id = record.id;
-        let turn = self.spool.turns.take(id)?;
+        let guard = self.spool.object_mutex.lock(id)?;
         let spooled = self.spool.find(id, Fetch::Record)?;
         let is_locked = match &spooled {
             Some(it) => self.brought_up_to_date(&it.record)?.wants_lock == Some(true),
-            None => self.link.attempt(Use::Read, || self.is_locked_on_shelf(record))?,
+            None => self.availability.attempt(Use::Read, || self.is_locked_on_shelf(record))?,
         };
         if is_locked {
             return Err(Error::Locked(id));
         }
         if spooled.as_ref().is_none_or(|it| !it.record.is_only_here) {
-            self.link.attempt(Use::Write, || self.shelf.delete(id))?;
+            self.availability.attempt(Use::Write, || self.shelf.delete(id))?;
         }
         if let Some(object) = spooled {
-            self.spool.delete(object, &turn)?;
+            self.spool.delete(object, &guard)?;
         }
         self.answers.lock().forget(record);
         Ok(())

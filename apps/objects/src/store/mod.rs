@@ -1,9 +1,9 @@
 //! One server's view of its objects: the back end, and the spool that stands in while that is down.
 
+mod availability;
 pub mod binding;
 mod changes;
 mod ids;
-mod link;
 pub mod local;
 mod put;
 pub mod roster;
@@ -20,10 +20,10 @@ use parking_lot::Mutex;
 use plainsail::metrics::{Counter, Registry};
 use plainsail::sync;
 
+use self::availability::Availability;
+pub use self::availability::Use;
 use self::ids::Ids;
 pub use self::ids::{UnlistedServer, copy_grants, lease_token, unlisted_servers};
-use self::link::Link;
-pub use self::link::Use;
 use self::local::{LOCAL_FOLDER, Local, Note, STORE_FOLDER, open_folder};
 pub use self::put::Put;
 use self::scratch::Scratch;
@@ -41,7 +41,7 @@ pub struct Store {
     shelf: Shelf,
     /// The back end's, without credentials.
     name: String,
-    link: Link,
+    availability: Availability,
     local: Arc<Local>,
     ids: Ids,
     spool: Spool,
@@ -91,7 +91,7 @@ impl Store {
             shelf,
             ids: Ids::open(local.clone(), &name, scratch.is_some())?,
             name,
-            link: Link::default(),
+            availability: Availability::default(),
             spool,
             local,
             scratch,
@@ -143,7 +143,7 @@ impl Store {
 
     /// As far as is known.
     pub fn takes(&self, wanted: Use) -> bool {
-        self.link.is_up(wanted)
+        self.availability.is_up(wanted)
     }
 
     /// The back end, if it is this server's alone.
@@ -156,15 +156,17 @@ impl Store {
         match self.find_in_spool(id, fetch)? {
             Some(object) if self.is_alive_in_spool(&object.record) => Ok(object),
             Some(_) => Err(Error::NoSuchObject(id)),
-            None => self.link.attempt(Use::Read, || self.find_on_shelf(id, fetch)),
+            None => self.availability.attempt(Use::Read, || self.find_on_shelf(id, fetch)),
         }
     }
 
     /// With what other servers have done to it, as far as the back end can be asked.
     fn find_in_spool(&self, id: Id, fetch: Fetch) -> Result<Option<Object>> {
         let Some(mut object) = self.spool.find(id, fetch)? else { return Ok(None) };
+        // One that has expired here may have been locked there.
+        let is_decided = object.record.wants_delete || self.is_alive_in_spool(&object.record);
         match self.brought_up_to_date(&object.record) {
-            Err(Error::Unreachable { .. }) => {}
+            Err(Error::Unreachable { .. }) if is_decided => {}
             record => object.record = record?,
         }
         Ok(Some(object))
@@ -180,13 +182,14 @@ impl Store {
             Err(Error::NoSuchObject(_)) if self.is_shared() => {}
             found => return found,
         }
+        self.shelf.backend.await_earlier_writes()?;
         if roster::may_be_spooled_elsewhere(&self.shelf, id)? {
             let slot = self.shelf.home_slot(id)?;
             if !slot.is_deleted() && !matches!(slot, Slot::Held(_)) {
                 return Err(Error::MaybeSpooled(id));
             }
         }
-        // It may have been replayed since the first look.
+        // It may have been replayed since the first look, or hidden from it by an election.
         self.shelf.find(id, fetch)
     }
 
@@ -208,7 +211,7 @@ impl Store {
             }
         }
         let read = || self.shelf.page(group, first, count + hidden.len());
-        let mut page = self.link.attempt(Use::Read, read)?;
+        let mut page = self.availability.attempt(Use::Read, read)?;
         hidden.iter().for_each(|id| drop(page.remove(id)));
         page.extend(spooled);
         Ok(page.into_iter().take(count).collect())
@@ -224,7 +227,7 @@ impl Store {
                     == (&object.partition, object.record.attempt)
                 {
                     let locked = || self.shelf.find_in(&locked_partition(id), id, Fetch::Record);
-                    let Ok(Some(locked)) = self.link.attempt(Use::Read, locked) else {
+                    let Ok(Some(locked)) = self.availability.attempt(Use::Read, locked) else {
                         return Err(damage);
                     };
                     log::error!("{damage}; trying its locked copy");

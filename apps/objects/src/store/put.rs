@@ -6,7 +6,7 @@ use std::io::Read;
 use plainsail::http::{self, StatusCode};
 
 use super::Store;
-use super::link::Use;
+use super::availability::Use;
 use super::scratch::Scratch;
 use super::upload::{Promised, Staged, chunks_of};
 use crate::backend::Key;
@@ -77,7 +77,7 @@ impl Store {
             false => &mut plain,
         };
         if !self.ids.is_fresh()? {
-            match self.link.attempt(Use::Write, || self.renew_lease()) {
+            match self.availability.attempt(Use::Write, || self.renew_lease()) {
                 Ok(()) | Err(Error::Unreachable { .. }) => {}
                 Err(error) => return Err(error),
             }
@@ -109,7 +109,7 @@ impl Store {
     ) -> Result<Record> {
         let record = Record { wants_lock: lock.then_some(true), ..record };
         let store = |record: &Record, source: Source<'_>| {
-            self.link.attempt(Use::Write, || self.shelf.put(record.clone(), lock, source))
+            self.availability.attempt(Use::Write, || self.shelf.put(record.clone(), lock, source))
         };
         // A claim has to name its content, so a put with one is received before it is stored.
         let store_at_once =
@@ -117,7 +117,7 @@ impl Store {
         let (staged, stored) = Staged::receive(source, scratch, store_at_once)?;
         let record = Record { content: staged.content, digest: staged.digest, ..record };
 
-        let _turn = record.claim.map(|claim| self.spool.claim_turns.take(claim)).transpose()?;
+        let _guard = record.claim.map(|claim| self.spool.claim_mutex.lock(claim)).transpose()?;
         if let Some(earlier) = self.first_try_in_spool(&record)? {
             if lock {
                 self.set_lock(earlier.id, true)?;
@@ -141,7 +141,7 @@ impl Store {
     }
 
     /// What the spool has of a put that `record` repeats. Fails if its key was used for something
-    /// else. The caller has the claim's turn.
+    /// else. The caller holds the claim's mutex.
     fn first_try_in_spool(&self, record: &Record) -> Result<Option<Record>> {
         let Some(mut earlier) = self.spool.find_claimant(record)? else { return Ok(None) };
         if self.brought_up_to_date(&earlier.record)?.wants_delete {

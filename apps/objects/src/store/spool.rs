@@ -18,9 +18,9 @@ use super::upload::Staged;
 use crate::backend::Key;
 use crate::error::{Error, Result};
 use crate::id::Id;
+use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 use crate::shelf::format::{self, Record, SPOOL, Tally};
 use crate::shelf::{Fetch, Object, Shelf, Slot};
-use crate::turns::{Turn, Turns};
 
 /// What an object counts for beyond its content and description. It bounds the ledger too.
 const OVERHEAD_BYTES: u64 = 4096;
@@ -31,9 +31,9 @@ pub struct Spool {
     ledger: Mutex<Ledger>,
     /// Held to enter the ledger, and to drop the partition while the ledger is empty.
     door: sync::Mutex<()>,
-    /// Held to write, lock or move an object. Whoever needs a claim's turn too takes that first.
-    pub turns: Turns<Id>,
-    pub claim_turns: Turns<Key>,
+    /// Held to write, lock or move an object. Whoever needs its claim's mutex too takes that first.
+    pub object_mutex: KeyedMutex<Id>,
+    pub claim_mutex: KeyedMutex<Key>,
 }
 
 #[derive(Default)]
@@ -69,7 +69,14 @@ impl Spool {
             }
         }
         let (ledger, door) = (Mutex::new(ledger), sync::Mutex::new(()));
-        Ok(Spool { local, bytes_max, ledger, door, turns: Turns::new(), claim_turns: Turns::new() })
+        Ok(Spool {
+            local,
+            bytes_max,
+            ledger,
+            door,
+            object_mutex: KeyedMutex::new(),
+            claim_mutex: KeyedMutex::new(),
+        })
     }
 
     /// How many objects and bytes it holds.
@@ -95,8 +102,8 @@ impl Spool {
         if is_here { self.local.shelf.find_in(SPOOL, id, fetch) } else { Ok(None) }
     }
 
-    /// The live object here that was put with `record`'s idempotency key. The caller has the claim's
-    /// turn.
+    /// The live object here that was put with `record`'s idempotency key. The caller holds the
+    /// claim's mutex.
     pub fn find_claimant(&self, record: &Record) -> Result<Option<Object>> {
         let id =
             record.claim.map(|claim| self.local.shelf.get(SPOOL, claim)).transpose()?.flatten();
@@ -106,10 +113,10 @@ impl Spool {
         Ok(found.filter(is_alive))
     }
 
-    /// Stores an object durably. The caller has its claim's turn.
+    /// Stores an object durably. The caller holds its claim's mutex.
     pub fn put(&self, record: Record, staged: &Staged<'_>) -> Result<Record> {
         let id = record.id;
-        let _turn = self.turns.take(id)?;
+        let _guard = self.object_mutex.lock(id)?;
         {
             let (_door, mut ledger) = (self.door.lock()?, self.ledger.lock());
             if ledger.bytes + charge(&record) > self.bytes_max {
@@ -123,7 +130,7 @@ impl Spool {
         written.inspect_err(|_| self.ledger.lock().strike(id))
     }
 
-    pub fn set_lock(&self, record: Record, is_locked: bool, _: &Turn<'_, Id>) -> Result<()> {
+    pub fn set_lock(&self, record: Record, is_locked: bool, _: &KeyGuard<'_, Id>) -> Result<()> {
         self.update(&Record { wants_lock: is_locked.then_some(true), ..record })
     }
 
@@ -132,7 +139,7 @@ impl Spool {
     }
 
     /// Erases the content. The id stays for the replay, which marks it as deleted in the back end.
-    pub fn delete(&self, object: Object, _: &Turn<'_, Id>) -> Result<()> {
+    pub fn delete(&self, object: Object, _: &KeyGuard<'_, Id>) -> Result<()> {
         let id = object.record.id;
         let emptied = Record {
             wants_delete: true,
@@ -156,8 +163,8 @@ impl Spool {
         else {
             return Ok(false);
         };
-        let _claim_turn = claim.map(|claim| self.claim_turns.take(claim)).transpose()?;
-        let _turn = self.turns.take(id)?;
+        let _claim_guard = claim.map(|claim| self.claim_mutex.lock(claim)).transpose()?;
+        let _guard = self.object_mutex.lock(id)?;
         let Some(mut object) = self.find(id, Fetch::Record)? else { return Ok(false) };
         if object.record.wants_lock == Some(false) {
             // The put, or an earlier replay, may have got as far as locking it.

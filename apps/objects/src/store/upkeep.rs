@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use plainsail::{fs, random};
 
-use super::link::Use;
+use super::availability::Use;
 use super::local::Note;
 use super::roster::{self, Member, Signer, Span};
 use super::{Store, binding, ids};
@@ -17,7 +17,7 @@ impl Store {
     /// Finds out what the back end takes, makes sure that it is the right one, and renews this
     /// server's lease and its entry in the roster. Parks.
     pub fn check_in(&self) -> Result<()> {
-        self.link.probe(Use::Read, || {
+        self.availability.probe(Use::Read, || {
             self.shelf.version()?;
             if self.shelf.is_unfinished()? {
                 return Err(Error::Backend(
@@ -33,7 +33,7 @@ impl Store {
             }
             self.anchor_clock()
         })?;
-        self.link.probe(Use::Write, || {
+        self.availability.probe(Use::Write, || {
             self.shelf.format()?;
             binding::bind(&self.local, &self.shelf, &self.name)?;
             self.renew_lease()?;
@@ -85,7 +85,8 @@ impl Store {
     /// Empties the spool into the back end. Returns how many objects failed to move. Parks.
     pub fn replay(&self) -> Result<u64> {
         let replay = |id| {
-            let moved = self.link.attempt(Use::Write, || self.spool.replay(id, &self.shelf))?;
+            let moved =
+                self.availability.attempt(Use::Write, || self.spool.replay(id, &self.shelf))?;
             self.replayed.add(moved.into());
             Ok(())
         };
@@ -101,9 +102,9 @@ impl Store {
         let _alone = self.sweeping.lock()?;
         self.scratch.iter().for_each(super::Scratch::release);
         // A full disk fails the other steps, and only this one can make room.
-        let expired = self.link.attempt(Use::Write, || self.shelf.expire(grace));
+        let expired = self.availability.attempt(Use::Write, || self.shelf.expire(grace));
         let tidied = self.local.shelf.tidy().and_then(|()| {
-            self.link.attempt(Use::Write, || {
+            self.availability.attempt(Use::Write, || {
                 self.shelf.tidy()?;
                 roster::forget_the_silent(&self.shelf)?;
                 self.renew_lease()
@@ -126,7 +127,7 @@ impl Store {
     /// For a clean stop, once no request is left. Parks.
     pub fn close(&self) -> Result<()> {
         let mut signer = self.signing.lock()?;
-        let signed = self.link.attempt(Use::Write, || self.sign(&mut signer, None, false));
+        let signed = self.availability.attempt(Use::Write, || self.sign(&mut signer, None, false));
         self.save().and(signed)
     }
 

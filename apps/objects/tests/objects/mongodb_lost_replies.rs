@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Backing, Cut, Mongod, Relay, Server, wait_until};
+use crate::harness::{Backing, Clocked, Cut, DAY, Mongod, Relay, Server, wait_until};
 
 /// The second server has no relay.
 fn start() -> (Relay, Server, Server) {
@@ -51,7 +51,23 @@ fn a_put_that_is_spooled_and_stored_is_not_both_locked_and_deleted() {
 
 #[test]
 #[ignore = "needs mongod"]
-fn nor_is_an_object_whose_replay_was_cut_off() {
+fn a_spooled_object_that_another_server_locked_is_not_missing_after_its_expiry() {
+    let mongod = Mongod::shared();
+    let relay = Relay::to(&mongod);
+    let (cut_off, other) = (Clocked::start(&relay.url()), Server::start(&mongod.url(), json!({})));
+    relay.lose_reply_to_next("insert", "day-");
+    let [locked, only_spooled] = [(); 2].map(|()| cut_off.put("replays", b"x"));
+    other.lock(&locked).expect(200);
+    cut_off.pass(31 * DAY);
+    cut_off.get(&locked).expect(503);
+    cut_off.get(&only_spooled).expect(404);
+    relay.cut(Cut::Nothing);
+    wait_until("the lock to be seen", || cut_off.get(&locked).status == 200);
+}
+
+#[test]
+#[ignore = "needs mongod"]
+fn an_object_whose_replay_was_cut_off_is_not_both_locked_and_deleted() {
     let (relay, mut cut_off, other) = start();
     relay.cut(Cut::Everything);
     let id = cut_off.put_once("key", b"kept").id();

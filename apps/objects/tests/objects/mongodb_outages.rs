@@ -236,7 +236,7 @@ fn a_damaged_object_stays_in_the_spool_and_prolongs_no_outage() {
     server.await_log(&format!("cannot replay object {damaged}"));
     wait_until("the other's replay", || server.metric("spool_objects") == 1);
 
-    // The replay now rests for a minute.
+    // The replay now rests for longer each time.
     mongod.signal(Signal::STOP);
     server.get(&before).expect(503);
     mongod.signal(Signal::CONT);

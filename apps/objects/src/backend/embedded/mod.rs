@@ -1,6 +1,6 @@
 //! A folder with a folder for each partition, which holds an append-only log and its index.
 //!
-//! Writers wait on their coroutines, not on the blocking pool, and whoever's turn it is commits the
+//! Writers wait on their coroutines, not on the blocking pool, and whoever comes first commits the
 //! changes of all who wait. A read that the kernel can answer from memory stays on its own thread.
 
 mod cache;
@@ -205,7 +205,7 @@ impl Embedded {
         handle.waiting.lock().push_back((change, outcome.clone()));
         // Someone else may be committing the change, so its caller cannot give up.
         shield(|| {
-            let _turn = handle.writer.lock()?;
+            let _guard = handle.writer.lock()?;
             while outcome.lock().is_none() && Arc::strong_count(&outcome) > 1 {
                 // A panic drops the changes that were taken, which their callers see below.
                 let commit = AssertUnwindSafe(|| self.commit_waiting(&handle));
@@ -217,7 +217,7 @@ impl Embedded {
         Ok(outcome.ok_or_else(|| handle.damaged())?.map_err(|error| handle.explain(&error))?)
     }
 
-    /// Blocks. The caller has the writer's turn.
+    /// Blocks. The caller holds `writer`.
     fn commit_waiting(&self, handle: &Handle) {
         let (mut changes, mut outcomes, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < COMMIT_BYTES_MAX
@@ -244,7 +244,7 @@ impl Embedded {
         }
     }
 
-    /// Saves the index and erases what is unused. Blocks. The caller has the writer's turn.
+    /// Saves the index and erases what is unused. Blocks. The caller holds `writer`.
     fn save(&self, handle: &Handle) -> io::Result<()> {
         match &*self.opened(handle, false)? {
             // Readers need not wait for this part.
@@ -269,7 +269,7 @@ impl Embedded {
         Ok(())
     }
 
-    /// Puts `copy` in the partition's place. Blocks. The caller has the writer's turn.
+    /// Puts `copy` in the partition's place. Blocks. The caller holds `writer`.
     fn exchange(&self, handle: &Handle, copy: &Path) -> io::Result<()> {
         let mut open = handle.open.write();
         handle.close(&mut open);
@@ -281,8 +281,8 @@ impl Embedded {
     }
 
     /// Parks.
-    fn save_in_turn(&self, handle: &Handle) -> Result<()> {
-        let _turn = handle.writer.lock()?;
+    fn save_as_writer(&self, handle: &Handle) -> Result<()> {
+        let _guard = handle.writer.lock()?;
         handle.on_pool(|| self.save(handle))
     }
 }
@@ -346,7 +346,7 @@ impl Backend for Embedded {
     fn remove(&self, partition: &str, keys: Keys) -> Result<()> {
         let Some(handle) = self.existing(partition) else { return Ok(()) };
         self.change(Some(handle.clone()), Change::Remove(keys))?;
-        self.save_in_turn(&handle)
+        self.save_as_writer(&handle)
     }
 
     fn partitions(&self) -> Result<Vec<String>> {
@@ -357,7 +357,7 @@ impl Backend for Embedded {
 
     fn drop_partition(&self, partition: &str) -> Result<()> {
         let Some(handle) = self.existing(partition) else { return Ok(()) };
-        let _turn = handle.writer.lock()?;
+        let _guard = handle.writer.lock()?;
         handle.on_pool(|| {
             let (mut open, scratch) = (handle.open.write(), scratch_path(&self.folder));
             handle.close(&mut open);
@@ -375,7 +375,7 @@ impl Backend for Embedded {
 
     fn catch_up(&self) {
         for handle in self.open_handles() {
-            match self.save_in_turn(&handle) {
+            match self.save_as_writer(&handle) {
                 Ok(()) | Err(Error::Wait(_)) => {}
                 Err(error) => ::log::error!("cannot save an index: {error}"),
             }

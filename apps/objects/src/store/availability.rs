@@ -12,12 +12,12 @@ pub enum Use {
 }
 
 #[derive(Default)]
-pub struct Link {
+pub struct Availability {
     are_reads_down: AtomicBool,
     are_writes_down: AtomicBool,
 }
 
-impl Link {
+impl Availability {
     fn flag(&self, wanted: Use) -> &AtomicBool {
         match wanted {
             Use::Read => &self.are_reads_down,

@@ -138,3 +138,20 @@ pub fn route(
     topology.route(exchange, message, route);
     Ok(Some(exchange))
 }
+
+/// Empties the route of a delayed message that no binding would take now. Later, nobody could be told.
+#[inline]
+pub fn drop_dead_end(
+    topology: &mut Topology,
+    queues: &Queues,
+    vhost: &Vhost,
+    message: &Message<'_>,
+    found: &mut Route,
+) -> Result<(), Error> {
+    if !found.queues.is_empty() && found.queues.iter().all(|&it| !queues[it].has_name()) {
+        let mut later = Route::without_delays();
+        route(topology, queues, vhost, message, &mut later)?;
+        found.queues.retain(|_| !later.queues.is_empty());
+    }
+    Ok(())
+}

@@ -5,7 +5,6 @@ use plainsail_amqp::wire::TextProperty;
 use super::{lookup, pass_on};
 use crate::broker::owners::Owners;
 use crate::broker::port::{Halt, Publication};
-use crate::broker::topology::Route;
 use crate::model::{ChannelKey, Error, Message, Overflow, QueueKey, Reason, flags};
 
 #[inline]
@@ -66,14 +65,8 @@ fn find_queues(
         lookup::authorize_route(actor, &topology[exchange], message)?;
     }
     env.effort.spend(std::mem::take(&mut route.steps));
-    // A delayed message can be returned only now, so it is if no binding would take it now.
-    if is_mandatory
-        && !route.queues.is_empty()
-        && route.queues.iter().all(|&it| !queues[it].has_name())
-    {
-        let mut later = Route::without_delays();
-        lookup::route(topology, queues, vhost, message, &mut later)?;
-        route.queues.retain(|_| !later.queues.is_empty());
+    if is_mandatory {
+        lookup::drop_dead_end(topology, queues, vhost, message, route)?;
     }
     Ok(())
 }

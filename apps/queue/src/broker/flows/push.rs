@@ -14,6 +14,11 @@ use crate::broker::transactions::{Arrival, Via};
 use crate::model::{Error, Fault, Message, QueueKey, Vhost};
 use crate::store::Id;
 
+/// All that a call stores is one batch, in memory. A place is one message in one queue.
+const PLACES_MAX: usize = 250_000;
+/// A delayed message is written once for each of its queues.
+const COPIED_BYTES_MAX: usize = 64 << 20;
+
 /// Persistent messages on their way in.
 pub struct Pushes {
     pub target: Target,
@@ -97,8 +102,7 @@ pub(super) fn store_all(
     let mut new_ids = BTreeSet::new();
     arrivals
         .retain(|it| it.id.is_none_or(|id| !owners.recent_ids.contains(&id) && new_ids.insert(id)));
-    let routes = arrivals.iter().map(|arrival| queues_for(owners, vhost, arrival));
-    let routes = routes.collect::<Result<Vec<_>, _>>()?;
+    let (routes, bytes) = route_all(owners, vhost, &arrivals)?;
     let routed = || arrivals.iter().zip(&routes);
 
     let Owners { queues, recent_ids, env, .. } = owners;
@@ -119,8 +123,6 @@ pub(super) fn store_all(
         return Err(Error::new(Fault::TooManyIds, text).into());
     }
     if !arrivals.is_empty() {
-        let copies = |it: &Arrival, keys: &[_]| if it.delay_ms == 0 { 1 } else { keys.len() };
-        let bytes = routed().map(|(it, keys)| it.message.len() * copies(it, keys)).sum();
         env.batch.require_room(|store| store.shortage(bytes))?;
     }
 
@@ -138,6 +140,32 @@ pub(super) fn store_all(
     Ok(routes.iter().filter(|keys| !keys.is_empty()).count() as u64)
 }
 
+/// The queues of each, and the bytes that storing them all takes.
+fn route_all(
+    owners: &mut Owners,
+    vhost: &Vhost,
+    arrivals: &[Arrival],
+) -> Result<(Vec<Vec<QueueKey>>, usize), Error> {
+    let (mut routes, mut places, mut bytes, mut copied_bytes) = (Vec::new(), 0, 0, 0);
+    for arrival in arrivals {
+        let keys = queues_for(owners, vhost, arrival)?;
+        places += keys.len();
+        bytes += arrival.message.len();
+        if arrival.delay_ms > 0 {
+            copied_bytes += arrival.message.len() * keys.len().saturating_sub(1);
+        }
+        if places > PLACES_MAX.max(keys.len()) || copied_bytes > COPIED_BYTES_MAX {
+            let text = format!(
+                "one call may make {PLACES_MAX} entries in queues, and {COPIED_BYTES_MAX} bytes of \
+                 further copies of delayed messages; send fewer at a time"
+            );
+            return Err(Error::new(Fault::RoundTooLarge, text));
+        }
+        routes.push(keys);
+    }
+    Ok((routes, bytes + copied_bytes))
+}
+
 fn queues_for(
     owners: &mut Owners,
     vhost: &Vhost,
@@ -151,11 +179,14 @@ fn queues_for(
     let message = Message::view(&arrival.message);
     lookup::route(topology, queues, vhost, &message, route)?;
     env.effort.spend(std::mem::take(&mut route.steps));
-    if is_mandatory && route.queues.is_empty() {
+    if is_mandatory {
+        lookup::drop_dead_end(topology, queues, vhost, &message, route)?;
+    }
+    if is_mandatory && !route.queues.iter().any(|&key| queues[key].is_stored) {
         let [exchange, key] = [message.exchange, message.routing_key].map(String::from_utf8_lossy);
         let text = format!(
-            "exchange {exchange:?} has no queue for the routing key {key:?}; bind one, or publish \
-             with \"mandatory\": false to drop such messages"
+            "exchange {exchange:?} has no durable queue for the routing key {key:?}; bind one, or \
+             publish with \"mandatory\": false if such messages may be lost"
         );
         return Err(Error::precondition(text).with("exchange", exchange).with("routing_key", key));
     }

@@ -334,6 +334,35 @@ fn a_push_through_an_exchange_is_routed_at_its_commit_and_stored_once() {
 }
 
 #[test]
+fn a_publish_that_could_be_lost_or_is_too_wide_is_refused() {
+    with_queue(json!({}), |_, api| {
+        let publish = |exchange: &str, messages: Value| {
+            api.outcome("publish", json!({"exchange": exchange, "messages": messages}))
+        };
+        let delays = json!({"x-delayed-type": "fanout"});
+        manage(
+            "PUT exchanges/%2F/late",
+            json!({"type": "x-delayed-message", "durable": true, "arguments": delays}),
+        );
+        let late = json!([{"body": "late", "headers": {"x-delay": 1000}}]);
+        assert_eq!(publish("late", late.clone()), "conflict");
+        manage("POST bindings/%2F/e/late/q/q", json!({}));
+        assert_eq!(publish("late", late)["stored"], 1);
+
+        for number in 0..30 {
+            manage(&format!("PUT queues/%2F/{number}"), json!({"durable": number > 0}));
+            manage(&format!("POST bindings/%2F/e/amq.fanout/q/{number}"), json!({}));
+            let outcome = publish("amq.fanout", json!(["one"]));
+            assert_eq!(outcome == "conflict", number == 0, "{outcome}");
+        }
+        assert_eq!(publish("amq.fanout", vec![""; 10_000].into()), "round_too_large");
+        let large = json!([{"body": "x".repeat(3 << 20), "delay_ms": 1}]);
+        assert_eq!(publish("amq.fanout", large), "round_too_large");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_client_passes_over_servers_that_are_gone_and_holds_nothing_after_its_last_round() {
     with_queue(json!({}), |_, api| {
         for (scheme, port) in [("tcp", 15673), ("http", 15672)] {

@@ -8,9 +8,10 @@ interface View {
   vhost: string;
   /** What follows the page's own name in the address. */
   name: string;
-  tags: string[];
-  /** Whether the user may look into any virtual host. */
-  seesAnything: boolean;
+  /** `vhosts` are those that the user may look into. */
+  server: { vhosts: string[] };
+  /** Settings of the page, which are there again after Back or a reload. */
+  remember<T extends object>(key: string, initial: T): T;
   /** Runs `refresh` now, after each action, and every few seconds while the page is shown. */
   live(refresh: () => Promise<void>): void;
 }
@@ -20,12 +21,11 @@ interface Rate {
 }
 
 interface MessageStats {
-  publish: number;
-  deliver_get: number;
-  ack: number;
+  redeliver: number;
   publish_details: Rate;
   deliver_get_details: Rate;
   ack_details: Rate;
+  redeliver_details: Rate;
 }
 
 interface Depths {
@@ -33,6 +33,7 @@ interface Depths {
   messages_ready: number;
   messages_unacknowledged: number;
   messages_delayed: number;
+  messages_waitlisted: number;
   messages_in_streams: number;
 }
 
@@ -43,6 +44,7 @@ interface Overview {
   sync_waits: { count: number; seconds: number };
   blocked_connections: number;
   disk_free_alarm: boolean;
+  mem_alarm: boolean;
 }
 
 interface Queue extends Depths {
@@ -50,16 +52,26 @@ interface Queue extends Depths {
   vhost: string;
   type: "classic" | "quorum" | "stream";
   durable: boolean;
+  exclusive: boolean;
+  auto_delete: boolean;
   arguments: Record<string, unknown>;
   policy: string | null;
+  effective_policy_definition: Record<string, unknown>;
   consumers: number;
   messages_dlx: number;
   oldest_message_age_ms: number | null;
   message_stats: MessageStats;
 }
 
-interface Suspect extends Queue {
-  overdue: boolean;
+interface Finding {
+  /** It reads on from the queue's name. */
+  text: string;
+}
+
+interface Suspect {
+  vhost: string;
+  name: string;
+  findings: Finding[];
 }
 
 interface Paged<T> {
@@ -67,16 +79,26 @@ interface Paged<T> {
   page: number;
   page_count: number;
   filtered_count: number;
-  total_count: number;
 }
 
 interface Browsed {
+  id: string;
+  delivery_count: number;
   exchange: string;
   routing_key: string;
   redelivered: boolean;
   properties: { headers?: Record<string, unknown> } & Record<string, unknown>;
   payload: string;
   payload_bytes: number;
+}
+
+interface Pulled {
+  queue: string;
+  body?: string;
+  body_base64?: string;
+  attempt?: number;
+  headers?: Record<string, unknown>;
+  amqp?: Record<string, string>;
 }
 
 interface Transaction {
@@ -89,20 +111,48 @@ interface Transaction {
   pulled: number;
   staged: number;
   lag: Record<string, number>;
+  timeout_ms: number;
+  temporary: boolean;
+  last_lockout: { round: number; cause: string } | null;
+  token_state?: string;
 }
 
-interface Binding {
+interface Hop {
   source: string;
   destination: string;
   destination_type: "queue" | "exchange";
+}
+
+interface Binding extends Hop {
   routing_key: string;
   arguments: Record<string, unknown>;
+  properties_key?: string;
+}
+
+interface Reached {
+  hops: Hop[];
+  bindings: Binding[];
+  queues: string[];
+}
+
+interface Policy {
+  name: string;
+  pattern: string;
+  "apply-to": string;
+  priority: number;
+  definition: Record<string, unknown>;
 }
 
 interface Exchange {
   name: string;
   type: string;
+  durable: boolean;
+  auto_delete: boolean;
+  internal: boolean;
+  arguments: Record<string, unknown>;
+  policy: string | null;
   alternate_exchange: string | null;
+  messages_delayed?: number;
 }
 
 interface Connection {
@@ -118,7 +168,7 @@ interface Connection {
 interface Consumer {
   consumer_tag: string;
   queue: { name: string };
-  channel_details: { name: string };
+  channel_details: { number: number; connection_name: string; user: string };
   ack_required: boolean;
   prefetch_count: number;
   messages_unacknowledged: number;

@@ -2,15 +2,32 @@
 
 const LOGIN = "login";
 /** A server that hangs must not leave old figures standing, or a transaction's step unrepeated. */
-const TIMEOUT_MS = 20_000;
-/** What the two APIs call a wrong user or password. */
+const TIMEOUT_MS = 15_000;
+/** What the two APIs call a wrong user, password or token. */
 const BAD_LOGIN = ["not_authorized", "unauthorized"];
+/** From a proxy, or from a server that is stopping, overloaded or without a leader. */
+const UNSURE_STATUSES = [502, 503, 504];
 
+/** The server has said no, and changed nothing. */
 export class Refusal extends Error {
-  /** @param {string} message @param {string} code */
-  constructor(message, code) {
+  /** @param {string} message @param {number} status @param {Record<string, any>} fields */
+  constructor(message, status, fields) {
     super(message);
-    this.code = code;
+    this.fields = fields;
+    /** @type {string} */
+    this.code = fields.code;
+    this.isBadLogin = BAD_LOGIN.includes(this.code);
+    this.isMissing = status === 404;
+    this.isForbidden = [401, 403].includes(status) && !this.isBadLogin;
+  }
+}
+
+/** There was no answer, so a change may or may not have been made. */
+export class Silence extends Error {
+  /** @param {string} method @param {string} [reason] */
+  constructor(method, reason) {
+    super(reason ? `The server is not available: ${reason}.` : "The server does not answer.");
+    this.mayHaveActed = method !== "GET";
   }
 }
 
@@ -22,13 +39,12 @@ export function parse(text) {
   return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
 }
 
-/** It lasts as long as the tab. @param {string} user @param {string} password */
-export function keepLogin(user, password) {
-  const bytes = new TextEncoder().encode(`${user}:${password}`);
-  sessionStorage.setItem(LOGIN, `Basic ${btoa(String.fromCharCode(...bytes))}`);
-}
-
-export const hasLogin = () => sessionStorage.getItem(LOGIN) !== null;
+/** The value of the authorization header. It lasts as long as the tab. */
+export const login = {
+  get: () => sessionStorage.getItem(LOGIN),
+  set: (/** @type {string} */ token) => sessionStorage.setItem(LOGIN, `Bearer ${token}`),
+  forget: () => sessionStorage.removeItem(LOGIN),
+};
 
 /** Escapes each value as one part of a path. @param {TemplateStringsArray} parts @param {string[]} names */
 export function path(parts, ...names) {
@@ -39,29 +55,29 @@ export function path(parts, ...names) {
 }
 
 /** @param {string} method @param {string} url @param {BodyInit} [body] */
-export async function request(method, url, body) {
-  const headers = {
-    authorization: sessionStorage.getItem(LOGIN) ?? "",
-    "content-type": "application/json",
-  };
-  // Without credentials of its own, the browser shows no password prompt of its own.
-  const silent = () => Promise.reject(new Error("The server does not answer."));
+export async function request(method, url, body, authorization = login.get() ?? "") {
+  const silent = () => Promise.reject(new Silence(method));
+  // An import or a purge may rightly take longer.
+  const isQuick = method === "GET" || url.startsWith("v1/") || url === "api/login";
   const response = await fetch(url, {
     method,
-    headers,
+    headers: { authorization, "content-type": "application/json" },
     body,
+    // Without credentials of its own, the browser shows no password prompt of its own.
     credentials: "omit",
     cache: "no-store",
-    // An import or a purge may rightly take longer.
-    signal: method === "GET" || url.startsWith("v1/") ? AbortSignal.timeout(TIMEOUT_MS) : null,
+    signal: isQuick ? AbortSignal.timeout(TIMEOUT_MS) : null,
   }).catch(silent);
-  const text = await response.text().catch(silent);
+  const [text, { status }] = [await response.text().catch(silent), response];
   if (response.ok) return text;
-  const { error, reason } = text.startsWith("{")
-    ? JSON.parse(text)
-    : { error: "", reason: `${response.status} ${text}` };
-  const refusal = new Refusal(reason ?? error.message, error.code ?? error);
-  if (BAD_LOGIN.includes(refusal.code)) dispatchEvent(new Event("login-refused"));
+  const { error, reason, status: health } = JSON.parse(text.startsWith("{") ? text : "{}");
+  // A health check that fails has answered.
+  if (health === "failed") return text;
+  const message = reason ?? error?.message ?? `status ${status}`;
+  if (UNSURE_STATUSES.includes(status)) throw new Silence(method, message);
+  const refusal = new Refusal(message, status, error?.code ? error : { code: error });
+  if (refusal.isBadLogin && authorization === login.get())
+    dispatchEvent(new Event("login-refused"));
   throw refusal;
 }
 
@@ -70,29 +86,21 @@ export async function request(method, url, body) {
  * @param {string} method @param {string} url @param {unknown} [body] @returns {Promise<any>}
  */
 export async function manage(method, url, body) {
-  return parse(
-    (await request(method, `api/${url}`, body === undefined ? undefined : JSON.stringify(body))) ||
-      "null",
-  );
+  const text = body === undefined ? undefined : JSON.stringify(body);
+  return parse((await request(method, `api/${url}`, text)) || "null");
 }
 
 /** @param {string} url @param {Record<string, string | number | boolean>} query @returns {Promise<any>} */
 export function get(url, query = {}) {
-  return manage(
-    "GET",
-    `${url}?${new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)]))}`,
-  );
+  const pairs = Object.entries(query).map(([name, value]) => [name, String(value)]);
+  return manage("GET", `${url}?${new URLSearchParams(pairs)}`);
 }
 
-/** @param {string} url */
-export const exists = (url) =>
-  get(url).then(
-    () => true,
-    (error) =>
-      error instanceof Refusal && error.code === "Object Not Found" ? false : Promise.reject(error),
-  );
+/** `null` if there is no such thing. @param {string} url @returns {Promise<any>} */
+export const find = (url) =>
+  get(url).catch((error) => (error.isMissing ? null : Promise.reject(error)));
 
 /** The JSON API. @param {string} name @param {Record<string, unknown>} body @returns {Promise<any>} */
 export async function call(name, body) {
-  return JSON.parse(await request("POST", `v1/${name}`, JSON.stringify(body)));
+  return parse(await request("POST", `v1/${name}`, JSON.stringify(body)));
 }

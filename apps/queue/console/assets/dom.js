@@ -4,9 +4,6 @@
 /** @typedef {Child | { length: number; [index: number]: Children }} Children */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>} Attributes */
 
-/** Attributes that come from what the user did, which a refresh leaves alone. */
-const OWN_STATE = ["aria-busy", "open"];
-
 /** @type {WeakMap<Node, Record<string, (event: Event) => unknown>>} */
 const handlers = new WeakMap();
 
@@ -54,7 +51,7 @@ export function svg(tag, attributes = {}, ...children) {
 let aimedAt;
 addEventListener("pointermove", ({ target, pointerType }) => {
   if (pointerType === "touch") return;
-  aimedAt = target instanceof Element ? target.closest("a, button")?.closest("tbody") : null;
+  aimedAt = target instanceof Element ? target.closest("a, button")?.closest(".rows") : null;
 });
 for (const type of ["click", "keydown", "input"]) addEventListener(type, () => (aimedAt = null));
 
@@ -108,8 +105,10 @@ function update(old, node) {
     if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
     return;
   }
+  // These come from what the user did, and a refresh leaves them alone.
+  const own = old.hasAttribute("aria-busy") ? ["aria-busy", "aria-disabled"] : ["open"];
   for (const { name } of [...old.attributes])
-    if (!node.hasAttribute(name) && !OWN_STATE.includes(name)) old.removeAttribute(name);
+    if (!node.hasAttribute(name) && !own.includes(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes)
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   handlers.set(old, handlers.get(node) ?? {});

@@ -1,106 +1,13 @@
-// The parts that pages are made of, and what happens around an action.
+// The parts that pages are made of.
 
-import { get, parse } from "./api.js";
-import { h, show } from "./dom.js";
+import { parse } from "./api.js";
+import { h } from "./dom.js";
 import { number } from "./format.js";
 
 /** @import { Attributes, Children } from "./dom.js" */
 
-const PAGE_SIZE = 50;
-
-export const notice = h("div", { class: "notice", role: "status" });
-
-/** @param {Children} text @param {"done" | "error"} kind */
-export function tell(text, kind) {
-  const dismiss = h(
-    "button",
-    { type: "button", "aria-label": "Dismiss", click: () => notice.replaceChildren() },
-    "×",
-  );
-  const line = h(
-    "p",
-    { class: kind, role: kind === "error" && "alert" },
-    h("span", {}, text),
-    dismiss,
-  );
-  notice.replaceChildren(line);
-  if (kind === "done") setTimeout(() => line.remove(), 6000);
-}
-
-export const refresh = () => dispatchEvent(new Event("refresh"));
-
-/** What the action returns is shown as its outcome. @typedef {() => Promise<string | void> | string | void} Action */
-
-/** @param {Element} control @param {Action} action */
-async function act(control, action) {
-  // Not `disabled`, which would take the focus away.
-  if (control.matches("[aria-busy], [aria-disabled]")) return;
-  control.setAttribute("aria-busy", "true");
-  notice.replaceChildren();
-  try {
-    const outcome = await action();
-    if (outcome) tell(outcome, "done");
-  } catch (error) {
-    tell(error instanceof Error ? error.message : String(error), "error");
-  }
-  control.removeAttribute("aria-busy");
-  refresh();
-}
-
-/** @param {string} label @param {Action} action @param {Attributes} attributes */
-export function button(label, action, attributes = {}) {
-  const click = (/** @type {Event} */ event) =>
-    act(/** @type {Element} */ (event.currentTarget), action);
-  return h("button", { type: "button", "data-key": label, click, ...attributes }, label);
-}
-
-/** @param {Children} question @param {string} verb @returns {Promise<boolean>} */
-export function ask(question, verb) {
-  const choices = [
-    h("button", { value: "no", autofocus: true }, "Cancel"),
-    h("button", { value: "yes", class: "danger" }, verb),
-  ];
-  const dialog = h(
-    "dialog",
-    { "aria-label": verb, "aria-describedby": "question" },
-    h("div", { id: "question" }, question),
-    h("form", { method: "dialog", class: "row end" }, choices),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    });
-  });
-}
-
-/** A button that asks first. @param {string} label @param {Children} question @param {Action} action */
-export function danger(label, question, action) {
-  return button(label, async () => ((await ask(question, label)) ? action() : undefined), {
-    class: "danger",
-  });
-}
-
-/** @typedef {{ text(name: string): string, all(name: string): string[], element: HTMLFormElement }} Entries */
-
-/** @param {string} label @param {Children} fields @param {(entries: Entries) => ReturnType<Action>} action */
-export function form(label, fields, action) {
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const element = /** @type {HTMLFormElement} */ (event.currentTarget);
-    const data = new FormData(element);
-    const all = (/** @type {string} */ name) => data.getAll(name).map(String);
-    return act(element, () => action({ text: (name) => all(name)[0] ?? "", all, element }));
-  };
-  return h(
-    "form",
-    { class: "row", "aria-label": label, submit },
-    fields,
-    h("button", { class: "primary" }, label),
-  );
-}
+const LINKS_MAX = 20;
+export const JSON_EXAMPLE = '{"name": "value"}';
 
 /** @param {string} label @param {HTMLElement} control */
 export function field(label, control) {
@@ -112,12 +19,19 @@ export function field(label, control) {
 export const input = (label, name, attributes = {}) =>
   field(label, h("input", { name, autocomplete: "off", ...attributes }));
 
-/** @param {string[]} values */
-export const options = (values) =>
-  values.map((value) => h("option", { value, "data-key": value }, legible(value)));
+/** @param {string} label @param {Attributes} attributes */
+export const checkbox = (label, attributes) =>
+  h("label", { class: "choice" }, h("input", { type: "checkbox", ...attributes }), label);
 
-/** @param {string} label @param {string} name @param {string[]} values */
-export const select = (label, name, values) => field(label, h("select", { name }, options(values)));
+/** @param {string[]} values @param {string} [chosen] */
+export const options = (values, chosen) =>
+  values.map((value) =>
+    h("option", { value, "data-key": value, selected: value === chosen }, legible(value)),
+  );
+
+/** @param {string} label @param {string} name @param {string[]} values @param {string} [chosen] */
+export const select = (label, name, values, chosen) =>
+  field(label, h("select", { name }, options(values, chosen)));
 
 /** An object typed into a field, or an empty one. @param {string} text @param {string} label @returns {Record<string, unknown>} */
 export function typedObject(text, label) {
@@ -126,15 +40,57 @@ export function typedObject(text, label) {
   } catch {
     // The message below says more than the parser's.
   }
-  throw new Error(`${label} have to be JSON, such as {"name": "value"}.`);
+  throw new Error(`${label} must be JSON, such as ${JSON_EXAMPLE}.`);
 }
 
-/** @param {Children} title @param {Children[]} children */
-export const section = (title, ...children) => h("section", {}, h("h2", {}, title), children);
+/**
+ * The arguments that were typed, with those that a form's other fields stand for. Neither overrides.
+ * @param {string} text @param {Record<string, unknown>} chosen
+ */
+export function typedArguments(text, chosen) {
+  const typed = typedObject(text, "Arguments");
+  const clash = Object.keys(chosen).find((key) => key in typed && typed[key] !== chosen[key]);
+  if (clash === undefined) return { ...typed, ...chosen };
+  const [one, other] = [typed, chosen].map((it) => JSON.stringify(it[clash]));
+  throw new Error(
+    `Arguments set ${clash} to ${one}, and the form to ${other}. Change one of them.`,
+  );
+}
+
+/** A page's heading, with what can be done to its subject. @param {Children} text @param {Children[]} actions */
+export const title = (text, ...actions) =>
+  h("div", { class: "title" }, h("h1", {}, text), h("div", { class: "row" }, actions));
+
+/** @param {Children} heading @param {Children[]} children */
+export const section = (heading, ...children) => h("section", {}, h("h2", {}, heading), children);
 
 /** @param {string} summary @param {Children[]} children */
 export const foldout = (summary, ...children) =>
   h("details", {}, h("summary", {}, summary), children);
+
+/** @param {Children[]} children */
+export const hint = (...children) => h("p", { class: "hint" }, children);
+
+/** @param {Children[]} children */
+export const empty = (...children) => h("p", { class: "empty" }, children);
+
+/** @param {Children} text */
+export const tag = (text) => h("span", { class: "tag" }, text);
+
+/** @param {(string | false | null)[]} texts @param {Record<string, unknown>} settings */
+export const tags = (texts, settings = {}) =>
+  h(
+    "p",
+    { class: "row" },
+    texts.map((text) => text && tag(text)),
+    Object.entries(settings).map(([key, value]) => tag(`${key}: ${JSON.stringify(value)}`)),
+  );
+
+/** @param {"calm" | "warning" | "alarm" | "note"} tone @param {Children[]} children */
+export const finding = (tone, ...children) => h("li", { class: `${tone} callout` }, children);
+
+/** @param {Children[]} items */
+export const findings = (...items) => h("ul", { class: "findings" }, items);
 
 /** Spells out what cannot be seen, so that two names do not look the same. @param {string} text */
 export const legible = (text) =>
@@ -150,15 +106,25 @@ export const name = (text) => h("bdi", { class: "name" }, legible(text));
 
 /** @param {string} page @param {string} vhost @param {string} [item] */
 export function address(page, vhost, item) {
-  return `#${[page, vhost, item]
-    .filter((part) => part !== undefined)
-    .map(encodeURIComponent)
-    .join("/")}`;
+  const parts = [page, vhost, item].filter((part) => part !== undefined);
+  return `#${parts.map(encodeURIComponent).join("/")}`;
 }
 
 /** @param {string} page @param {string} vhost @param {string} item */
 export const link = (page, vhost, item) =>
   h("a", { href: address(page, vhost, item), "data-key": item }, name(item));
+
+/** The first of them, with commas. @template T @param {T[]} items @param {(item: T) => Children} shown */
+export const some = (items, shown) =>
+  items.length === 0
+    ? "–"
+    : [
+        items.slice(0, LINKS_MAX).map((item, index) => [index > 0 && ", ", shown(item)]),
+        items.length > LINKS_MAX && ` and ${number(items.length - LINKS_MAX)} more`,
+      ];
+
+/** @param {string} vhost @param {string[]} queues */
+export const queueLinks = (vhost, queues) => some(queues, (it) => link("queues", vhost, it));
 
 /** @param {[string, Children][]} pairs */
 export const figures = (pairs) =>
@@ -167,112 +133,3 @@ export const figures = (pairs) =>
     { class: "figures" },
     pairs.map(([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value))),
   );
-
-/**
- * A row is known by its first cell, and by those of the columns with `isKey`.
- * @template T @typedef {{ title: string, cell: (row: T) => Children, isKey?: boolean, isNumber?: boolean, sort?: string }} Column
- */
-
-/**
- * @template T
- * @param {Column<T>[]} columns @param {T[]} rows @param {string} ifEmpty @param {(column: Column<T>) => HTMLElement} [heading]
- */
-export function table(columns, rows, ifEmpty, heading = (column) => h("th", {}, column.title)) {
-  if (rows.length === 0) return h("p", { class: "empty" }, ifEmpty);
-  const align = (/** @type {HTMLElement} */ cell, /** @type {Column<T>} */ column) => {
-    if (column.isNumber) cell.className = "number";
-    return cell;
-  };
-  const head = h(
-    "tr",
-    {},
-    columns.map((column) => align(heading(column), column)),
-  );
-  const body = rows.map((row) => {
-    const cells = columns.map((column) => align(h("td", {}, column.cell(row)), column));
-    const key = cells.filter((_, index) => index === 0 || columns[index].isKey);
-    return h("tr", { "data-key": JSON.stringify(key.map((cell) => cell.textContent)) }, cells);
-  });
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
-}
-
-/** @param {string} text @param {(() => void) | false} back @param {(() => void) | false} onward */
-export function pager(text, back, onward) {
-  const step = (/** @type {string} */ label, /** @type {(() => void) | false} */ go) =>
-    button(label, go || (() => {}), { "aria-disabled": !go && "true" });
-  return h(
-    "div",
-    { class: "row end pager" },
-    h("span", {}, text),
-    step("Previous", back),
-    step("Next", onward),
-  );
-}
-
-/**
- * A list that the server searches, sorts and pages.
- * @template T
- * @param {View} view @param {string} url @param {Column<T>[]} columns @param {string} ifEmpty
- * @param {{ hasNames?: boolean, comesByName?: boolean }} traits
- */
-export function listing(
-  view,
-  url,
-  columns,
-  ifEmpty,
-  { hasNames = true, comesByName = false } = {},
-) {
-  const query = { name: "", sort: "name", sort_reverse: false, page: 1, page_size: PAGE_SIZE };
-  const output = h("div");
-  const heading = (/** @type {Column<T>} */ { title, sort, isNumber }) => {
-    if (!sort) return h("th", { "aria-label": !title && "Actions" }, title);
-    const order = query.sort === sort && (query.sort_reverse ? "descending" : "ascending");
-    const resort = () =>
-      void Object.assign(query, {
-        sort,
-        sort_reverse: order ? !query.sort_reverse : !!isNumber,
-        page: 1,
-      });
-    return h("th", { "aria-sort": order }, button(title, resort));
-  };
-  view.live(async () => {
-    // Sorting is most of what a long list costs the server.
-    const { sort, ...unsorted } = query;
-    /** @type {Paged<T>} */
-    const { items, page, page_count, filtered_count } = await get(
-      url,
-      comesByName && sort === "name" ? unsorted : query,
-    );
-    if (page > Math.max(page_count, 1)) {
-      query.page = Math.max(page_count, 1);
-      return void refresh();
-    }
-    const turn = (/** @type {number} */ to) =>
-      to >= 1 && to <= page_count && (() => void (query.page = to));
-    const text = `Page ${page} of ${number(page_count)}, ${number(filtered_count)} in all`;
-    const rows = table(
-      columns,
-      items,
-      query.name ? "Nothing has that in its name." : ifEmpty,
-      heading,
-    );
-    show(output, rows, page_count > 1 && pager(text, turn(page - 1), turn(page + 1)));
-  });
-  const search = (/** @type {Event} */ event) => {
-    Object.assign(query, {
-      name: /** @type {HTMLInputElement} */ (event.currentTarget).value,
-      page: 1,
-    });
-    refresh();
-  };
-  return [
-    hasNames &&
-      h("input", {
-        type: "search",
-        placeholder: "Search by name",
-        "aria-label": "Search by name",
-        input: search,
-      }),
-    output,
-  ];
-}

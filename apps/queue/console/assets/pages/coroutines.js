@@ -1,9 +1,11 @@
 // What the server's coroutines are doing, with those that do the same thing counted together.
 
+import { harmless } from "../actions.js";
 import { get } from "../api.js";
 import { h, show } from "../dom.js";
 import { counted, number } from "../format.js";
-import { button, table } from "../widgets.js";
+import { table } from "../tables.js";
+import { finding, findings, hint, title } from "../widgets.js";
 
 /** @param {View} view */
 export function coroutines(view) {
@@ -20,7 +22,7 @@ export function coroutines(view) {
     );
     const place = (/** @type {string} */ source) =>
       h("code", { title: source }, source.split("/").slice(-4).join("/"));
-    /** @type {import("../widgets.js").Column<Coroutine[]>[]} */
+    /** @type {import("../tables.js").Column<Coroutine[]>[]} */
     const columns = [
       { title: "Count", isNumber: true, cell: (group) => number(group.length) },
       { title: "Name", cell: ([it]) => it.name ?? place(it.spawned_at) },
@@ -29,27 +31,19 @@ export function coroutines(view) {
       { title: "Where", cell: ([it]) => it.waits_at && place(it.waits_at) },
     ];
     const stuck = dump.stuck_threads.map((thread) =>
-      h(
-        "li",
-        { class: "alarm" },
+      finding(
+        "alarm",
         `Thread ${thread} is stuck: the coroutine that is running there does not let go.`,
       ),
     );
     const rows = [...groups.values()].sort((one, other) => other.length - one.length);
     const taken = `${counted(dump.coroutines.length, "coroutine")} at ${new Date().toLocaleTimeString()}.`;
-    show(
-      output,
-      h("p", { class: "hint" }, taken),
-      h("ul", { class: "findings" }, stuck),
-      table(columns, rows, "There are none."),
-    );
+    show(output, hint(taken), findings(stuck), table(columns, rows, "There are none."));
   });
   return [
-    h(
-      "div",
-      { class: "title" },
-      h("h1", {}, "Coroutines"),
-      button("Reload", () => void (isWanted = true)),
+    title(
+      "Coroutines",
+      harmless("Reload", () => (isWanted = true)),
     ),
     output,
   ];

@@ -2,16 +2,27 @@
 
 import { get } from "../api.js";
 import { SPAN_MS, chart } from "../chart.js";
-import { diagnostician } from "../diagnosis.js";
 import { h, show } from "../dom.js";
 import { bytes, counted, duration, number } from "../format.js";
-import { figures, link, name, section } from "../widgets.js";
+import { has } from "../session.js";
+import { listing } from "../tables.js";
+import {
+  address,
+  figures,
+  finding,
+  findings,
+  hint,
+  link,
+  name,
+  section,
+  title,
+} from "../widgets.js";
 
 const FINDINGS_MAX = 8;
+const STUCK = { stuck: true, columns: "vhost,name,findings" };
 
 /** They outlast a visit to another page. @type {import("../chart.js").Sample[]} */
 let samples = [];
-const diagnose = diagnostician();
 let lastWaits = { count: 0, seconds: 0 };
 
 /** @param {Overview} now @param {{ mem_used: number, disk_free: number } | undefined} node */
@@ -28,6 +39,7 @@ function record({ message_stats: stats, queue_totals: totals, sync_waits: waits 
     in: stats.publish_details.rate,
     out: stats.deliver_get_details.rate,
     acked: stats.ack_details.rate,
+    redelivered: stats.redeliver_details.rate,
     waiting: totals.messages_ready - totals.messages_in_streams,
     unacked: totals.messages_unacknowledged,
     delayed: totals.messages_delayed,
@@ -37,55 +49,68 @@ function record({ message_stats: stats, queue_totals: totals, sync_waits: waits 
   });
 }
 
-/** @param {View} view @param {Overview} now @param {Suspect[]} suspects */
-function findings(view, now, suspects) {
+/** @param {Suspect} queue */
+const linkTo = ({ vhost, name: queue }) => [
+  link("queues", vhost, queue),
+  vhost !== "/" && [" in ", name(vhost)],
+];
+
+/** @param {View} view @param {Overview} now @param {Paged<Suspect>} stuck */
+function verdict(view, now, stuck) {
   const blocked = counted(now.blocked_connections, "connection");
   const alarms = [
-    !view.seesAnything &&
+    view.server.vhosts.length === 0 &&
       "You have no permissions in any virtual host. Ask an administrator for some.",
     now.disk_free_alarm &&
       "The disk is full. Publishers are blocked until consumers drain the queues or you free some space. Nothing is lost.",
+    now.mem_alarm &&
+      "Unfinished messages and open AMQP transactions have filled their memory, so some publishers are blocked. Nothing is lost.",
     !now.disk_free_alarm &&
+      !now.mem_alarm &&
       now.blocked_connections > 0 &&
       `The disk is slower than the publishers, which holds up ${blocked}.`,
-  ].flatMap((text) => (text ? h("li", { class: "alarm" }, text) : []));
-  const stuck = diagnose(suspects).map(({ key, queue, text }) => {
-    const place = queue.vhost !== "/" && [" in ", name(queue.vhost)];
-    return h(
+  ].flatMap((text) => (text ? finding("alarm", text) : []));
+  const worst = stuck.items.map((queue) =>
+    h(
       "li",
-      { class: "warning", "data-key": key },
-      link("queues", queue.vhost, queue.name),
-      place,
-      " ",
-      text,
-    );
-  });
-  const more =
-    stuck.length > FINDINGS_MAX &&
-    h("li", { class: "warning" }, "There are more. Sort the queues by their oldest message.");
-  const calm =
-    alarms.length + stuck.length === 0 &&
-    h("li", { class: "calm" }, "Nothing is stuck, and there are no alarms.");
-  return h("ul", { class: "findings" }, alarms, stuck.slice(0, FINDINGS_MAX), more, calm);
+      { class: "warning callout", "data-key": JSON.stringify([queue.vhost, queue.name]) },
+      linkTo(queue),
+      queue.findings.map(({ text }, index) => [index > 0 ? " It also " : " ", text]),
+    ),
+  );
+  const count = stuck.filtered_count;
+  const all = h(
+    "a",
+    { href: address("stuck", view.vhost) },
+    `See all ${number(count)} stuck queues`,
+  );
+  const isCalm = alarms.length + count === 0;
+  return [
+    findings(
+      alarms,
+      worst,
+      isCalm && finding("calm", "Nothing is stuck, and there are no alarms."),
+    ),
+    count > worst.length && h("p", {}, "These are the worst. ", all),
+  ];
 }
 
 /** @param {View} view */
 export function overview(view) {
-  const [health, totals, charts] = [h("div"), h("div"), h("div", { class: "charts" })];
-  const seesNode = view.tags.some((tag) => ["monitoring", "administrator"].includes(tag));
+  const [health, totals] = [h("div", { class: "verdict" }), h("div")];
+  const charts = h("div", { class: "charts" });
   view.live(async () => {
-    const [now, nodes, suspects] = await Promise.all([
+    const [now, nodes, stuck] = await Promise.all([
       get("overview"),
-      seesNode ? get("nodes") : [],
-      get("suspects"),
-    ]).catch((error) => {
-      // An old verdict is worse than none.
-      show(health);
-      throw error;
-    });
-    record(now, nodes[0]);
+      has("monitoring") ? get("nodes") : [],
+      get("suspects", { ...STUCK, page: 1, page_size: FINDINGS_MAX }),
+    ]);
+    record(
+      now,
+      nodes.find((/** @type {{ name: string }} */ it) => it.name === now.node) ?? nodes[0],
+    );
     const { queues, connections, consumers } = /** @type {Overview} */ (now).object_totals;
-    show(health, findings(view, now, suspects));
+    show(health, verdict(view, now, stuck));
     show(
       totals,
       figures([
@@ -96,14 +121,29 @@ export function overview(view) {
     );
     show(
       charts,
-      chart("Messages a second", samples, ["in", "out", "acked"], number),
+      chart("Messages a second", samples, ["in", "out", "acked", "redelivered"], number),
       chart("Backlog", samples, ["waiting", "unacked", "delayed"], number),
       chart("Confirm latency", samples, ["latency"], duration),
-      seesNode && [
+      has("monitoring") && [
         chart("Memory", samples, ["memory"], bytes),
         chart("Free disk", samples, ["disk"], bytes),
       ],
     );
   });
-  return [h("h1", {}, "Overview"), health, section("All virtual hosts", totals, charts)];
+  const scope = has("monitoring") ? "All virtual hosts" : "Your virtual hosts";
+  return [title("Overview"), health, section(scope, totals, charts)];
+}
+
+/** @param {View} view */
+export function stuck(view) {
+  /** @type {import("../tables.js").Column<Suspect>[]} */
+  const columns = [
+    { title: "Queue", cell: linkTo },
+    { title: "Why", cell: (queue) => queue.findings.map(({ text }) => h("p", {}, `It ${text}`)) },
+  ];
+  return [
+    title("Stuck queues"),
+    hint("In all virtual hosts that you see. Those with the most messages at stake come first."),
+    listing(view, "suspects", columns, "Nothing is stuck.", { comesBy: "", filter: STUCK }),
+  ];
 }

@@ -1,238 +1,205 @@
-// One queue: its state, its messages, and what can be done to it.
+// One queue: its state, and what can be done to it.
 
-import { get, manage, path } from "../api.js";
-import { body, decode } from "../body.js";
-import { diagnostician } from "../diagnosis.js";
+import { destroy, form } from "../actions.js";
+import { call, get, manage, path } from "../api.js";
 import { h, show } from "../dom.js";
-import { bytes, counted, duration, number, rate } from "../format.js";
+import { counted, duration, number, rate } from "../format.js";
+import { may, mayPush } from "../session.js";
 import {
+  JSON_EXAMPLE,
   address,
-  ask,
-  button,
-  danger,
   field,
   figures,
+  finding,
+  findings,
   foldout,
-  form,
   input,
   name,
-  options,
-  pager,
-  refresh,
+  queueLinks,
   section,
+  tags,
+  title,
   typedObject,
 } from "../widgets.js";
+import { bindingCount, queueBindings } from "./bindings.js";
 import { consumerTable } from "./connections.js";
+import { messages, mover } from "./messages.js";
 
-const PAGE_SIZE = 10;
-const SHOWN_BYTES_MAX = 16_384;
-/** The server's limit on browsing, and on one move. */
-const REACH = 10_000;
+/** @param {Queue} queue */
+const waiting = (queue) => queue.messages_ready + queue.messages_delayed + queue.messages_dlx;
 
-/** @param {Browsed} message @returns {{ queue: string, reason: string, count: number } | undefined} */
-function lastDeath(message) {
-  const deaths = message.properties.headers?.["x-death"];
-  return Array.isArray(deaths) && typeof deaths[0]?.queue === "string" ? deaths[0] : undefined;
-}
-
-/** @param {Browsed} message @param {number} place @param {import("../body.js").Form} shownAs */
-function card(message, place, shownAs) {
-  const [death, content] = [lastDeath(message), decode(message.payload)];
-  const { headers, ...properties } = message.properties;
-  const details = [...Object.entries(properties), ...Object.entries(headers ?? {})];
-  const facts = [
-    h("b", {}, `#${place}`),
-    h(
-      "span",
-      {},
-      bytes(message.payload_bytes),
-      content.length < message.payload_bytes && `, of which ${bytes(content.length)} are shown`,
-    ),
-    message.exchange && h("span", {}, "exchange ", name(message.exchange)),
-    h("span", {}, "key ", name(message.routing_key)),
-    message.redelivered && h("span", { class: "tag" }, "redelivered"),
-    death && h("span", { class: "tag" }, `${death.reason} in `, name(death.queue)),
-  ];
-  const list = details.map(([key, value]) => [
-    h("dt", {}, name(key)),
-    h("dd", {}, JSON.stringify(value)),
-  ]);
-  return h(
-    "article",
-    { "data-key": place },
-    h("p", { class: "row" }, facts),
-    body(content, shownAs),
-    list.length > 0 && foldout("Properties and headers", h("dl", { class: "pairs" }, list)),
-  );
+/** @param {View} view @param {string} url */
+function purging(view, url) {
+  const assess = async () => {
+    const count = waiting(await get(url));
+    const question = [
+      `Remove the ${counted(count, "message")} waiting in `,
+      name(view.name),
+      "? This cannot be undone.",
+    ];
+    return /** @type {import("../actions.js").Stakes} */ ({
+      question,
+      counts: { messages: [count] },
+    });
+  };
+  return destroy("Purge", assess, async (isStillNone) => {
+    if (isStillNone("messages")) return "There was nothing to purge.";
+    await manage("DELETE", `${url}/contents`);
+    return "Purged the queue.";
+  });
 }
 
 /** @param {View} view @param {string} url */
-function browser(view, url) {
-  const [output, actions] = [h("div"), h("div", { class: "row" })];
-  /** @type {{ offset: number, messages: Browsed[], isWanted: boolean }} */
-  const state = { offset: 0, messages: [], isWanted: true };
-  const shownAs = h("select", { change: () => draw() }, options(["Text", "JSON", "Hex"]));
-  const go = (/** @type {number} */ offset) => () =>
-    void Object.assign(state, { offset, isWanted: true });
-  const sendBack = async () => {
-    const question = `Send the dead letters at the front of this queue, up to ${number(REACH)}, back to the queues they died in?`;
-    if (!(await ask(question, "Send back"))) return undefined;
-    const { moved, stopped } = await manage("POST", `${url}/redrive`, { count: REACH });
-    go(0)();
-    return `Sent ${counted(moved, "message")} back.${stopped ? ` The next stays: ${stopped}.` : ""}`;
+function deletion(view, url) {
+  /** @returns {Promise<import("../actions.js").Stakes>} */
+  const assess = async () => {
+    /** @type {[Queue, number, string[]]} */
+    const [queue, bound, sources] = await Promise.all([
+      get(url),
+      bindingCount(`${url}/bindings`),
+      get(`${url}/dead-letter-sources`),
+    ]);
+    const spared = queue.durable ? queue.messages_waitlisted : 0;
+    const all = queue.messages + queue.messages_delayed + queue.messages_waitlisted - spared;
+    return {
+      question: [
+        "Delete ",
+        name(view.name),
+        ` and its ${counted(all, "message")}? This cannot be undone.`,
+      ],
+      counts: {
+        messages: [all],
+        spared: [
+          spared,
+          [
+            "Its waitlist, of ",
+            counted(spared, "message"),
+            ", becomes the queue ",
+            name(`${view.name}.waitlist`),
+            ".",
+          ],
+        ],
+        consumers: [queue.consumers, `That cancels ${counted(queue.consumers, "consumer")}.`],
+        bindings: [bound, `That removes ${counted(bound, "binding")}.`],
+        sources: [
+          sources.length,
+          [
+            "The dead letters of ",
+            queueLinks(view.vhost, sources),
+            " come here, and would be lost.",
+          ],
+        ],
+      },
+    };
   };
-  const draw = () => {
-    const { offset, messages } = state;
-    const cards = messages
-      .slice(0, PAGE_SIZE)
-      .map((message, index) =>
-        card(message, offset + index + 1, /** @type {any} */ (shownAs.value)),
-      );
-    const [back, onward] = [
-      offset > 0 && go(offset - PAGE_SIZE),
-      messages.length > PAGE_SIZE && go(offset + PAGE_SIZE),
-    ];
-    show(
-      actions,
-      button("Reload", go(offset)),
-      messages.some(lastDeath) && button("Send dead letters back", sendBack),
-    );
-    show(
-      output,
-      cards.length > 0 ? cards : h("p", { class: "empty" }, "No messages are waiting."),
-      (back || onward) && pager("", back, onward),
-    );
-  };
-  // Messages hold still while they are read, so only an empty list refreshes by itself.
-  view.live(async () => {
-    if (!state.isWanted && state.messages.length > 0) return;
-    state.isWanted = false;
-    const { offset } = state;
-    state.messages = await get(`${url}/messages`, {
-      offset,
-      count: Math.min(PAGE_SIZE + 1, REACH - offset),
-      encoding: "base64",
-      truncate: SHOWN_BYTES_MAX,
-    }).catch((error) => {
-      state.isWanted = true;
-      throw error;
-    });
-    // The queue has shrunk, but may not be empty.
-    if (state.messages.length === 0 && offset > 0) {
-      go(0)();
-      return void refresh();
-    }
-    draw();
+  return destroy("Delete", assess, async (isStillNone) => {
+    const isEmpty = isStillNone("messages") && isStillNone("spared");
+    await manage("DELETE", `${url}?if-empty=${isEmpty}&if-unused=${isStillNone("consumers")}`);
+    location.hash = address("queues", view.vhost);
+    return `Deleted the queue ${view.name}.`;
   });
-  const hint = h(
-    "p",
-    { class: "hint" },
-    "Looking takes nothing out, and marks nothing as redelivered.",
-  );
-  return {
-    reload: go(0),
-    element: section(
-      "Messages",
-      hint,
-      h("div", { class: "row" }, field("Show as", shownAs), actions),
-      output,
+}
+
+/** @param {View} view */
+function pusher({ vhost, name: queue }) {
+  const fields = [
+    field("Body", h("textarea", { name: "body", rows: 3 })),
+    input("Headers", "headers", { placeholder: JSON_EXAMPLE }),
+  ];
+  return form("Push", fields, async ({ text }) => {
+    const [body, headers] = [text("body"), typedObject(text("headers"), "Headers")];
+    // A publish also reaches a transient queue, but a push needs a right to this queue alone.
+    if (may(vhost, "write", "amq.default")) {
+      const message = {
+        routing_key: queue,
+        payload: body,
+        properties: { delivery_mode: 2, headers },
+      };
+      const { routed } = await manage(
+        "POST",
+        path`exchanges/${vhost}/amq.default/publish`,
+        message,
+      );
+      if (!routed) throw new Error("The queue is gone, so nothing was pushed.");
+    } else {
+      await call("push", { vhost, queue, messages: [{ body, headers }] });
+    }
+    return "Pushed 1 message.";
+  });
+}
+
+/** @param {Queue} queue @param {Finding[]} found */
+function summary(queue, found) {
+  const { type, durable, exclusive, auto_delete, policy, message_stats: stats } = queue;
+  const own = Object.entries(queue.arguments).filter(([key]) => key !== "x-queue-type");
+  return [
+    tags(
+      [
+        type,
+        durable ? "durable" : "transient",
+        exclusive && "exclusive",
+        auto_delete && "auto-delete",
+      ],
+      Object.fromEntries(own),
     ),
-  };
+    policy && tags([`policy: ${policy}`], queue.effective_policy_definition),
+    h(
+      "div",
+      { class: "verdict" },
+      findings(found.map(({ text }) => finding("warning", `This queue ${text}`))),
+    ),
+    figures([
+      ["Waiting", number(queue.messages_ready)],
+      ["Unacked", number(queue.messages_unacknowledged)],
+      ["Delayed", number(queue.messages_delayed)],
+      ["Oldest", duration(queue.oldest_message_age_ms)],
+    ]),
+    figures([
+      ["In", rate(stats.publish_details)],
+      ["Out", rate(stats.deliver_get_details)],
+      ["Acked", rate(stats.ack_details)],
+      [
+        "Redelivered",
+        [rate(stats.redeliver_details), h("small", {}, `, ${number(stats.redeliver)} in all`)],
+      ],
+    ]),
+  ];
 }
 
 /** @param {View} view */
 export function queue(view) {
   const url = path`queues/${view.vhost}/${view.name}`;
-  const [summary, actions, consumers] = [h("div"), h("div", { class: "row" }), h("div")];
-  const messages = browser(view, url);
-  const diagnose = diagnostician();
-  const purge = async () => {
-    await manage("DELETE", `${url}/contents`);
-    messages.reload();
-    return "Purged the queue.";
-  };
-  const remove = async () => {
-    await manage("DELETE", url);
-    location.hash = address("queues", view.vhost);
-    return `Deleted the queue ${view.name}.`;
-  };
+  const [state, actions, consumers] = [h("div"), h("div", { class: "row" }), h("div")];
+  const [push, move] = [
+    foldout("Push a message", pusher(view)),
+    foldout("Move messages", mover(view, url)),
+  ];
+  push.hidden = move.hidden = true;
+  const browser = messages(view, url);
   view.live(async () => {
     /** @type {[Queue & { consumer_details: Consumer[] }, Suspect[]]} */
-    const [found, suspects] = await Promise.all([
+    const [found, [suspect]] = await Promise.all([
       get(url),
-      get(path`suspects/${view.vhost}/${view.name}`),
+      get(path`suspects/${view.vhost}/${view.name}`, { columns: "findings" }),
     ]);
-    const [finding] = diagnose(suspects);
-    const [waiting, all] = [found.messages_ready, found.messages].map((count) =>
-      counted(count + found.messages_delayed, "message"),
-    );
-    const settings = Object.entries(found.arguments)
-      .filter(([key]) => key !== "x-queue-type")
-      .map(([key, value]) => `${key}: ${JSON.stringify(value)}`);
-    const tags = [
-      found.type,
-      found.durable ? "durable" : "transient",
-      ...(found.policy ? [`policy: ${found.policy}`] : []),
-      ...settings,
-    ];
-    show(
-      summary,
-      h(
-        "p",
-        { class: "row" },
-        tags.map((text) => h("span", { class: "tag" }, text)),
-      ),
-      h(
-        "ul",
-        { class: "findings" },
-        finding && h("li", { class: "warning" }, `This queue ${finding.text}`),
-      ),
-      figures([
-        ["Waiting", number(found.messages_ready)],
-        ["Unacked", number(found.messages_unacknowledged)],
-        ["Delayed", number(found.messages_delayed)],
-        ["Oldest", duration(found.oldest_message_age_ms)],
-        ["In", rate(found.message_stats.publish_details)],
-        ["Out", rate(found.message_stats.deliver_get_details)],
-      ]),
-    );
-    show(
-      actions,
-      found.type !== "stream" &&
-        danger(
-          "Purge",
-          ["Remove the ", waiting, " waiting in ", name(view.name), "? This cannot be undone."],
-          purge,
-        ),
-      danger(
-        "Delete",
-        ["Delete ", name(view.name), " and its ", all, "? This cannot be undone."],
-        remove,
-      ),
-    );
+    // Only its own connection can touch an exclusive queue.
+    const mayDo = (/** @type {"configure" | "read"} */ right) =>
+      !found.exclusive && may(view.vhost, right, view.name);
+    const mayTake = mayDo("read") && found.type !== "stream";
+    show(state, summary(found, suspect?.findings ?? []));
+    show(actions, mayTake && purging(view, url), mayDo("configure") && deletion(view, url));
     show(consumers, consumerTable(view, found.consumer_details));
+    push.hidden = !mayPush(view.vhost, view.name);
+    move.hidden = !mayTake || !may(view.vhost, "write");
+    await browser.update(found, mayDo("read"));
   });
-  const fields = [
-    field("Body", h("textarea", { name: "body", rows: 3 })),
-    input("Headers", "headers", { placeholder: '{"name": "value"}' }),
-  ];
-  const push = form("Push", fields, async ({ text }) => {
-    const properties = { delivery_mode: 2, headers: typedObject(text("headers"), "Headers") };
-    const { routed } = await manage("POST", path`exchanges/${view.vhost}/amq.default/publish`, {
-      routing_key: view.name,
-      payload: text("body"),
-      properties,
-    });
-    if (!routed) throw new Error("The queue is gone, so nothing was pushed.");
-    messages.reload();
-    return "Pushed 1 message.";
-  });
-  const title = h("div", { class: "title" }, h("h1", {}, name(view.name)), actions);
   return [
-    title,
-    summary,
-    foldout("Push a message", push),
-    messages.element,
+    title(name(view.name), actions),
+    state,
+    push,
+    move,
+    browser.element,
     section("Consumers", consumers),
+    section("Bindings", queueBindings(view)),
   ];
 }

@@ -1,40 +1,48 @@
 // The list of queues, and creating one.
 
-import { exists, manage, path } from "../api.js";
-import { h } from "../dom.js";
+import { form } from "../actions.js";
+import { find, manage, path } from "../api.js";
 import { duration, number, rate } from "../format.js";
-import { foldout, form, input, link, listing, select, typedObject } from "../widgets.js";
+import { may } from "../session.js";
+import { listing } from "../tables.js";
+import { foldout, input, link, select, title, typedArguments } from "../widgets.js";
 
 /** @param {View} view */
-export function queues(view) {
+function creation(view) {
   const fields = [
     input("Name", "name", { required: true }),
     select("Type", "type", ["classic", "quorum", "stream"]),
-    input("Dead letters go to the queue", "dead", { placeholder: "optional" }),
+    may(view.vhost, "write", "amq.default") &&
+      input("Dead letters go to the queue", "dead", { placeholder: "optional" }),
     input("Arguments", "arguments", { placeholder: '{"x-message-ttl": 60000}' }),
   ];
-  const create = form("Create queue", fields, async ({ text, element }) => {
+  return form("Create queue", fields, async ({ text, element }) => {
     const dead = text("dead") && {
       "x-dead-letter-exchange": "",
       "x-dead-letter-routing-key": text("dead"),
     };
-    const given = {
-      "x-queue-type": text("type"),
-      ...dead,
-      ...typedObject(text("arguments"), "Arguments"),
-    };
+    const given = typedArguments(text("arguments"), { "x-queue-type": text("type"), ...dead });
     // Dead letters for a queue that does not exist would be dropped.
     if (dead) await manage("GET", path`queues/${view.vhost}/${text("dead")}`);
     const url = path`queues/${view.vhost}/${text("name")}`;
-    if (await exists(url)) throw new Error(`The queue ${text("name")} exists already.`);
-    await manage("PUT", url, {
-      durable: true,
-      arguments: given,
-    });
+    if (await find(url)) throw new Error(`The queue ${text("name")} exists already.`);
+    await manage("PUT", url, { durable: true, arguments: given });
     element.reset();
     return `Created the queue ${text("name")}.`;
   });
-  /** @type {import("../widgets.js").Column<Queue>[]} */
+}
+
+/** @param {string} heading @param {"publish" | "deliver_get" | "redeliver"} count */
+const rateColumn = (heading, count) => ({
+  title: heading,
+  sort: `message_stats.${count}_details.rate`,
+  isNumber: true,
+  cell: (/** @type {Queue} */ queue) => rate(queue.message_stats[`${count}_details`]),
+});
+
+/** @param {View} view */
+export function queues(view) {
+  /** @type {import("../tables.js").Column<Queue>[]} */
   const columns = [
     { title: "Name", sort: "name", cell: (queue) => link("queues", queue.vhost, queue.name) },
     { title: "Type", sort: "type", cell: (queue) => (queue.durable ? queue.type : "transient") },
@@ -62,21 +70,15 @@ export function queues(view) {
       isNumber: true,
       cell: (queue) => number(queue.consumers),
     },
-    {
-      title: "In",
-      sort: "message_stats.publish_details.rate",
-      isNumber: true,
-      cell: (queue) => rate(queue.message_stats.publish_details),
-    },
-    {
-      title: "Out",
-      sort: "message_stats.deliver_get_details.rate",
-      isNumber: true,
-      cell: (queue) => rate(queue.message_stats.deliver_get_details),
-    },
+    rateColumn("In", "publish"),
+    rateColumn("Out", "deliver_get"),
+    rateColumn("Redelivered", "redeliver"),
   ];
-  const list = listing(view, path`queues/${view.vhost}`, columns, "There are no queues yet.", {
-    comesByName: true,
-  });
-  return [h("h1", {}, "Queues"), foldout("New queue", create), list];
+  return [
+    title("Queues"),
+    may(view.vhost, "configure") && foldout("New queue", creation(view)),
+    listing(view, path`queues/${view.vhost}`, columns, "There are no queues yet.", {
+      comesBy: "name",
+    }),
+  ];
 }

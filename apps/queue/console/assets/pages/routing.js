@@ -1,218 +1,131 @@
-// A picture of exchanges, bindings and queues, and where a routing key would go.
+// How exchanges and queues are bound, and where a routing key would go.
 
-import { get, manage, path } from "../api.js";
-import { h, show, svg } from "../dom.js";
-import { number } from "../format.js";
-import { address, field, form, input, legible, options, section, typedObject } from "../widgets.js";
-import { queueLinks } from "./transactions.js";
+import { form } from "../actions.js";
+import { Refusal, get, manage, path } from "../api.js";
+import { h, show } from "../dom.js";
+import { counted } from "../format.js";
+import { ends, layOut, picture } from "../picture.js";
+import { contains, searchBox } from "../tables.js";
+import {
+  JSON_EXAMPLE,
+  empty,
+  field,
+  hint,
+  input,
+  options,
+  queueLinks,
+  section,
+  title,
+  typedObject,
+} from "../widgets.js";
 
 const EDGES_MAX = 150;
-const [BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW, MARGIN] = [170, 40, 360, 52, 20];
 const DEFAULT = "amq.default";
 
-/** @typedef {Pick<Binding, "source" | "destination" | "destination_type">} Hop */
-/** @typedef {{ hops: Hop[], queues: string[] }} Reached */
-/** A place in the tree, with the bindings that lead to it. @typedef {{ kind: string, name: string, x: number, y: number, parent?: Box, bindings: Binding[] }} Box */
-
-/** @param {Hop} hop */
-const ends = (hop) => JSON.stringify([hop.source, hop.destination_type, hop.destination]);
-
-/** @param {string} text @param {number} most */
-const clip = (text, most) => {
-  // Letters outside Latin and its neighbours are about twice as wide.
-  let width = 0;
-  const kept = [...text].filter((letter) => (width += letter > "\u2e7f" ? 2 : 1) <= most).join("");
-  return kept === text ? text : `${kept}…`;
-};
-
-/**
- * Draws each route as a branch of a tree, so that no lines cross. A queue appears once for each exchange
- * that it is bound to, and what follows an exchange only the first time.
- * @param {Binding[]} bindings
- */
-function layOut(bindings) {
-  const unplaced = Map.groupBy(bindings, (it) => it.source);
-  /** @type {Box[]} */
-  const boxes = [];
-  let rows = 0;
-  /** @param {Box} box */
-  const place = (box) => {
-    const onward = (box.kind === "exchange" && unplaced.get(box.name)) || [];
-    if (box.kind === "exchange") unplaced.delete(box.name);
-    const children = [...Map.groupBy(onward, ends).values()].map((alike) =>
-      place({
-        kind: alike[0].destination_type,
-        name: alike[0].destination,
-        x: box.x + COLUMN,
-        y: 0,
-        parent: box,
-        bindings: alike,
-      }),
-    );
-    box.y =
-      children.length > 0 ? (children[0].y + children[children.length - 1].y) / 2 : ROW * rows++;
-    boxes.push(box);
-    return box;
-  };
-  const isFed = (/** @type {string} */ name) =>
-    bindings.some((it) => it.destination_type === "exchange" && it.destination === name);
-  const sources = [...unplaced.keys()];
-  for (const name of [...sources.filter((it) => !isFed(it)), ...sources]) {
-    if (unplaced.has(name)) place({ kind: "exchange", name, x: 0, y: 0, bindings: [] });
-  }
-  return boxes;
-}
-
-/** @param {Box} from @param {Box} to @param {boolean} isLit */
-function arrow(from, to, isLit) {
-  const [x, y, toY] = [from.x + BOX_WIDTH, from.y + BOX_HEIGHT / 2, to.y + BOX_HEIGHT / 2];
-  const labels = to.bindings.map((it) =>
-    Object.keys(it.arguments).length > 0 ? JSON.stringify(it.arguments) : it.routing_key,
+/** Each alternate exchange, as if it were bound. @param {Exchange[]} exchanges @returns {Binding[]} */
+const alternates = (exchanges) =>
+  exchanges.flatMap(({ name, alternate_exchange: to }) =>
+    to
+      ? {
+          source: name,
+          destination: to,
+          destination_type: "exchange",
+          routing_key: "(the rest)",
+          arguments: {},
+        }
+      : [],
   );
-  const text = labels.filter(Boolean).map(legible).join(", ");
-  return svg(
-    "g",
-    { class: isLit ? "edge lit" : "edge" },
-    svg("title", {}, text),
-    svg("path", {
-      d: `M${x},${y} C${x + 35},${y} ${x + 10},${toY} ${x + 45},${toY} H${to.x} l-6,-4 m6,4 l-6,4`,
-    }),
-    svg("text", { x: to.x - 10, y: toY - 6, "text-anchor": "end" }, clip(text, 19)),
-  );
-}
-
-/** @param {string} vhost @param {Binding[]} bindings @param {Exchange[]} exchanges @param {Set<string>} taken */
-function picture(vhost, bindings, exchanges, taken) {
-  const boxes = layOut(bindings);
-  const isReached = (/** @type {Box} */ at) => !!at.parent && taken.has(ends(at.bindings[0]));
-  const isLit = (/** @type {Box} */ at) =>
-    isReached(at) || boxes.some((it) => it.parent === at && isReached(it));
-  const nodes = boxes.map((at) => {
-    const isQueue = at.kind === "queue";
-    const type = exchanges.find((it) => it.name === at.name)?.type ?? "missing";
-    return svg(
-      isQueue ? "a" : "g",
-      {
-        class: isLit(at) ? "box lit" : "box",
-        href: isQueue && address("queues", vhost, at.name),
-        "data-key": at.name,
-      },
-      svg("title", {}, legible(at.name)),
-      svg("rect", { x: at.x, y: at.y, width: BOX_WIDTH, height: BOX_HEIGHT, rx: isQueue ? 4 : 14 }),
-      svg("text", { x: at.x + 12, y: at.y + 17 }, clip(legible(at.name), 19)),
-      svg(
-        "text",
-        { x: at.x + 12, y: at.y + 32, class: "kind" },
-        isQueue ? "queue" : `${type.replace("x-delayed-message", "delayed")} exchange`,
-      ),
-    );
-  });
-  const arrows = boxes.map((at) => at.parent && arrow(at.parent, at, isReached(at)));
-  const width = Math.max(...boxes.map((it) => it.x)) + BOX_WIDTH + 2 * MARGIN;
-  const height = Math.max(...boxes.map((it) => it.y)) + BOX_HEIGHT + 2 * MARGIN;
-  const viewBox = `${-MARGIN} ${-MARGIN} ${width} ${height}`;
-  return h(
-    "div",
-    { class: "scroll" },
-    svg("svg", { class: "picture", width, height, viewBox }, arrows, nodes),
-  );
-}
 
 /** @param {View} view */
 export function routing(view) {
-  const [output, answer, exchange] = [
-    h("div"),
-    h("p", { role: "status" }),
-    h("select", { name: "exchange" }),
-  ];
-  const filter = h("input", {
-    type: "search",
-    placeholder: "Search by name",
-    "aria-label": "Search by name",
-    input: () => draw(),
-  });
+  const [output, answer] = [h("div"), h("p", { class: "verdict", role: "status" })];
+  const exchange = h("select", { name: "exchange" });
+  const kept = view.remember("routing", { search: "" });
   /** @type {{ exchanges: Exchange[], bindings: Binding[], reached?: Reached }} */
   const state = { exchanges: [], bindings: [] };
+  /** What was last asked, until the form changes. @type {{ url: string, message: object } | undefined} */
+  let question;
+
   const draw = () => {
-    const matches = (/** @type {string} */ text) =>
-      text.toLowerCase().includes(filter.value.toLowerCase());
-    const found = state.bindings.filter((it) => matches(it.source) || matches(it.destination));
-    const taken = new Set(state.reached?.hops.map(ends));
+    const { exchanges, bindings, reached } = state;
+    const matches = (/** @type {string} */ text) => contains(text, kept.search);
+    const found = bindings.filter((it) => matches(it.source) || matches(it.destination));
+    const taken = new Set(reached?.hops.map(ends));
     // The route that was asked for must not be what is left out.
     const { lit = [], other = [] } = Object.groupBy(found, (it) =>
       found.length > EDGES_MAX && taken.has(ends(it)) ? "lit" : "other",
     );
-    const note =
-      found.length > EDGES_MAX &&
-      `This shows ${EDGES_MAX} of ${number(found.length)} bindings. Search to see others.`;
-    const none = h(
-      "p",
-      { class: "empty" },
-      "There are no bindings to show. The default exchange reaches every queue by its name.",
+    const bound = new Set(
+      bindings.flatMap((it) => [it.source, it.destination_type === "exchange" && it.destination]),
     );
+    const lone = exchanges
+      .map((it) => it.name)
+      .filter(
+        (it) => it && !bound.has(it) && matches(it) && (kept.search || !it.startsWith("amq.")),
+      );
+    const boxes = layOut([...lit, ...other].slice(0, EDGES_MAX), lone.slice(0, EDGES_MAX));
     show(
       output,
-      found.length > 0
-        ? picture(view.vhost, [...lit, ...other].slice(0, EDGES_MAX), state.exchanges, taken)
-        : none,
-      h("p", { class: "hint" }, note),
+      boxes.length > 0
+        ? picture(view.vhost, boxes, exchanges, reached)
+        : empty(
+            "There are no bindings to show. The default exchange reaches every queue by its name.",
+          ),
+      Math.max(found.length, lone.length) > EDGES_MAX &&
+        hint(
+          `There are ${counted(found.length, "binding")} and ${counted(exchanges.length, "exchange")}. Search to see those that are left out.`,
+        ),
+    );
+    show(
+      answer,
+      reached &&
+        (reached.queues.length > 0
+          ? ["It would go to ", queueLinks(view.vhost, reached.queues), "."]
+          : "It would go to no queue, and be dropped or returned."),
     );
   };
+  const forget = () => {
+    question = state.reached = undefined;
+    draw();
+  };
+  const tryRoute = async () => {
+    const asked = question;
+    const reached = asked && (await manage("POST", asked.url, asked.message));
+    if (asked === question) state.reached = reached;
+  };
   view.live(async () => {
-    /** @type {[Exchange[], Binding[]]} */
+    /** @type {[Exchange[], Binding[], void]} */
     const [exchanges, bindings] = await Promise.all([
       get(path`exchanges/${view.vhost}`),
       get(path`bindings/${view.vhost}`),
+      // The answer follows the bindings, and goes with its exchange.
+      tryRoute().catch((error) => (error instanceof Refusal ? forget() : Promise.reject(error))),
     ]);
-    /** @type {Binding[]} */
-    const alternates = exchanges.flatMap(({ name, alternate_exchange: to }) =>
-      to
-        ? {
-            source: name,
-            destination: to,
-            destination_type: "exchange",
-            routing_key: "(the rest)",
-            arguments: {},
-          }
-        : [],
-    );
-    Object.assign(state, {
-      exchanges,
-      bindings: [...bindings.filter((it) => it.source !== ""), ...alternates],
-    });
+    state.exchanges = exchanges;
+    state.bindings = [...bindings.filter((it) => it.source !== ""), ...alternates(exchanges)];
     show(exchange, options(exchanges.map((it) => it.name || DEFAULT)));
     draw();
   });
   const fields = [
     field("Exchange", exchange),
     input("Routing key", "key"),
-    input("Headers", "headers", { placeholder: '{"name": "value"}' }),
+    input("Headers", "headers", { placeholder: JSON_EXAMPLE }),
   ];
   const trial = form("Show", fields, async ({ text }) => {
-    state.reached = undefined;
-    show(answer);
-    const message = {
-      routing_key: text("key"),
-      properties: { headers: typedObject(text("headers"), "Headers") },
-    };
-    /** @type {Reached} */
-    const reached = await manage(
-      "POST",
-      path`exchanges/${view.vhost}/${text("exchange")}/route`,
-      message,
-    );
-    state.reached = reached;
+    const properties = { headers: typedObject(text("headers"), "Headers") };
+    const url = path`exchanges/${view.vhost}/${text("exchange")}/route`;
+    question = { url, message: { routing_key: text("key"), properties } };
+    await tryRoute();
     draw();
-    show(
-      answer,
-      reached.queues.length > 0
-        ? ["It would go to ", queueLinks(view.vhost, reached.queues), "."]
-        : "It would go to no queue, and be dropped or returned.",
-    );
+  });
+  trial.addEventListener("input", forget);
+  const search = searchBox("Search by name", kept.search, (text) => {
+    kept.search = text;
+    draw();
   });
   return [
-    h("h1", {}, "Routing"),
+    title("Routing"),
     section("Where would a message go?", trial, answer),
-    section("Exchanges, bindings and queues", filter, output),
+    section("Exchanges, bindings and queues", search, output),
   ];
 }

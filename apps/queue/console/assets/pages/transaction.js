@@ -1,213 +1,209 @@
 // One named transaction, run by hand: pull, push, and commit or roll back.
 
-import { Refusal, call } from "../api.js";
-import { body, decode } from "../body.js";
+import { ask, button, destroy, form } from "../actions.js";
+import { call } from "../api.js";
 import { h, show } from "../dom.js";
-import { counted, number } from "../format.js";
+import { counted, duration, number } from "../format.js";
+import { card } from "../message.js";
+import { explain, held, isOpen, keep, release, step, take } from "../round.js";
+import { may } from "../session.js";
 import {
   address,
-  ask,
-  button,
-  danger,
+  checkbox,
+  empty,
   field,
   figures,
-  form,
+  finding,
+  findings,
+  hint,
   input,
   name,
   options,
+  queueLinks,
   section,
-  tell,
+  tag,
+  title,
 } from "../widgets.js";
-import { lags, queueLinks } from "./transactions.js";
+import { lags } from "./transactions.js";
 
-/** What the tab keeps of a round, as its storage is small. */
-const [KEPT_LETTERS_MAX, KEPT_MESSAGES_MAX] = [2000, 200];
-/** After these, as after no reply, the call may have had its effect. The first is a proxy's. */
-const UNSURE = ["", "stopping", "deadline_exceeded", "overloaded"];
+/** @import { Hold, Kept, Named, Some } from "../round.js" */
 
-/** @typedef {{ queue: string, body?: string, body_base64?: string }} Message */
-/** @typedef {{ verb: "pull" | "push" | "commit" | "rollback", fields: Record<string, any> }} Step */
-/** What this tab holds of a transaction. @typedef {{ token: string, round: number, pulled: Message[], staged: Message[], unanswered?: Step }} Hold */
+/** @param {Named} named @param {string} [token] @returns {Promise<Transaction>} */
+const look = async (named, token) =>
+  (await call("querytransaction", { ...named, token })).transactions[0];
 
-/** @param {string} vhost @param {string} transaction */
-const storageKey = (vhost, transaction) => JSON.stringify(["transaction", vhost, transaction]);
+/** A timeout leaves a token that nobody has. @param {Transaction} found */
+const isUnheld = ({ last_lockout: last, round }) =>
+  last?.cause === "timeout" && last.round + 1 === round;
 
-/** @param {string} vhost @param {string} transaction @param {string} token @param {number} round */
-export function keepToken(vhost, transaction, token, round = 1) {
-  sessionStorage.setItem(
-    storageKey(vhost, transaction),
-    JSON.stringify({ token, round, pulled: [], staged: [] }),
-  );
+/** @param {Transaction} found */
+const openRound = ({ state, pulled, staged }) =>
+  state === "open" &&
+  `Its open round, with ${number(pulled)} pulled and ${number(staged)} staged, is rolled back. `;
+
+/** @param {Named} named */
+async function takeOver(named) {
+  const found = await look(named);
+  const question = [
+    "Take over ",
+    name(named.transaction),
+    "? ",
+    openRound(found),
+    "A worker that is running it is locked out.",
+  ];
+  if (!isUnheld(found) && !(await ask(question, "Take over"))) return false;
+  take(named, (await call("rollback", named)).token);
+  return true;
 }
 
-/** @param {Message} message */
-const shorten = ({ queue, body, body_base64 }) => ({
-  queue,
-  body: body && body.length > KEPT_LETTERS_MAX ? `${body.slice(0, KEPT_LETTERS_MAX)}…` : body,
-  body_base64: body_base64?.slice(0, KEPT_LETTERS_MAX),
-});
-
-/** Notes what a step did, and says it. @param {Hold} hold @param {Step} step @param {Message[]} messages */
-function note(hold, { verb, fields }, messages) {
-  if (verb === "pull") {
-    hold.pulled = [...hold.pulled, ...messages.map(shorten)].slice(-KEPT_MESSAGES_MAX);
-    return messages.length > 0
-      ? `Pulled ${counted(messages.length, "message")}.`
-      : "There is nothing to pull.";
+/** @param {Transaction} found @param {Hold | null} hold @param {string} loss Why this tab holds it no longer. */
+function holder(found, hold, loss) {
+  if (hold?.unanswered)
+    return finding("warning", `Your ${hold.unanswered.verb} has no answer yet.`);
+  if (hold) {
+    const limit =
+      isOpen(hold) && ` Your round is rolled back if it is idle for ${duration(found.timeout_ms)}.`;
+    return finding("calm", "You hold this transaction.", limit);
   }
-  if (verb === "push") {
-    const message = shorten({ queue: fields.queue, body: fields.messages[0] });
-    hold.staged = [...hold.staged, message].slice(-KEPT_MESSAGES_MAX);
-    return "Staged 1 message. Nobody sees it until you commit.";
-  }
-  [hold.pulled, hold.staged] = [[], []];
-  return verb === "commit" ? "Committed the round." : "Rolled the round back.";
+  const idle = isUnheld(found)
+    ? "Nobody does, as its last round timed out."
+    : "A worker may be holding it.";
+  const other = found.state === "open" ? "Somebody else has a round open." : idle;
+  return finding("warning", loss, `You do not hold this transaction. ${other}`);
 }
 
-/** @param {Message[]} messages @param {string} preposition @param {string} ifEmpty */
-function cards(messages, preposition, ifEmpty) {
-  const content = (/** @type {Message} */ it) =>
-    it.body === undefined ? body(decode(it.body_base64 ?? ""), "Hex") : h("pre", {}, it.body);
-  if (messages.length === 0) return h("p", { class: "empty" }, ifEmpty);
-  return messages.map((message) =>
-    h("article", {}, h("p", {}, `${preposition} `, name(message.queue)), content(message)),
-  );
+/** @param {Some} some @param {string} preposition @param {(position: number, message: Kept) => import("../dom.js").Children} [actions] */
+function cards({ count, last }, preposition, actions) {
+  const first = count - last.length;
+  const shown = last.map((message, index) => {
+    const { queue, attempt = 1 } = message;
+    const facts = [
+      h("b", {}, `#${first + index + 1}`),
+      h("span", {}, `${preposition} `, name(queue)),
+      attempt > 1 && tag(`attempt ${number(attempt)}`),
+    ];
+    return card(message, {
+      key: first + index,
+      form: "Auto",
+      facts,
+      actions: actions?.(first + index, message),
+    });
+  });
+  return [
+    first > 0 &&
+      hint(`The round has ${number(count)}. Only the last ${number(last.length)} are shown.`),
+    shown,
+  ];
+}
+
+/** @param {Named} named @param {Hold} hold @param {number} position */
+const rejection = (named, hold, position) =>
+  checkbox("Reject", {
+    checked: hold.rejected.includes(position),
+    change: () => {
+      const now = held(named);
+      const others = now?.rejected.filter((it) => it !== position) ?? [];
+      if (now)
+        keep({
+          ...now,
+          rejected: now.rejected.includes(position) ? others : [...others, position],
+        });
+    },
+  });
+
+/** @param {Named} named */
+function deletion(named) {
+  /** @returns {Promise<import("../actions.js").Stakes>} */
+  const assess = async () => {
+    const found = await look(named);
+    return {
+      question: [
+        "Delete ",
+        name(named.transaction),
+        "? Its places in streams are forgotten, and its worker stops.",
+      ],
+      counts: { round: [Number(found.state === "open"), openRound(found)] },
+    };
+  };
+  return destroy("Delete", assess, async () => {
+    await call("droptransaction", named);
+    release(named);
+    location.hash = address("transactions", named.vhost);
+    return `Deleted the transaction ${named.transaction}.`;
+  });
 }
 
 /** @param {View} view */
 export function transaction(view) {
-  const [named, key] = [
-    { vhost: view.vhost, transaction: view.name },
-    storageKey(view.vhost, view.name),
-  ];
-  const look = async () =>
-    /** @type {Transaction} */ ((await call("querytransaction", named)).transactions[0]);
-  /** @returns {Hold | null} */
-  const held = () => JSON.parse(sessionStorage.getItem(key) ?? "null");
-
-  const takeOver = async () => {
-    const { state, pulled, staged } = await look();
-    const open =
-      state === "open"
-        ? `Its open round, with ${number(pulled)} pulled and ${number(staged)} staged, is rolled back. `
-        : "";
-    if (
-      !(await ask(
-        ["Take over ", name(view.name), `? ${open}A worker that is running it is locked out.`],
-        "Take over",
-      ))
-    )
-      return false;
-    const { token, round } = await call("rollback", named);
-    keepToken(view.vhost, view.name, token, round);
-    return true;
+  const named = { vhost: view.vhost, transaction: view.name };
+  let loss = "";
+  /** @param {import("../round.js").Step["verb"]} verb @param {Record<string, unknown>} [fields] */
+  const run = async (verb, fields) => {
+    const hold = held(named) ?? ((await takeOver(named)) && held(named));
+    return hold ? step(hold, verb, fields) : undefined;
   };
-
-  let isSending = false;
-  /** The same call with the same token has no second effect, so it is kept until it is answered. @param {Hold} hold @param {Step} step */
-  const send = async (hold, step) => {
-    const keep = (/** @type {Step | undefined} */ unanswered) =>
-      sessionStorage.setItem(key, JSON.stringify({ ...hold, unanswered }));
-    keep(step);
-    isSending = true;
-    try {
-      const reply = await call(step.verb, { ...named, token: hold.token, ...step.fields });
-      const outcome = note(
-        Object.assign(hold, { token: reply.token, round: reply.round }),
-        step,
-        reply.messages,
-      );
-      keep(undefined);
-      return outcome;
-    } catch (error) {
-      if (!(error instanceof Refusal) || UNSURE.includes(error.code)) {
-        const reason = error instanceof Refusal ? ` (${error.message})` : "";
-        throw new Error(
-          `The ${step.verb} got no answer${reason}. It is repeated until it does, and takes effect once.`,
-        );
-      }
-      if (error.code === "stale_token") sessionStorage.removeItem(key);
-      else keep(undefined);
-      throw error;
-    } finally {
-      isSending = false;
-    }
-  };
-  /** @param {Step["verb"]} verb @param {Step["fields"]} fields */
-  const step = async (verb, fields = {}) => {
-    if (!held() && !(await takeOver())) return undefined;
-    const hold = /** @type {Hold} */ (held());
-    if (hold.unanswered) throw new Error(`The ${hold.unanswered.verb} has no answer yet.`);
-    return send(hold, { verb, fields });
-  };
-  const repeat = async () => {
-    const hold = held();
-    if (!hold?.unanswered || isSending) return;
-    await send(hold, hold.unanswered).then(
-      (outcome) => tell(outcome, "done"),
-      (error) => (error instanceof Refusal ? tell(error.message, "error") : Promise.reject(error)),
+  /** Never by a takeover, which would commit an empty round in place of the one on show. @param {"commit" | "rollback"} verb */
+  const end = async (verb) => {
+    const hold = held(named);
+    if (!hold) throw new Error("You no longer hold this transaction.");
+    return step(
+      hold,
+      verb,
+      verb === "commit" && hold.rejected.length > 0 ? { reject: hold.rejected } : {},
     );
   };
 
   const [source, target] = [h("select", { name: "queue" }), h("select", { name: "queue" })];
-  const pull = form(
-    "Pull",
-    [
-      field("From", source),
-      input("How many", "count", { type: "number", value: 1, min: 1, max: 100 }),
-    ],
-    ({ text }) => {
-      const fields = { queue: text("queue"), count: Number(text("count")) };
-      return step("pull", fields).catch(async (error) => {
-        if (error.code !== "overtaken") throw error;
-        const question =
-          "The stream has dropped messages that this transaction has not read. Go on without them?";
-        return (await ask(question, "Skip them"))
-          ? step("pull", { ...fields, skip_lost: true })
-          : undefined;
-      });
-    },
-  );
+  const amount = input("How many", "count", {
+    type: "number",
+    value: 1,
+    min: 1,
+    max: 100,
+    required: true,
+  });
+  const pull = form("Pull", [field("From", source), amount], ({ text }) => {
+    const fields = { queue: text("queue"), count: Number(text("count")) };
+    return run("pull", fields).catch(async (error) => {
+      if (error.code !== "overtaken") throw error;
+      const question =
+        "The stream has dropped messages that this transaction has not read. Go on without them?";
+      return (await ask(question, "Skip them"))
+        ? run("pull", { ...fields, skip_lost: true })
+        : undefined;
+    });
+  });
   const push = form(
     "Stage",
     [field("Body", h("textarea", { name: "body", rows: 2 })), field("To", target)],
-    ({ text }) => step("push", { queue: text("queue"), messages: [text("body")] }),
+    ({ text }) => run("push", { queue: text("queue"), messages: [text("body")] }),
   );
-  const remove = async () => {
-    await call("droptransaction", named);
-    sessionStorage.removeItem(key);
-    location.hash = address("transactions", view.vhost);
-    return `Deleted the transaction ${view.name}.`;
-  };
 
-  const [summary, pulled, staged, ending] = [
-    h("div"),
-    h("div"),
-    h("div"),
-    h("div", { class: "row" }),
-  ];
+  const [summary, pulled, staged] = [h("div"), h("div"), h("div")];
+  const ending = h("div", { class: "row" });
   view.live(async () => {
-    await repeat();
-    const found = await look();
-    // A later round than ours means that somebody has taken over, or that the round timed out.
-    const hold = found.round > (held()?.round ?? 0) && !held()?.unanswered ? null : held();
-    if (!hold) sessionStorage.removeItem(key);
-    const other =
-      found.state === "open" ? "Somebody else has a round open." : "A worker may be holding it.";
+    const asked = held(named);
+    const found = await look(named, asked?.token).catch((error) => {
+      if (error.isMissing && !asked?.unanswered) release(named);
+      throw error;
+    });
+    // A step that is under way changes the token, and will tell what became of it.
+    const isSettled =
+      asked && !asked.unanswered && JSON.stringify(held(named)) === JSON.stringify(asked);
+    if (isSettled && found.token_state !== "current") {
+      const cause = found.token_state ?? "";
+      const what =
+        isOpen(asked) && cause !== "outdated" ? "Your round was rolled back" : "You lost your hold";
+      loss = `${what}, as ${explain(cause)}. `;
+      release(named);
+    }
+    const hold = held(named);
+    if (hold) loss = "";
     show(
       summary,
-      h(
-        "ul",
-        { class: "findings" },
-        h(
-          "li",
-          { class: hold ? "calm" : "warning" },
-          hold ? "You hold this transaction." : `You do not hold this transaction. ${other}`,
-        ),
-      ),
+      h("div", { class: "verdict" }, findings(holder(found, hold, loss))),
       figures([
         ["Round", `${number(found.round)}, ${found.state}`],
-        ["Last committed", found.last_committed_round || "–"],
+        ["Last committed", found.last_committed_round ? number(found.last_committed_round) : "–"],
         ["Pulls from", queueLinks(view.vhost, found.pull)],
         ["Pushes to", queueLinks(view.vhost, found.push)],
         ["Lag", lags(view.vhost, found)],
@@ -216,30 +212,33 @@ export function transaction(view) {
     show(source, options(found.pull));
     show(target, options(found.push));
     [pull.hidden, push.hidden] = [found.pull.length === 0, found.push.length === 0];
-    const unseen = (/** @type {number} */ count, /** @type {string} */ state) =>
-      count > 0 ? `${counted(count, "message")} ${state} by its holder.` : `Nothing is ${state}.`;
-    show(pulled, cards(hold?.pulled ?? [], "From", unseen(found.pulled, "pulled")));
-    show(staged, cards(hold?.staged ?? [], "To", unseen(found.staged, "staged")));
-    const own = [
-      button("Commit", () => step("commit"), { class: "primary" }),
-      button("Roll back", () => step("rollback")),
-    ];
+    const unseen = (/** @type {"pulled" | "staged"} */ state) =>
+      empty(
+        found[state] > 0 && !hold
+          ? `${counted(found[state], "message")} ${state} by its holder.`
+          : `Nothing is ${state}.`,
+      );
+    show(
+      pulled,
+      hold?.pulled.count
+        ? cards(hold.pulled, "From", (at, it) => !it.isOfStream && rejection(named, hold, at))
+        : unseen("pulled"),
+    );
+    show(staged, hold?.staged.count ? cards(hold.staged, "To") : unseen("staged"));
     show(
       ending,
       hold
-        ? own
+        ? [
+            button("Commit", () => end("commit"), { class: "primary" }),
+            button("Roll back", () => end("rollback")),
+          ]
         : button("Take over", async () =>
-            (await takeOver()) ? "You have taken over." : undefined,
+            (await takeOver(named)) ? "You have taken over." : undefined,
           ),
     );
   });
-  const question = [
-    "Delete ",
-    name(view.name),
-    "? An open round is rolled back, and its places in streams are forgotten.",
-  ];
   return [
-    h("div", { class: "title" }, h("h1", {}, name(view.name)), danger("Delete", question, remove)),
+    title(name(view.name), may(view.vhost, "configure", view.name) && deletion(named)),
     summary,
     h(
       "div",
@@ -249,10 +248,8 @@ export function transaction(view) {
     ),
     section(
       "3. End the round",
-      h(
-        "p",
-        { class: "hint" },
-        "A commit consumes what was pulled and stores what was staged. A rollback undoes both.",
+      hint(
+        "A commit consumes what was pulled and stores what was staged. What you reject is dead-lettered, or dropped if its queue has no dead-letter exchange. A rollback undoes it all.",
       ),
       ending,
     ),

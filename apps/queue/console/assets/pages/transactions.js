@@ -1,134 +1,118 @@
 // The list of named transactions, and defining one.
 
+import { form } from "../actions.js";
 import { call } from "../api.js";
 import { h, show } from "../dom.js";
 import { number } from "../format.js";
-import { address, foldout, form, input, link, name, refresh, table } from "../widgets.js";
-import { keepToken } from "./transaction.js";
+import { take } from "../round.js";
+import { may, mayPush } from "../session.js";
+import { contains, listing, pageOf, searchBox, table } from "../tables.js";
+import {
+  address,
+  foldout,
+  hint,
+  input,
+  link,
+  name,
+  queueLinks,
+  some,
+  tag,
+  title,
+} from "../widgets.js";
 
 const CHOICES_MAX = 12;
-const ROWS_MAX = 200;
-const LINKS_MAX = 20;
-
-/** @param {string} vhost @param {string[]} queues */
-export const queueLinks = (vhost, queues) =>
-  queues.length === 0
-    ? "–"
-    : [
-        queues
-          .slice(0, LINKS_MAX)
-          .map((queue, index) => [index > 0 && ", ", link("queues", vhost, queue)]),
-        queues.length > LINKS_MAX && ` and ${number(queues.length - LINKS_MAX)} more`,
-      ];
 
 /** @param {string} vhost @param {Transaction} transaction */
-export function lags(vhost, { lag }) {
-  const entries = Object.entries(lag);
-  return entries.length === 0
-    ? "–"
-    : entries.map(([stream, count], index) => [
-        index > 0 && ", ",
-        `${number(count)} on `,
-        link("queues", vhost, stream),
-      ]);
-}
+export const lags = (vhost, { lag }) =>
+  some(Object.entries(lag), ([stream, count]) => [
+    `${number(count)} on `,
+    link("queues", vhost, stream),
+  ]);
 
 /** @param {View} view */
 function definition(view) {
+  const { vhost } = view;
   /** @type {Record<"pull" | "push", Set<string>>} */
   const chosen = { pull: new Set(), push: new Set() };
-  const [choices, filter] = [
-    h("div", { class: "wide" }),
-    h("input", {
-      type: "search",
-      placeholder: "Find a queue",
-      "aria-label": "Find a queue",
-      input: () => draw(),
-      // Enter would define the transaction before its queues are chosen.
-      keydown: (event) =>
-        event instanceof KeyboardEvent && event.key === "Enter" && event.preventDefault(),
-    }),
-  ];
+  const choices = h("div", { class: "wide" });
   /** @type {{ queue: string, kind: string, durable: boolean }[]} */
   let queues = [];
-  const box = (/** @type {"pull" | "push"} */ use, /** @type {string} */ queue) => {
-    const change = () => chosen[use].delete(queue) || chosen[use].add(queue);
-    return h("input", {
+  let searched = "";
+  const mayUse = {
+    pull: (/** @type {string} */ queue) => may(vhost, "read", queue),
+    push: mayPush.bind(null, vhost),
+  };
+  const box = (/** @type {"pull" | "push"} */ use, /** @type {string} */ queue) =>
+    mayUse[use](queue) &&
+    h("input", {
       type: "checkbox",
       checked: chosen[use].has(queue),
       "aria-label": `${use === "pull" ? "Pull from" : "Push to"} ${queue}`,
-      change,
+      change: () => chosen[use].delete(queue) || chosen[use].add(queue),
     });
-  };
+  /** @type {import("../tables.js").Column<(typeof queues)[number]>[]} */
+  const columns = [
+    { title: "Queue", cell: (it) => name(it.queue) },
+    { title: "Kind", cell: (it) => it.kind },
+    { title: "Pull from", cell: (it) => box("pull", it.queue) },
+    { title: "Push to", cell: (it) => box("push", it.queue) },
+  ];
   const draw = () => {
-    const isChosen = (/** @type {{ queue: string }} */ { queue }) =>
+    const isChosen = (/** @type {string} */ queue) =>
       chosen.pull.has(queue) || chosen.push.has(queue);
-    const matching = queues.filter(
-      (it) => !isChosen(it) && it.queue.toLowerCase().includes(filter.value.toLowerCase()),
-    );
-    /** @type {import("../widgets.js").Column<(typeof queues)[number]>[]} */
-    const columns = [
-      { title: "Queue", cell: (it) => name(it.queue) },
-      { title: "Kind", cell: (it) => it.kind },
-      { title: "Pull from", cell: (it) => box("pull", it.queue) },
-      { title: "Push to", cell: (it) => box("push", it.queue) },
-    ];
-    const rows = table(
-      columns,
-      [...queues.filter(isChosen), ...matching.slice(0, CHOICES_MAX)],
-      "There is no such durable queue. Create one first.",
-    );
-    choices.replaceChildren(
-      rows,
-      h(
-        "p",
-        { class: "hint" },
-        matching.length > CHOICES_MAX &&
-          `Search to find ${number(matching.length - CHOICES_MAX)} more.`,
-      ),
+    const matching = queues.filter((it) => !isChosen(it.queue) && contains(it.queue, searched));
+    const first = new Set(matching.slice(0, CHOICES_MAX));
+    const rows = queues.filter((it) => isChosen(it.queue) || first.has(it));
+    const more = matching.length - first.size;
+    show(
+      choices,
+      table(columns, rows, "There is no such durable queue. Create one first."),
+      more > 0 && hint(`Search to find ${number(more)} more.`),
     );
   };
-  call("queryqueue", { vhost: view.vhost }).then(
-    (reply) => {
-      queues = /** @type {typeof queues} */ (reply.queues).filter((it) => it.durable);
-      draw();
-    },
-    (error) => choices.append(error.message),
-  );
-  return form(
+  const search = searchBox("Find a queue", "", (text) => ((searched = text), draw()));
+  const define = form(
     "Define transaction",
-    [input("Name", "name", { required: true }), filter, choices],
+    [input("Name", "name", { required: true }), search, choices],
     async ({ text }) => {
-      const transaction = text("name");
+      const named = { vhost, transaction: text("name") };
       const { token } = await call("createtransaction", {
-        vhost: view.vhost,
-        transaction,
+        ...named,
         pull: [...chosen.pull],
         push: [...chosen.push],
       });
-      if (token) keepToken(view.vhost, transaction, token);
-      location.hash = address("transactions", view.vhost, transaction);
+      if (token) take(named, token);
+      location.hash = address("transactions", vhost, named.transaction);
       return token
-        ? `Defined the transaction ${transaction}.`
-        : `The transaction ${transaction} exists already.`;
+        ? `Defined the transaction ${named.transaction}.`
+        : `The transaction ${named.transaction} exists already.`;
     },
   );
+  const element = foldout("New transaction", define);
+  view.live(async () => {
+    if (!element.open && choices.hasChildNodes()) return;
+    queues = (await call("queryqueue", { vhost })).queues;
+    queues = queues.filter((it) => it.durable && (mayUse.pull(it.queue) || mayUse.push(it.queue)));
+    const names = new Set(queues.map((it) => it.queue));
+    for (const set of [chosen.pull, chosen.push])
+      set.forEach((it) => names.has(it) || set.delete(it));
+    draw();
+  });
+  return element;
 }
 
 /** @param {View} view */
 export function transactions(view) {
-  const [output, search] = [
-    h("div"),
-    h("input", {
-      type: "search",
-      placeholder: "Search by name",
-      "aria-label": "Search by name",
-      input: refresh,
-    }),
-  ];
-  /** @type {import("../widgets.js").Column<Transaction>[]} */
+  const { vhost } = view;
+  /** @type {import("../tables.js").Column<Transaction>[]} */
   const columns = [
-    { title: "Name", cell: (it) => link("transactions", view.vhost, it.transaction) },
+    {
+      title: "Name",
+      cell: (it) => [
+        link("transactions", vhost, it.transaction),
+        it.temporary && [" ", tag("temporary")],
+      ],
+    },
     {
       title: "State",
       cell: (it) =>
@@ -137,36 +121,24 @@ export function transactions(view) {
           : "idle",
     },
     { title: "Round", isNumber: true, cell: (it) => number(it.round) },
-    { title: "Pulls from", cell: (it) => queueLinks(view.vhost, it.pull) },
-    { title: "Pushes to", cell: (it) => queueLinks(view.vhost, it.push) },
-    { title: "Lag", cell: (it) => lags(view.vhost, it) },
+    { title: "Pulls from", cell: (it) => queueLinks(vhost, it.pull) },
+    { title: "Pushes to", cell: (it) => queueLinks(vhost, it.push) },
+    { title: "Lag", cell: (it) => lags(vhost, it) },
   ];
-  view.live(async () => {
+  const load = async (/** @type {import("../tables.js").Query} */ query) => {
     /** @type {Transaction[]} */
-    const all = (await call("querytransaction", { vhost: view.vhost })).transactions;
-    const rows = all.filter((it) =>
-      it.transaction.toLowerCase().includes(search.value.toLowerCase()),
+    const all = (await call("querytransaction", { vhost })).transactions;
+    return pageOf(
+      all.filter((it) => contains(it.transaction, query.name)),
+      query,
     );
-    const more =
-      rows.length > ROWS_MAX &&
-      h("p", { class: "hint" }, `Search to find ${number(rows.length - ROWS_MAX)} more.`);
-    show(
-      output,
-      table(
-        columns,
-        rows.slice(0, ROWS_MAX),
-        all.length > 0 ? "Nothing has that in its name." : "There are no transactions yet.",
-      ),
-      more,
-    );
-  });
-  const about =
-    "A transaction pulls from some queues and pushes to others. Each round takes effect exactly once when you commit, or not at all.";
+  };
   return [
-    h("h1", {}, "Transactions"),
-    h("p", { class: "hint" }, about),
-    foldout("New transaction", definition(view)),
-    search,
-    output,
+    title("Transactions"),
+    hint(
+      "A transaction pulls from some queues and pushes to others. Each round takes effect exactly once when you commit, or not at all.",
+    ),
+    may(vhost, "configure") && definition(view),
+    listing(view, "transactions", columns, "There are no transactions yet.", { load }),
   ];
 }

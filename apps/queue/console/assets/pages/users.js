@@ -1,165 +1,250 @@
 // Users, virtual hosts, and who may do what in them.
 
-import { exists, manage, path } from "../api.js";
-import { h } from "../dom.js";
+import { ask, button, danger, destroy, form } from "../actions.js";
+import { find, get, manage, path } from "../api.js";
+import { h, show } from "../dom.js";
 import { counted, number } from "../format.js";
-import { ask, danger, foldout, form, input, listing, name, section, select } from "../widgets.js";
+import { changeOwnPassword, me } from "../session.js";
+import { listing } from "../tables.js";
+import {
+  checkbox,
+  field,
+  foldout,
+  hint,
+  input,
+  name,
+  options,
+  section,
+  title,
+} from "../widgets.js";
 
-const NO_TAG = "none";
+const TAGS = ["management", "policymaker", "monitoring", "administrator", "impersonator"];
+const RIGHTS = /** @type {const} */ (["configure", "write", "read"]);
+
+/** @typedef {{ name: string, tags: string[] }} User */
 
 /** @param {string} url @param {string} outcome */
 const remove = (url, outcome) => manage("DELETE", url).then(() => outcome);
 
-/** @param {View} view */
-function userSection(view) {
-  const fields = [
-    input("Name", "name", { required: true }),
-    input("Password", "password", {
-      type: "password",
-      required: true,
-      autocomplete: "new-password",
-    }),
-    select("Console access", "tag", [
-      NO_TAG,
-      "management",
-      "policymaker",
-      "monitoring",
-      "administrator",
-    ]),
-  ];
-  const save = form("Save user", fields, async ({ text, element }) => {
-    const url = path`users/${text("name")}`;
-    if (
-      (await exists(url)) &&
-      !(await ask(
-        [
-          "Replace the password of ",
-          name(text("name")),
-          `, and set its console access to ${text("tag")}?`,
-        ],
-        "Replace",
-      ))
-    )
-      return undefined;
-    await manage("PUT", url, {
-      password: text("password"),
-      tags: text("tag") === NO_TAG ? [] : [text("tag")],
-    });
-    element.reset();
-    return `Saved the user ${text("name")}.`;
-  });
-  /** @type {import("../widgets.js").Column<{ name: string, tags: string[] }>[]} */
-  const columns = [
-    { title: "Name", sort: "name", cell: (it) => name(it.name) },
-    { title: "Tags", cell: (it) => it.tags.join(", ") || "–" },
-    {
-      title: "",
-      isNumber: true,
-      cell: (it) =>
-        danger("Delete", ["Delete the user ", name(it.name), " and close its connections?"], () =>
-          remove(path`users/${it.name}`, "Deleted the user."),
-        ),
-    },
-  ];
-  return section(
-    "Users",
-    foldout("New user, or a new password", save),
-    listing(view, "users", columns, "There are no users.", { hasNames: false }),
+/** @param {string} text */
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+const passwordField = () =>
+  input("Password", "password", { type: "password", required: true, autocomplete: "new-password" });
+
+/** A tag that only other tools know is offered too, so that it is kept. @param {string[]} own */
+const tagChoices = (own) =>
+  h(
+    "fieldset",
+    { class: "row wide" },
+    h("legend", {}, "Tags. The console needs one of the first four."),
+    [...new Set([...TAGS, ...own])].map((tag) =>
+      checkbox(tag, { name: "tag", value: tag, checked: own.includes(tag) }),
+    ),
   );
+
+/** Each changes one thing, and the server keeps the rest. @param {User} user */
+function userActions(user) {
+  const [url, isMe] = [() => path`users/${user.name}`, user.name === me.name];
+  const setPassword = async () => {
+    const question = ["Give ", name(user.name), " a new password? Its tags and permissions stay."];
+    const password = (await ask(question, "Set password", passwordField()))?.text("password");
+    if (!password) return undefined;
+    const change = () => manage("PUT", url(), { password });
+    await (isMe ? changeOwnPassword(change, password) : change());
+    return `Set the password of ${user.name}.`;
+  };
+  const setTags = async () => {
+    const { tags: now } = await get(url());
+    const tags = (
+      await ask(["Choose the tags of ", name(user.name), "."], "Set tags", tagChoices(now))
+    )?.all("tag");
+    const warning = "You would no longer be an administrator, and could not undo this yourself.";
+    if (!tags || (isMe && !tags.includes("administrator") && !(await ask(warning, "Step down"))))
+      return undefined;
+    await manage("PUT", url(), { tags });
+    return `Set the tags of ${user.name}: ${tags.join(", ") || "none"}.`;
+  };
+  const question = [
+    "Delete the user ",
+    name(user.name),
+    " and close its connections?",
+    isMe && " That is you, so you are logged out.",
+  ];
+  return [
+    button("Password", setPassword),
+    button("Tags", setTags),
+    danger("Delete", question, () => remove(url(), `Deleted the user ${user.name}.`)),
+  ];
 }
 
 /** @param {View} view */
-function vhostSection(view) {
-  const announce = (/** @type {string} */ outcome) => (
-    dispatchEvent(new Event("vhosts-changed")),
-    outcome
-  );
+function userSection(view) {
+  const fields = [input("Name", "name", { required: true }), passwordField(), tagChoices([])];
+  const create = form("Create user", fields, async ({ text, all, element }) => {
+    const url = path`users/${text("name")}`;
+    if (await find(url))
+      throw new Error(
+        `The user ${text("name")} exists already. Change its password or its tags in its row.`,
+      );
+    await manage("PUT", url, { password: text("password"), tags: all("tag") });
+    element.reset();
+    return `Created the user ${text("name")}. It has no permissions yet.`;
+  });
+  /** @type {import("../tables.js").Column<User>[]} */
+  const columns = [
+    { title: "Name", sort: "name", cell: (it) => name(it.name) },
+    { title: "Tags", cell: (it) => it.tags.join(", ") || "–" },
+    { title: "", cell: userActions },
+  ];
+  const list = listing(view, "users", columns, "There are no users.", {
+    search: ["Search users", "name"],
+  });
+  return section("Users", foldout("New user", create), list);
+}
+
+/** @param {View} view @param {string} vhost */
+function vhostDeletion(view, vhost) {
+  const url = () => path`vhosts/${vhost}`;
+  /** @returns {Promise<import("../actions.js").Stakes>} */
+  const assess = async () => {
+    const count = (/** @type {string} */ list) =>
+      get(list, { page: 1, page_size: 1 }).then((it) => it.total_count);
+    /** @type {[Depths, number, number]} */
+    const [depths, queues, connections] = await Promise.all([
+      get(url()),
+      count(path`queues/${vhost}`),
+      count(`${url()}/connections`),
+    ]);
+    const all = depths.messages + depths.messages_delayed + depths.messages_waitlisted;
+    return {
+      question: [
+        "Delete ",
+        name(vhost),
+        ` with ${counted(queues, "queue")} and ${counted(all, "message")}? This cannot be undone.`,
+      ],
+      counts: {
+        queues: [queues],
+        messages: [all],
+        connections: [connections, `That closes ${counted(connections, "connection")}.`],
+      },
+    };
+  };
+  return destroy("Delete", assess, async () => {
+    await manage("DELETE", url());
+    view.server.vhosts = view.server.vhosts.filter((it) => it !== vhost);
+    if (vhost === view.vhost) location.hash = "#users";
+    dispatchEvent(new Event("vhosts-changed"));
+    return `Deleted the virtual host ${vhost}.`;
+  });
+}
+
+/** @param {View} view @param {(vhost: string) => void} onCreated */
+function vhostSection(view, onCreated) {
   const create = form(
     "Create virtual host",
     input("Name", "name", { required: true }),
     async ({ text, element }) => {
       const url = path`vhosts/${text("name")}`;
-      if (await exists(url)) throw new Error(`The virtual host ${text("name")} exists already.`);
+      if (await find(url)) throw new Error(`The virtual host ${text("name")} exists already.`);
       await manage("PUT", url, {});
       element.reset();
-      return announce(`Created the virtual host ${text("name")}.`);
+      onCreated(text("name"));
+      dispatchEvent(new Event("vhosts-changed"));
+      return `Created the virtual host ${text("name")}.`;
     },
   );
-  /** @type {import("../widgets.js").Column<Depths & { name: string }>[]} */
+  /** @type {import("../tables.js").Column<Depths & { name: string }>[]} */
   const columns = [
     { title: "Name", sort: "name", cell: (it) => name(it.name) },
     { title: "Messages", sort: "messages", isNumber: true, cell: (it) => number(it.messages) },
-    {
-      title: "",
-      isNumber: true,
-      cell: (it) => {
-        const question = [
-          "Delete ",
-          name(it.name),
-          ` with all its queues and ${counted(it.messages + it.messages_delayed, "message")}? This cannot be undone.`,
-        ];
-        return danger("Delete", question, () =>
-          remove(path`vhosts/${it.name}`, "Deleted the virtual host.").then(announce),
-        );
-      },
-    },
+    { title: "", cell: (it) => vhostDeletion(view, it.name) },
   ];
-  return section(
-    "Virtual hosts",
-    foldout("New virtual host", create),
-    listing(view, "vhosts", columns, "There are no virtual hosts.", { hasNames: false }),
-  );
+  const list = listing(view, "vhosts", columns, "There are no virtual hosts.", {
+    search: ["Search virtual hosts", "name"],
+  });
+  return section("Virtual hosts", foldout("New virtual host", create), list);
 }
 
-/** @param {View} view */
-function permissionSection(view) {
-  const rights = /** @type {const} */ (["configure", "write", "read"]);
-  const title = (/** @type {string} */ right) => right[0].toUpperCase() + right.slice(1);
+/** @param {Permission} [old] */
+const patternFields = (old) =>
+  RIGHTS.map((right) => input(capital(right), right, { value: old?.[right] ?? ".*", size: 10 }));
+
+/** @param {string} user @param {string} vhost @param {import("../actions.js").Entries} entries */
+async function grant(user, vhost, { text }) {
+  const patterns = Object.fromEntries(RIGHTS.map((right) => [right, text(right)]));
+  await manage("PUT", path`permissions/${vhost}/${user}`, patterns);
+  return `Set the permissions of ${user} in the virtual host ${vhost}.`;
+}
+
+/** @param {View} view @param {HTMLSelectElement} vhost */
+function permissionSection(view, vhost) {
   const fields = [
     input("User", "user", { required: true }),
-    input("In the virtual host", "vhost", { required: true, value: view.vhost }),
-    rights.map((right) => input(title(right), right, { value: ".*", size: 10 })),
+    field("In the virtual host", vhost),
+    patternFields(),
   ];
-  const grant = form("Set permissions", fields, async ({ text }) => {
-    const url = path`permissions/${text("vhost")}/${text("user")}`;
-    const question = ["Replace what ", name(text("user")), " may do in ", name(text("vhost")), "?"];
-    if ((await exists(url)) && !(await ask(question, "Replace"))) return undefined;
-    await manage("PUT", url, Object.fromEntries(rights.map((right) => [right, text(right)])));
-    return `Set the permissions of ${text("user")}.`;
+  const set = form("Set permissions", fields, async (entries) => {
+    const [user, vhost] = [entries.text("user"), entries.text("vhost")];
+    const question = ["Replace what ", name(user), " may do in ", name(vhost), "?"];
+    const isNew = !(await find(path`permissions/${vhost}/${user}`));
+    return isNew || (await ask(question, "Replace")) ? grant(user, vhost, entries) : undefined;
   });
-  /** @type {import("../widgets.js").Column<Permission>[]} */
+  const actions = (/** @type {Permission} */ it) => [
+    button("Change", async () => {
+      const entries = await ask(
+        ["What may ", name(it.user), " do in ", name(it.vhost), "?"],
+        "Replace",
+        patternFields(it),
+      );
+      return entries && grant(it.user, it.vhost, entries);
+    }),
+    danger(
+      "Revoke",
+      ["Shut ", name(it.user), " out of ", name(it.vhost), ", and close its connections there?"],
+      () => remove(path`permissions/${it.vhost}/${it.user}`, `Shut ${it.user} out of ${it.vhost}.`),
+    ),
+  ];
+  /** @type {import("../tables.js").Column<Permission>[]} */
   const columns = [
     { title: "User", sort: "user", cell: (it) => name(it.user) },
     { title: "Virtual host", isKey: true, sort: "vhost", cell: (it) => name(it.vhost) },
-    ...rights.map((right) => ({
-      title: title(right),
-      cell: (/** @type {Permission} */ it) => h("code", {}, it[right] || "nothing"),
+    ...RIGHTS.map((right) => ({
+      title: capital(right),
+      cell: (/** @type {Permission} */ it) => (it[right] ? h("code", {}, it[right]) : "nothing"),
     })),
-    {
-      title: "",
-      isNumber: true,
-      cell: (it) =>
-        danger("Revoke", ["Shut ", name(it.user), " out of ", name(it.vhost), "?"], () =>
-          remove(path`permissions/${it.vhost}/${it.user}`, "Revoked the permissions."),
-        ),
-    },
+    { title: "", cell: actions },
   ];
-  const hint = h(
-    "p",
-    { class: "hint" },
-    "Each is a regular expression for the names of queues and exchanges.",
+  const about = hint(
+    "Each is a regular expression for the names of queues and exchanges. .* allows all, and an empty one none.",
   );
   return section(
     "Permissions",
-    foldout("Let a user into a virtual host", hint, grant),
-    listing(view, "permissions", columns, "Nobody has any.", { hasNames: false }),
+    foldout("Let a user into a virtual host", about, set),
+    listing(view, "permissions", columns, "Nobody has any.", {
+      search: ["Search permissions", "user,vhost"],
+    }),
   );
 }
 
 /** @param {View} view */
-export const users = (view) => [
-  h("h1", {}, "Users and virtual hosts"),
-  userSection(view),
-  vhostSection(view),
-  permissionSection(view),
-];
+export function users(view) {
+  /** @type {HTMLSelectElement} */
+  const vhost = h("select", {
+    name: "vhost",
+    required: true,
+    change: () => (chosen = vhost.value),
+  });
+  // Whoever has just made a vhost wants to let users into that one.
+  let chosen = view.vhost;
+  view.live(async () => {
+    show(vhost, options([...new Set(view.server.vhosts)]));
+    vhost.value = chosen;
+  });
+  return [
+    title("Users and virtual hosts"),
+    userSection(view),
+    vhostSection(view, (created) => view.server.vhosts.push((chosen = created))),
+    permissionSection(view, vhost),
+  ];
+}

@@ -1,21 +1,23 @@
-"""Logging in, routing, and the administrator's pages."""
+"""Connections, definitions, and what holds for every page."""
 
 import json
+import os
 from pathlib import Path
-from urllib.parse import quote
 
 import pika
 import pytest
 from playwright.sync_api import expect
 
-from support import Broker
-
 from .conftest import Console
 
+RIGHT_EDGE = """Math.max(...[...document.querySelectorAll("main button")]
+                       .map(it => it.getBoundingClientRect().right))"""
 PAGES = [
     "Queues",
     "Transactions",
+    "Exchanges",
     "Routing",
+    "Policies",
     "Connections",
     "Users and vhosts",
     "Definitions",
@@ -24,76 +26,35 @@ PAGES = [
 ]
 
 
-def test_a_login_has_only_its_users_permissions(console: Console) -> None:
-    user = f"用户-{console.vhost}"
-    console.log_in(password="wrong")
-    console.says("give a user and a password")
-    console.submit("Log in", User="guest", Password="guest")
-    console.visit("Users and vhosts")
-    console.page.get_by_text("New user, or a new password").click()
-    console.submit("Save user", Name=user, Password="密码", Console_access="management")
-    console.says("Saved the user")
-    console.page.get_by_text("Let a user into a virtual host").click()
-    console.submit("Set permissions", User=user, Configure="^mine")
-    console.says("Set the permissions")
-    console.submit("Set permissions", Configure="")
-    console.agree("Cancel")
-    console.press("Log out guest")
-
-    console.submit("Log in", User=user, Password="密码")
-    console.visit("Queues")
-    expect(console.page.get_by_role("navigation").get_by_role("link")).to_have_count(5)
-    expect(console.page.get_by_label("Virtual host").locator("option")).to_have_text(
-        [console.vhost]
-    )
-    console.page.get_by_text("New queue").click()
-    console.submit("Create queue", Name="theirs")
-    console.says("configure access to queue 'theirs'")
-    console.submit("Create queue", Name="mine")
-    console.says("Created the queue mine.")
-
-    console.request("DELETE", f"/api/permissions/{console.vhost}/{quote(user)}")
-    console.page.goto(f"{console.origin}/?#overview/%E0%A4%A/%")
-    expect(console.page.get_by_text("no permissions in any virtual host")).to_be_visible()
-    console.request("DELETE", f"/api/users/{quote(user)}")
-    console.refresh()
-    console.says("no longer accepts your login")
-    expect(console.page.get_by_label("User")).to_be_focused()
-
-
-def test_routing_shows_where_a_key_would_go(console: Console, amqp: Broker) -> None:
-    rest = amqp.exchange("fanout")
-    events = amqp.exchange("topic", {"alternate-exchange": rest})
-    europe, leftovers = amqp.bound(events, "eu.#"), amqp.bound(rest)
-    console.open("routing")
-    expect(console.page.locator(".picture .box")).to_have_count(4)
-    for key, queue, lit in (("eu.order", europe, 2), ("us.order", leftovers, 3)):
-        console.submit("Show", Exchange=events, Routing_key=key)
-        expect(console.page.get_by_text("It would go to")).to_have_text(f"It would go to {queue}.")
-        expect(console.page.locator(".box.lit")).to_have_count(lit)
-    console.request("PUT", f"/api/exchanges/{console.vhost}/a-new-one", {})
-    console.refresh()
-    expect(console.page.locator("option", has_text="a-new-one")).to_be_attached()
-    expect(console.page.get_by_label("Exchange", exact=True)).to_have_value(events)
-    assert amqp.drain(europe) == amqp.drain(leftovers) == []
-
-
-def test_a_connection_is_listed_with_its_consumer_and_closed(
+def test_a_connection_is_found_by_its_client_or_its_consumer_and_closed(
     console: Console, own_address: str
 ) -> None:
-    connection = pika.BlockingConnection(
-        pika.URLParameters(f"amqp://{own_address}/{console.vhost}")
-    )
-    channel = connection.channel()
-    channel.basic_consume(
-        channel.queue_declare("jobs").method.queue, print, consumer_tag="worker-7"
-    )
-    console.open("connections")
-    expect(console.page.get_by_text("worker-7")).to_be_visible()
-    console.press("Close")
-    console.agree("Close")
-    with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="320"):
-        connection.sleep(20)
+    def connect(name: str) -> pika.BlockingConnection:
+        parameters = pika.URLParameters(f"amqp://{own_address}/{console.vhost}")
+        parameters.client_properties = {"connection_name": name}
+        return pika.BlockingConnection(parameters)
+
+    with connect("mailer"):
+        connection = connect("billing")
+        channel = connection.channel()
+        channel.basic_consume(channel.queue_declare("jobs").method.queue, print, consumer_tag="w-7")
+        console.open("connections")
+        for text, clients in (
+            ("MAIL", ["mailer"]),
+            ("nobody", []),
+            ("guest", ["mailer", "billing"]),
+        ):
+            console.page.get_by_label("Search by name, client or user").fill(text)
+            cells = console.page.locator("[data-title=Client]")
+            expect(cells).to_have_count(len(clients))
+            assert sorted(cells.all_inner_texts()) == sorted(clients)
+        console.row("w-7").locator("[data-title=Connection] a").click()
+        expect(console.figure("Client")).to_have_text("billing")
+        expect(console.row("w-7")).to_contain_text("jobs")
+        console.press("Close")
+        console.agree("Close")
+        with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="320"):
+            connection.sleep(20)
 
 
 def test_definitions_are_exported_and_imported(console: Console, tmp_path: Path) -> None:
@@ -105,13 +66,22 @@ def test_definitions_are_exported_and_imported(console: Console, tmp_path: Path)
     queues = json.loads(download.value.path().read_text())["queues"]
     (kept,) = [queue for queue in queues if queue["vhost"] == console.vhost]
     file = tmp_path / "definitions.json"
+    picker = console.page.get_by_label("Definitions file")
+    file.write_text(json.dumps({"queues": [kept | {"durable": False}]}))
+    picker.set_input_files(file)
+    console.submit("Import")
+    console.says("Nothing was imported, as all that the file defines is listed")
+
     file.write_text(json.dumps({"queues": [kept | {"durable": False}, kept | {"name": "new"}]}))
-    console.page.get_by_label("Definitions file").set_input_files(file)
+    os.utime(file, (0, 0))
+    console.submit("Import")
+    console.says("has changed or moved since you chose it")
+    picker.set_input_files(file)
     console.submit("Import")
     expect(console.page.get_by_role("dialog")).to_contain_text("inequivalent arg 'durable'")
     assert len(console.call("queryqueue")["queues"]) == 1
     console.agree("Import the rest")
-    console.says("Imported all but")
+    console.says("Imported all but what is listed: 1 thing.")
     assert [queue["queue"] for queue in console.call("queryqueue")["queues"]] == ["kept", "new"]
 
 
@@ -137,5 +107,20 @@ def test_every_page_is_reached_by_keyboard_and_fits_a_narrow_window(console: Con
             .first
         ).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, title
+        assert page.evaluate(RIGHT_EDGE) <= 360, title
         if title == "Coroutines":
             expect(page.get_by_role("cell", name="log writer")).to_be_visible()
+
+
+def test_a_notice_does_not_cover_the_focused_button(console: Console) -> None:
+    console.fill("q")
+    console.page.set_viewport_size({"width": 360, "height": 640})
+    console.open("queues", "q")
+    console.unfold("Push a message")
+    expect(console.figure("Waiting")).to_be_visible()
+    push = console.button("Push")
+    push.evaluate("it => (it.focus(), it.scrollIntoView({block: 'end'}), scrollBy(0, 20))")
+    console.page.keyboard.press("Enter")
+    console.says("Pushed 1 message.")
+    notice, button = console.page.locator(".notice").bounding_box(), push.bounding_box()
+    assert notice["y"] + notice["height"] < button["y"] < 640

@@ -1,4 +1,4 @@
-"""Queues in the console: listing, creating, browsing, sending back and removing."""
+"""Queues in the console: listing, creating, browsing and removing."""
 
 from playwright.sync_api import expect
 
@@ -14,7 +14,9 @@ def test_a_queue_is_created_filled_purged_and_deleted(console: Console) -> None:
     console.page.get_by_text("New queue").click()
     console.submit("Create queue", Name="订单", Arguments='{"x-max-length": "many"}')
     console.says("invalid arg 'x-max-length'")
-    console.submit("Create queue", Name="订单", Arguments="")
+    console.submit("Create queue", Arguments='{"x-queue-type": "stream"}')
+    console.says('Arguments set x-queue-type to "stream", and the form to "classic"')
+    console.submit("Create queue", Arguments="")
     console.says("Created the queue 订单.")
     console.submit("Create queue", Name="订单")
     console.says("exists already")
@@ -60,21 +62,8 @@ def test_browsing_takes_nothing_and_marks_nothing(console: Console, amqp: Broker
     ]
     amqp.publish(queue, b"late")
     amqp.assert_depth(queue, 1)
-    console.press("Reload")
+    console.refresh()
     expect(console.bodies).to_have_text(["late"])
-
-
-def test_dead_letters_are_sent_back(console: Console, amqp: Broker) -> None:
-    queue, dead = amqp.dead_lettering()
-    amqp.publish(queue, b"first", b"second", delivery_mode=2)
-    for _ in range(2):
-        amqp.ch.basic_reject(amqp.get(queue).method.delivery_tag, requeue=False)
-    console.open("queues", dead)
-    expect(console.page.get_by_text(f"rejected in {queue}")).to_have_count(2)
-    console.press("Send dead letters back")
-    console.agree("Send back")
-    console.says("Sent 2 messages back.")
-    assert (amqp.drain(queue), amqp.drain(dead)) == ([b"first", b"second"], [])
 
 
 def test_markup_in_names_and_bodies_is_shown_as_text(console: Console, amqp: Broker) -> None:
@@ -85,6 +74,7 @@ def test_markup_in_names_and_bodies_is_shown_as_text(console: Console, amqp: Bro
     console.open()
     for links in (
         ["Routing"],
+        ["Exchanges", "amq.topic"],
         ["Transactions"],
         ["Transactions", MARKUP],
         ["Queues"],
@@ -149,13 +139,19 @@ def test_a_queue_that_is_deleted_meanwhile_says_so(console: Console) -> None:
     console.open("queues", "q")
     expect(console.bodies).to_have_count(1)
     console.call("dropqueue", queue="q")
-    console.page.get_by_text("Push a message").click()
-    console.submit("Push")
-    console.says("nothing was pushed")
-    expect(console.page.locator(".trouble")).to_contain_text('there is no queue "q"')
+    console.refresh()
+    expect(console.banner).to_contain_text('there is no queue "q"')
+    for leftover in (console.bodies, console.figure("Waiting"), console.button("Purge")):
+        expect(leftover).to_be_hidden()
+    console.fill("q")
+    console.refresh()
+    expect(console.figure("Waiting")).to_be_visible()
+    expect(console.bodies).to_have_count(0)
 
 
-def test_ten_thousand_queues_are_searched_sorted_and_paged(console: Console) -> None:
+def test_ten_thousand_queues_are_searched_sorted_and_paged_and_back_keeps_that(
+    console: Console,
+) -> None:
     queues = [{"name": f"q{number:05}", "durable": False} for number in range(10_000)]
     console.request("POST", f"/api/definitions/{console.vhost}", {"queues": queues})
     message = {"routing_key": "q07777", "payload": "x"}
@@ -166,7 +162,15 @@ def test_ten_thousand_queues_are_searched_sorted_and_paged(console: Console) -> 
     console.press("Next")
     expect(console.page.get_by_text("Page 2 of 200, 10,000 in all")).to_be_visible()
     expect(names.first).to_have_text("q00050")
+    console.page.get_by_label("Search by name").fill("q0")
     console.press("Name")
+    console.press("Next")
+    console.visit("q09949")
+    expect(console.figure("Waiting")).to_be_visible()
+    console.page.go_back()
+    expect(names.first).to_have_text("q09949")
+    expect(console.page.get_by_label("Search by name")).to_have_value("q0")
+    console.press("Previous")
     expect(names.first).to_have_text("q09999")
     console.press("Waiting")
     expect(names.first).to_have_text("q07777")

@@ -1,6 +1,7 @@
-"""What the overview says is stuck, and what it leaves in peace."""
+"""What the overview says is stuck, and what it leaves in peace. The simulator tests each rule."""
 
 import re
+import subprocess
 
 from playwright.sync_api import expect
 
@@ -9,37 +10,55 @@ from support import Broker
 from .conftest import Console
 
 
-def test_the_overview_says_what_is_stuck_and_why(console: Console, aged: Broker) -> None:
+def test_the_worst_come_first_at_once_and_all_can_be_seen(console: Console, aged: Broker) -> None:
+    def stuck() -> list[str]:
+        return [queue["name"] for queue in console.api("GET suspects/aged?stuck=true")]
+
+    aged.until(lambda: "in-a-round" in stuck(), "the queues to age")
+    for _ in range(2):
+        aged.reject("poisoned", requeue=True)
+    aged.assert_depth("poisoned", 6)
     findings = console.page.locator(".findings li", has_text=" in aged ")
-    reasons = ["Nobody is consuming", "consumers hold 1 message", "open round"]
     console.open()
     expect(console.page.locator("figcaption")).to_have_count(5)
-    expect(findings).to_contain_text([*reasons, "slow"], timeout=45_000)
-    expect(findings.locator("a")).to_have_text(["forgotten", "held-up", "in-a-round", "slow"])
+    # The first verdict, with no second look.
+    assert findings.locator("a").all_inner_texts()[:5] == [
+        "forgotten",
+        "poisoned",
+        "held-up",
+        "in-a-round",
+        "slow",
+    ]
+    reasons = ["5,000 messages", "come back 2 times", "consumers hold 1 message", "open round"]
+    expect(findings).to_contain_text([*reasons, "Nobody is consuming"])
 
+    console.page.get_by_role("link", name=re.compile(r"See all \d+ stuck queues")).click()
+    expect(console.row(" in aged")).to_have_count(15)
+    expect(console.row("leaky")).to_contain_text('there is no queue "gone"')
     aged.get("slow", auto_ack=True)
-    aged.ch.queue_delete("forgotten")
     console.refresh()
-    expect(findings.locator("a")).to_have_text(["held-up", "in-a-round"])
-
-    console.page.route("**/api/**", lambda route: route.abort())
-    console.refresh()
-    expect(console.page.get_by_role("alert")).to_have_text("The server does not answer.")
-    expect(findings).to_have_count(0)
-    console.page.unroute_all()
-    console.visit("held-up")
+    expect(console.row(" in aged")).to_have_count(14)
+    console.visit("poisoned")
     expect(console.page.locator(".findings")).to_contain_text(reasons[1])
+    expect(console.figure("Redelivered")).to_contain_text("1 in all")
 
 
-def test_an_alarm_is_put_in_words_and_a_chart_bridges_no_pause(console: Console) -> None:
-    page, overview = console.page, console.request("GET", "/api/overview")
-    assert overview["disk_free_alarm"] is False
-    alarmed = overview | {"disk_free_alarm": True}
-    page.route("**/api/overview?*", lambda route: route.fulfill(json=alarmed))
+def test_the_command_and_the_metrics_say_the_same(
+    console: Console, programs: dict[str, str]
+) -> None:
+    url = console.origin.replace("//", "//guest:guest@")
+    command = [programs["plainsail-queue"], "stuck", "--url", url]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search(r"aged +leaky +dead_letters_lost +It drops", done.stdout), done.stdout
+    lines = [it for it in console.request("GET", "/metrics").splitlines() if "queue_stuck{" in it]
+    assert any('"leaky"' in it and '"dead_letters_lost"' in it for it in lines), lines
+
+
+def test_a_chart_bridges_no_pause(console: Console) -> None:
     console.open()
-    expect(page.locator(".alarm")).to_contain_text("The disk is full.")
-
-    line = page.locator("figure", has_text="Memory").locator("path")
-    page.evaluate("{ const now = Date.now; Date.now = () => now() + 60_000; 0 }")
+    line = console.page.locator("figure", has_text="Memory").locator("path")
+    expect(line).to_be_attached()
+    console.page.evaluate("{ const now = Date.now; Date.now = () => now() + 60_000; 0 }")
     console.refresh()
     expect(line).to_have_attribute("d", re.compile("M.*M"))

@@ -2,5 +2,9 @@ import js from "@eslint/js";
 
 export default [
   js.configs.recommended,
-  { languageOptions: { globals: { Buffer: "readonly", console: "readonly" } } },
+  {
+    languageOptions: {
+      globals: { Buffer: "readonly", console: "readonly", process: "readonly", setTimeout: "readonly" },
+    },
+  },
 ];

@@ -226,20 +226,24 @@ impl Run {
     }
 
     fn settle(&mut self, index: usize, verdict: u8) -> Result<()> {
-        let (tag, mut entry) = self.unacked.remove(index);
+        let (tag, entry) = self.unacked.remove(index);
         if verdict == 0 {
             return Ok(self.client.1.ack(tag)?);
         }
         self.client.1.reject(tag, verdict > 1)?;
-        entry.returns += 1;
-        if verdict == 1 {
-            self.dead.push((entry.body, text("rejected")));
-        } else if self.rules.delivery_limit.is_some_and(|most| entry.returns > most) {
-            self.dead.push((entry.body, text("delivery_limit")));
-        } else {
-            self.ready.push(entry);
+        match verdict {
+            1 => self.dead.push((entry.body, text("rejected"))),
+            _ => self.requeue(entry),
         }
         Ok(())
+    }
+
+    fn requeue(&mut self, mut entry: Entry) {
+        entry.returns += 1;
+        match self.rules.delivery_limit.is_some_and(|most| entry.returns > most) {
+            true => self.dead.push((entry.body, text("delivery_limit"))),
+            false => self.ready.push(entry),
+        }
     }
 
     fn pull(&mut self) -> Result<()> {
@@ -260,7 +264,10 @@ impl Run {
         let ending = if self.random.bool() { "commit" } else { "rollback" };
         let call = json!({"transaction": "t", "token": self.token});
         self.token = self.api.call(ending, call)["token"].take();
-        self.ready.extend(self.pulled.drain(..).filter(|_| ending == "rollback"));
+        let pulled = std::mem::take(&mut self.pulled);
+        if ending == "rollback" {
+            pulled.into_iter().for_each(|entry| self.requeue(entry));
+        }
     }
 
     fn restart(&mut self) -> Result<()> {

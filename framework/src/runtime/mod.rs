@@ -45,7 +45,7 @@ pub use scope::{Scope, ScopedJoinHandle, scope};
 pub(crate) use source::{Direction, Source};
 pub(crate) use spawn::note_accept;
 pub use spawn::{Builder, spawn, spawn_local};
-pub(crate) use stepper::{Stepper, crash_group, current_group, spend_time};
+pub(crate) use stepper::{Stepper, crash_group, current_group, pause_group, spend_time};
 pub(crate) use tasks::Alarm;
 pub use wait::{WaitError, is_cancelled, shield, yield_now};
 pub(crate) use wait::{

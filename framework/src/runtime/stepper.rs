@@ -3,7 +3,7 @@
 //! Coroutines belong to numbered groups, one for each simulated host, and a group can be crashed.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,8 @@ pub(super) struct Simulation {
     timers: RefCell<BTreeSet<(Instant, u64)>>,
     /// Groups whose coroutines are unwinding. The stepper ends that, as whoever began it may crash too.
     crashing: RefCell<BTreeSet<usize>>,
+    /// Groups that stand still, each with its coroutines that could run otherwise.
+    paused: RefCell<BTreeMap<usize, Vec<Key>>>,
     is_ending: Cell<bool>,
     first_panic: Cell<Option<String>>,
 }
@@ -77,7 +79,14 @@ impl Stepper<'_> {
     /// that identifies it.
     pub fn resume(&self, choice: usize, budget: u32) -> u64 {
         let key = self.worker.dequeue(choice);
-        self.worker.resume(key, budget);
+        let mut paused = self.simulation.paused.borrow_mut();
+        match self.worker.group_of(key).and_then(|group| paused.get_mut(&group)) {
+            Some(held) => held.push(key),
+            None => {
+                drop(paused);
+                self.worker.resume(key, budget);
+            }
+        }
         key.to_bits()
     }
 
@@ -104,6 +113,12 @@ impl Stepper<'_> {
 
     pub fn crash_all(&self) {
         self.simulation.is_ending.set(true);
+        self.simulation
+            .paused
+            .take()
+            .into_values()
+            .flatten()
+            .for_each(|key| self.worker.requeue(key));
         self.worker.controls().iter().for_each(|control| control.crash());
         while self.runnable() > 0 {
             self.resume(0, u32::MAX);
@@ -119,6 +134,7 @@ pub(crate) fn current_group() -> Option<(usize, bool)> {
 /// Unwinds every coroutine of `group`, and parks until they are gone. A scope's parent catches the
 /// unwinding and waits for its children, so nothing that they borrow ends before they do.
 pub(crate) fn crash_group(group: usize) {
+    pause_group(group, false);
     with_simulation(|worker, simulation| {
         simulation.crashing.borrow_mut().insert(group);
         let members = worker.controls().into_iter().filter(|control| control.group == group);
@@ -126,6 +142,18 @@ pub(crate) fn crash_group(group: usize) {
     });
     let is_crashing = || with_simulation(|_, simulation| simulation.is_crashing(group));
     while is_crashing() && spend_time(Duration::from_micros(10)).is_ok() {}
+}
+
+/// Stops running the coroutines of `group`, or goes on.
+pub(crate) fn pause_group(group: usize, is_paused: bool) {
+    with_simulation(|worker, simulation| {
+        let mut paused = simulation.paused.borrow_mut();
+        if !is_paused {
+            paused.remove(&group).into_iter().flatten().for_each(|key| worker.requeue(key));
+        } else if !simulation.is_crashing(group) {
+            paused.entry(group).or_default();
+        }
+    });
 }
 
 /// Parks for a stretch of virtual time that stands for work, so neither cancellation nor a deadline

@@ -378,6 +378,15 @@ impl Worker {
         key
     }
 
+    /// Undoes [`dequeue`](Self::dequeue).
+    pub fn requeue(&self, key: Key) {
+        self.run_queue.borrow_mut().push_back(key);
+    }
+
+    pub fn group_of(&self, key: Key) -> Option<usize> {
+        self.coroutines.borrow_mut().get_mut(key).map(|it| it.carrier.control().group)
+    }
+
     /// Runs a coroutine until it parks, ends, or has made `budget` calls that could have parked.
     #[inline]
     pub fn resume(&self, key: Key, budget: u32) {

@@ -351,6 +351,13 @@ impl Disk {
         self.inodes.values_mut().for_each(|inode| inode.lose_power(dice));
     }
 
+    pub fn wipe(&mut self) {
+        self.names.clear();
+        self.durable_names.clear();
+        self.unsynced.clear();
+        self.collect_garbage();
+    }
+
     fn collect_garbage(&mut self) {
         let mut needed = self.inodes_in_use();
         let changed = self.unsynced.iter().map(|(_, change)| &change.node);

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::network::Cut;
 use super::world::{Machine, World, address_of, here, own_machine, with_world};
 use super::{DiskFaults, NetworkFaults};
 use crate::process::Signal;
@@ -72,6 +73,24 @@ impl Host {
             world.machines[self.0].power_losses += 1;
             world.machines[self.0].disk.lose_power(&mut world.dice);
         });
+    }
+
+    /// Like [`lose_power`](Self::lose_power), and the host comes back with an empty disk.
+    pub fn wipe_disk(self) {
+        self.lose_power();
+        self.with(|machine| machine.disk.wipe());
+    }
+
+    /// Freezes the host's process, like SIGSTOP, until [`resume`](Self::resume) or a crash. Its clocks
+    /// run on, and its kernel still accepts connections and data.
+    pub fn pause(self) {
+        assert!(self != Host::current(), "a host has to be paused from another");
+        runtime::pause_group(self.0, true);
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(self) {
+        runtime::pause_group(self.0, false);
     }
 
     fn stop(self, cut_off: impl FnOnce(&mut World)) {
@@ -160,10 +179,23 @@ pub fn set_network_faults(faults: NetworkFaults) {
 /// Stops all traffic between two hosts. Connections stay open, and what is sent waits for [`heal`].
 /// Never parks.
 pub fn partition(first: Host, second: Host) {
-    with_world(|world| world.network.set_partition(first.0, second.0, true));
+    partition_one_way(first, second);
+    partition_one_way(second, first);
 }
 
-/// Ends a [`partition`]. Never parks.
+/// Holds back what `from` sends to `to`, on any connection, and lets the other direction through.
+/// `from` cannot connect to `to`. Never parks.
+pub fn partition_one_way(from: Host, to: Host) {
+    with_world(|world| world.network.cut(from.0, to.0, Cut::Data));
+}
+
+/// Stops the connections that `from` makes to `to`, old and new. Those that `to` makes still work.
+/// Never parks.
+pub fn firewall(from: Host, to: Host) {
+    with_world(|world| world.network.cut(from.0, to.0, Cut::Connections));
+}
+
+/// Ends every kind of partition between two hosts. Never parks.
 pub fn heal(first: Host, second: Host) {
-    with_world(|world| world.network.set_partition(first.0, second.0, false));
+    with_world(|world| world.network.heal(first.0, second.0));
 }

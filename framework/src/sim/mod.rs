@@ -34,7 +34,7 @@ pub(crate) mod socket;
 mod world;
 
 pub use disk::DiskFaults;
-pub use host::{Host, heal, partition, set_network_faults};
+pub use host::{Host, firewall, heal, partition, partition_one_way, set_network_faults};
 pub use network::NetworkFaults;
 pub use run::{Failure, Outcome, Sim, check};
 pub(crate) use world::{boot_id, fill_random, listen_for_signals, uptime, wall_clock};

@@ -71,6 +71,12 @@ pub(super) struct Listening {
     pub waiters: WaitList,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cut {
+    Data,
+    Connections,
+}
+
 #[derive(Default)]
 pub(super) struct Network {
     pub faults: NetworkFaults,
@@ -79,7 +85,8 @@ pub(super) struct Network {
     pub connections: BTreeMap<u64, Connection>,
     /// Those who cannot reach the host that they connect to.
     pub connecting: WaitList,
-    partitions: BTreeSet<(usize, usize)>,
+    /// From one machine to another.
+    cuts: BTreeSet<(usize, usize, Cut)>,
     last_id: u64,
 }
 
@@ -146,9 +153,9 @@ impl Connection {
     }
 
     /// Lets arrive what is due, and returns when the next packet is that concerns `caller`.
-    fn carry(&mut self, caller: usize, has_power: &dyn Fn(usize) -> bool) -> Option<Instant> {
+    fn carry(&mut self, caller: usize, is_reachable: [bool; 2]) -> Option<Instant> {
         for side in [0, 1] {
-            while has_power(self.ends[side].machine)
+            while is_reachable[side]
                 && let Some((_, packet)) =
                     self.ends[side].in_flight.pop_front_if(|(due, _)| *due <= now())
             {
@@ -164,9 +171,9 @@ impl Connection {
                 }
             }
         }
-        let (own, peer) = (&self.ends[caller], &self.ends[1 - caller]);
-        let watched = [own].into_iter().chain(peer.is_closed.then_some(peer));
-        let reachable = watched.filter(|end| has_power(end.machine));
+        let closed_peer = Some(1 - caller).filter(|&peer| self.ends[peer].is_closed);
+        let watched = [caller].into_iter().chain(closed_peer);
+        let reachable = watched.filter(|&side| is_reachable[side]).map(|side| &self.ends[side]);
         reachable.filter_map(|end| end.in_flight.front()).map(|(due, _)| *due).min()
     }
 }
@@ -181,17 +188,18 @@ impl Network {
         if is_loopback(peer) { NetworkFaults::default() } else { self.faults.clone() }
     }
 
-    pub fn is_partitioned(&self, first: usize, second: usize) -> bool {
-        self.partitions.contains(&(first.min(second), first.max(second)))
+    pub fn can_connect(&self, from: usize, to: usize) -> bool {
+        [Cut::Data, Cut::Connections].iter().all(|&cut| !self.cuts.contains(&(from, to, cut)))
     }
 
-    pub fn set_partition(&mut self, first: usize, second: usize, is_cut: bool) {
-        let pair = (first.min(second), first.max(second));
-        if is_cut {
-            self.partitions.insert(pair)
-        } else {
-            self.partitions.remove(&pair)
-        };
+    pub fn cut(&mut self, from: usize, to: usize, cut: Cut) {
+        self.cuts.insert((from, to, cut));
+        self.wake_all();
+    }
+
+    pub fn heal(&mut self, first: usize, second: usize) {
+        self.cuts
+            .retain(|&(from, to, _)| ![(first, second), (second, first)].contains(&(from, to)));
         self.wake_all();
     }
 
@@ -203,12 +211,14 @@ impl Network {
         has_power: &dyn Fn(usize) -> bool,
     ) -> Option<(&mut Connection, Option<Instant>)> {
         let [client, server] = self.connections.get(&id)?.ends.each_ref().map(|end| end.machine);
-        let is_cut = self.is_partitioned(client, server);
+        let is_cut = self.cuts.contains(&(client, server, Cut::Connections));
+        let is_reachable = [(server, client), (client, server)]
+            .map(|(from, to)| has_power(to) && !self.cuts.contains(&(from, to, Cut::Data)));
         let connection = self.connections.get_mut(&id)?;
         let next = if is_cut || connection.is_half_open {
             None
         } else {
-            connection.carry(side, has_power)
+            connection.carry(side, is_reachable)
         };
         Some((connection, next))
     }

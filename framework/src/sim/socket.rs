@@ -139,7 +139,7 @@ impl Stream {
             }
             let server = if is_loopback { Some(client) } else { world.machine_at(peer.ip()) };
             let (server, network) = (server.ok_or(Errno::HOSTUNREACH)?, &mut world.network);
-            if !world.machines[server].has_power || network.is_partitioned(client, server) {
+            if !world.machines[server].has_power || !network.can_connect(client, server) {
                 network.connecting.join_once();
                 return if now() < gives_up {
                     Ok(Attempt::Wait(Some(gives_up)))

@@ -145,3 +145,49 @@ fn loopback_has_no_faults() {
         Ok(())
     });
 }
+
+#[test]
+fn a_one_way_partition_holds_back_one_direction() {
+    under_many_seeds(|| {
+        let (mut near, host, mut far) = connection()?;
+        sim::partition_one_way(host, Host::current());
+        near.write_all(b"out")?;
+        far.write_all(b"back")?;
+        assert_eq!(read_within_a_minute(&far), Ok(3));
+        assert_eq!(read_within_a_minute(&near), Err(ErrorKind::TimedOut));
+        sim::heal(Host::current(), host);
+        assert_eq!(read_within_a_minute(&near), Ok(4));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_firewall_stops_only_the_connections_that_one_host_makes() {
+    under_many_seeds(|| {
+        let (mut near, host, far) = connection()?;
+        sim::firewall(Host::current(), host);
+        near.write_all(b"one")?;
+        assert_eq!(read_within_a_minute(&far), Ok(3));
+        sim::firewall(host, Host::current());
+        near.write_all(b"two")?;
+        assert_eq!(read_within_a_minute(&far), Err(ErrorKind::TimedOut));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_paused_host_answers_only_once_it_resumes_and_can_be_crashed() {
+    under_many_seeds(|| {
+        let (mut near, host, far) = connection()?;
+        let echo = host.spawn(move || io::copy(&mut &far, &mut &far))?;
+        host.pause();
+        near.write_all(b"ping")?;
+        assert_eq!(read_within_a_minute(&near), Err(ErrorKind::TimedOut));
+        host.resume();
+        assert_eq!(read_within_a_minute(&near), Ok(4));
+        host.pause();
+        host.crash();
+        assert!(echo.is_finished());
+        Ok(())
+    });
+}

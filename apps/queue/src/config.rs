@@ -67,6 +67,9 @@ pub struct Config {
     pub cluster_timeout_ms: u64,
     /// The rate at which a node that is far behind copies files.
     pub cluster_copy_bytes_per_second: u64,
+    /// No key sets it.
+    #[serde(skip)]
+    pub witness: Option<std::sync::Arc<dyn crate::Witness>>,
 }
 
 /// A login.
@@ -221,6 +224,7 @@ impl Default for Config {
             cluster_listen: None,
             cluster_timeout_ms: 600,
             cluster_copy_bytes_per_second: 100 << 20,
+            witness: None,
         }
     }
 }
@@ -277,7 +281,8 @@ impl Config {
             .map_err(anyhow::Error::msg)
     }
 
-    pub(crate) fn store_settings(&self) -> crate::store::Settings {
+    /// The sizes that follow for the store.
+    pub fn store_settings(&self) -> crate::store::Settings {
         crate::store::Settings {
             segment_bytes: self.segment_bytes,
             cache_bytes: self.memory_bytes / 5 * 2,

@@ -19,11 +19,14 @@ use plainsail_queue::server::Server;
 #[command(name = "plainsail-queue", version)]
 enum Command {
     /// Run the broker until SIGTERM or Ctrl-C
-    Serve(ServeArguments),
+    Serve(Box<ServeArguments>),
     #[command(flatten)]
     Remote(cli::Remote),
     #[command(flatten)]
     Tool(cli::Tool),
+    /// Set up, inspect and repair a cluster
+    #[command(subcommand)]
+    Cluster(cli::Cluster),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell that will read it
@@ -60,13 +63,26 @@ struct ServeArguments {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "tls_certificate")]
     tls_key: Option<String>,
+    /// In a cluster, this node's address for its peers
+    #[arg(long, value_name = "HOST:PORT")]
+    node: Option<String>,
+    /// The addresses of all nodes, this one too
+    #[arg(long, value_name = "HOST:PORT,...")]
+    cluster: Option<String>,
+    /// The file with the secret that the nodes share
+    #[arg(long, value_name = "FILE")]
+    cluster_secret: Option<String>,
+    /// Where the port for peers is bound [default: the address in --node]
+    #[arg(long, value_name = "ADDR")]
+    cluster_listen: Option<String>,
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(arguments) => run(|| serve(arguments)),
+        Command::Serve(arguments) => run(|| serve(*arguments)),
         Command::Remote(remote) => run(|| remote.run()),
         Command::Tool(tool) => run(|| tool.run()),
+        Command::Cluster(command) => run(|| command.run()),
         // In a debug build, clap needs more stack than a coroutine has.
         Command::Completions { shell } => cli::print_completions(shell, Command::command()),
     };
@@ -101,6 +117,10 @@ fn serve(arguments: ServeArguments) -> anyhow::Result<()> {
         ("definitions", &arguments.definitions),
         ("tls.certificate", &arguments.tls_certificate),
         ("tls.key", &arguments.tls_key),
+        ("node", &arguments.node),
+        ("cluster", &arguments.cluster),
+        ("cluster_secret", &arguments.cluster_secret),
+        ("cluster_listen", &arguments.cluster_listen),
     ];
     let config = Config::load(
         arguments.config.as_deref(),

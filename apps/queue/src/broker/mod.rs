@@ -160,12 +160,11 @@ impl Broker {
                 "broker forced connection closure with reason 'shutdown'",
             );
         }
-        let Owners { mut queues, mut clients, mut env, .. } = self.owners;
+        let Owners { mut clients, mut env, .. } = self.owners;
         for key in clients.connections().map(|(key, _)| key).collect::<Vec<_>>() {
             clients.fail_connection(key, None, &error, &mut env.agenda);
         }
         served?;
-        queues.note_delivered(&mut env.batch);
         env.timers.store_clock(&mut env.batch);
         env.batch.into_store(self.store_key).close()
     }

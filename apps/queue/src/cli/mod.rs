@@ -1,6 +1,7 @@
 //! Every command but `serve`. `remote` and `shell` talk to a server, and `offline` works on a data
 //! folder. The other modules serve those three.
 
+mod cluster;
 mod input;
 mod interrupt;
 mod listing;
@@ -8,9 +9,11 @@ mod offline;
 mod output;
 mod remote;
 mod shell;
+mod trial;
 
 use anyhow::Result;
 
+pub use cluster::Cluster;
 pub use offline::Tool;
 pub use output::complain;
 pub use remote::Remote;

@@ -17,7 +17,7 @@
 //! | `files` | The folder, its space, and each kind of file |
 //! | `read` | Recovery, and reading messages back through the cache |
 //! | `report`, `write` | The open batch, and the helpers that write, index and collect |
-//! | [`Store`], `cursor` | The owner's side |
+//! | [`Store`], `cursor`, `marks` | The owner's side |
 //! | [`replica`] | The log of a node in a cluster |
 //! | [`repair`] | Check, salvage and backup |
 
@@ -26,6 +26,7 @@ mod cursor;
 mod files;
 mod format;
 mod helpers;
+mod marks;
 mod read;
 pub mod repair;
 pub mod replica;
@@ -52,6 +53,7 @@ use files::folder::{Folder, Name};
 use files::space::Space;
 use format::op::Op;
 use helpers::Helpers;
+use marks::Marks;
 use read::cache::Cache;
 use read::{fetch, recover};
 use replica::Lease;
@@ -103,6 +105,7 @@ pub struct Store {
     cache: Cache,
     /// Neighbouring removals, which become one operation.
     removing: Option<Removal>,
+    marks: Marks,
     room: Room,
     /// A checkpoint is on its way, so that garbage need not ask for another.
     checkpointing: bool,
@@ -141,10 +144,9 @@ impl Store {
         helpers.start("housekeeper", || housekeeper.run())?;
         let mut store =
             Store::assemble(settings, space, recovered.catalog, journal, events, helpers)?;
-        // Never append after a tail that may be torn. And until `Start` is on disk, a crash would
-        // still look like the clean stop before it, so nothing may be delivered.
+        // Never append after a tail that may be torn.
         store.roll();
-        store.record(Op::Start);
+        store.begin();
         store.sync()?;
         Ok(store)
     }
@@ -171,6 +173,7 @@ impl Store {
             journal,
             cache: Cache::new(settings.cache_bytes, fetches),
             removing: None,
+            marks: Marks::default(),
             room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
             checkpointing: false,
             lease: None,
@@ -180,6 +183,12 @@ impl Store {
         })
     }
 
+    /// Nothing may be delivered until this is synced.
+    fn begin(&mut self) {
+        self.record(Op::Start);
+        self.record(Op::Marked);
+    }
+
     /// In a cluster, parks until this node is sure that it still leads, or fails. Call it before
     /// answering anyone.
     #[inline]
@@ -187,9 +196,9 @@ impl Store {
         self.lease.as_mut().map_or(Ok(()), Lease::hold)
     }
 
-    /// Marks the stop as clean, seals the log and waits for the helpers. Parks.
+    /// Seals the log and waits for the helpers. Parks.
     pub fn close(mut self) -> Result<(), StoreError> {
-        self.record(Op::Stop);
+        self.make_marks_exact();
         self.sync()?;
         self.journal.end_batch();
         self.await_writer()
@@ -199,6 +208,7 @@ impl Store {
     pub fn sync(&mut self) -> Result<(), StoreError> {
         self.finish_removal();
         if self.journal.has_open_batch() {
+            self.move_due_marks();
             self.journal.end_batch();
         }
         self.await_writer()
@@ -224,6 +234,7 @@ impl Store {
                 if self.journal.batch_synced(start, batch.len()).has_messages {
                     self.cache.add_batch(start, batch);
                 }
+                self.marks.note_synced(self.journal.synced());
                 Progress::Log
             }
             Report::Indexed { below_segment } => {
@@ -310,6 +321,7 @@ impl Store {
     pub fn append(&mut self, lanes: &[LaneId], stamp: u64, message: &[u8]) -> Position {
         let position = self.journal.append(lanes, stamp, message);
         self.catalog.append(lanes, position, message.len() as u32, stamp);
+        self.marks.note_appended(lanes);
         position
     }
 
@@ -423,6 +435,7 @@ impl Store {
     /// to call again if no event comes first.
     pub fn flush(&mut self, now: Instant) -> Option<Instant> {
         self.finish_removal();
+        let sweep_at = self.sweep_marks(now);
         if self.journal.due(now).is_some_and(|due| due <= now) {
             self.end_batch();
         }
@@ -437,17 +450,23 @@ impl Store {
         {
             self.roll();
         }
-        self.journal.due(now)
+        self.journal.due(now).into_iter().chain(sweep_at).min()
     }
 
     /// Brings the cache back to its size. Call it only after acting on [`Progress`], or a large
     /// message could be evicted before it is ever used.
     pub fn trim_cache(&mut self) {
+        if self.cache.has_failed() {
+            self.space.note_damage();
+        }
         self.cache.trim();
     }
 
     fn record(&mut self, op: Op<'_>) {
         self.finish_removal();
+        if let Op::DropLane(lane) = op {
+            self.marks.forget(lane);
+        }
         self.journal.record(&op);
         self.catalog.apply(&op).expect("the store records only what its catalog allows");
     }
@@ -465,6 +484,7 @@ impl Store {
 
     fn end_batch(&mut self) {
         self.finish_removal();
+        self.move_due_marks();
         self.journal.end_batch();
         if self.journal.end().offset() >= self.settings.segment_bytes || self.is_index_full() {
             self.roll();
@@ -473,6 +493,7 @@ impl Store {
 
     fn roll(&mut self) {
         self.checkpointing = true;
+        self.move_due_marks();
         self.journal.roll(self.catalog.seal());
         if self.lease.is_some() {
             // Only the first batch of a segment tells the other nodes of it.

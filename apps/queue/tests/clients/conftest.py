@@ -72,6 +72,9 @@ def own_listeners(
     programs: dict[str, str], tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[dict[str, str]]:
     """Our server's addresses. It has to get through all cases without a panic, and stop cleanly."""
+    if given := os.environ.get("OWN_LISTENERS"):
+        yield json.loads(given)
+        return
     folder = tmp_path_factory.mktemp("server")
     (folder / "config.json").write_text(json.dumps({"vhosts": ["/", "other"]}))
     log = folder / "stderr"

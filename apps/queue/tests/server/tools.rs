@@ -76,10 +76,14 @@ fn contents(server: &Server, queue: &str) -> Result<Vec<u64>> {
 
 /// A stopped server whose queue "orders" holds messages 10 to 199, over several segments.
 fn backlog() -> Result<Server> {
+    backlog_from(10)
+}
+
+fn backlog_from(first: u64) -> Result<Server> {
     let mut server = tiny_segments();
     let channel = server.channel()?;
     fill(&channel, "orders", 0..200, SIZE)?;
-    for _ in 0..10 {
+    for _ in 0..first {
         channel.ack(channel.get("orders", AckMode::Manual)?.unwrap().tag())?;
     }
     channel.close()?;
@@ -199,7 +203,8 @@ fn a_missing_segment_costs_only_its_own_messages() {
 fn without_a_checkpoint_messages_come_back_in_order_even_if_their_queue_has_no_name() {
     for keeps_first_segment in [true, false] {
         run(move || {
-            let mut server = backlog()?;
+            // A queue's first reader stores its name a second time.
+            let mut server = backlog_from(if keeps_first_segment { 10 } else { 0 })?;
             edit(&server.path("data/checkpoint"), |contents| contents[60] ^= 1);
             if !keeps_first_segment {
                 fs::remove_file(&server.segments()[0])?;

@@ -10,7 +10,7 @@ use plainsail::time;
 use plainsail_amqp::wire::{BasicProperties, PROTOCOL_HEADER};
 use plainsail_amqp::{AckMode, Channel, Message, Properties};
 
-use crate::cluster::{ADDRESS, Cluster, millis, random};
+use crate::cluster::{Service, amqp_address, millis, random};
 use crate::model::{Fate, MessageId, Model, Order, Publication, QueueName, Transaction, Vantage};
 
 /// The second has priorities.
@@ -33,7 +33,7 @@ pub struct Habits {
 }
 
 pub struct Client<'a> {
-    pub cluster: &'a Cluster,
+    pub cluster: &'a dyn Service,
     pub model: &'a RefCell<Model>,
     pub habits: Habits,
 }
@@ -184,7 +184,7 @@ impl Client<'_> {
     pub fn misbehave(&self) -> Result<()> {
         let mut random = random();
         time::sleep(millis(random.u64(1..500)))?;
-        let mut stream = TcpStream::connect(ADDRESS)?;
+        let mut stream = TcpStream::connect(amqp_address())?;
         if random.bool() {
             stream.write_all(&PROTOCOL_HEADER)?;
         }

@@ -13,8 +13,58 @@ use plainsail_queue::config::Config;
 use plainsail_queue::server::Server;
 use plainsail_queue::store::StoreError;
 
-pub const ADDRESS: &str = "broker:5672";
-const URL: &str = "amqp://test:secret@broker:5672/%2F";
+thread_local! {
+    /// The hosts at which clients are served. Each run has a thread of its own.
+    pub static HOSTS: Cell<&'static [&'static str]> = const { Cell::new(&["broker"]) };
+}
+
+pub fn any_host() -> &'static str {
+    match HOSTS.get() {
+        [only] => only,
+        several => several[random().usize(..several.len())],
+    }
+}
+
+pub fn amqp_address() -> String {
+    format!("{}:5672", any_host())
+}
+
+/// One broker after another, on a single server or on the nodes of a cluster.
+pub trait Service {
+    /// Counts the brokers.
+    fn life(&self) -> u32;
+
+    /// Why there will be no other.
+    fn refusal(&self) -> Option<String>;
+
+    /// Tries until it has a connection, and tells which of the broker's lives that belongs to.
+    fn connect(&self) -> anyhow::Result<(Connection, u32)> {
+        loop {
+            if let Some(refusal) = self.refusal() {
+                anyhow::bail!("the broker refuses to start: {refusal}");
+            }
+            let (life, url) = (self.life(), format!("amqp://test:secret@{}/%2F", amqp_address()));
+            match time::timeout(millis(500), || Connection::open(&url)) {
+                Ok(connection) if life == self.life() => return Ok((connection, life)),
+                _ => time::sleep(millis(20))?,
+            }
+        }
+    }
+}
+
+/// Runs a server until SIGTERM.
+pub fn serve(config: Config) -> anyhow::Result<()> {
+    let server = Server::open(config)?;
+    let mut signals = Signals::new(&[Signal::Terminate])?;
+    let (ask_to_stop, stop) = sync::channel(1);
+    plainsail::spawn(move || signals.wait().map(|_| drop(ask_to_stop)))?;
+    server.run(&stop)
+}
+
+/// Whether a server has stopped for one of the simulated disk's own errors.
+pub fn is_disk_fault(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(StoreError::File { error, .. }) if error.raw_os_error() != Some(2))
+}
 
 pub fn random() -> fastrand::Rng {
     fastrand::Rng::with_seed(plainsail::random::u64())
@@ -35,28 +85,30 @@ pub struct Cluster {
     supervisor: RefCell<Option<JoinHandle<()>>>,
 }
 
+pub fn config(segment_bytes: u32, memory_bytes: usize) -> Config {
+    Config {
+        data: "/var/lib/queue".into(),
+        amqp: "0.0.0.0:5672".into(),
+        users: serde_json::from_value(serde_json::json!([{"name": "test", "password": "secret"}]))
+            .unwrap(),
+        password_cost: 4,
+        heartbeat_seconds: 1,
+        http: "0.0.0.0:15672".into(),
+        tcp: "0.0.0.0:15673".into(),
+        limits: Limits {
+            read_timeout: millis(2000),
+            write_timeout: millis(2000),
+            ..Limits::default()
+        },
+        segment_bytes,
+        memory_bytes,
+        ..Config::default()
+    }
+}
+
 impl Cluster {
     pub fn new(segment_bytes: u32, memory_bytes: usize) -> Rc<Cluster> {
-        let config = Config {
-            data: "/var/lib/queue".into(),
-            amqp: "0.0.0.0:5672".into(),
-            users: serde_json::from_value(
-                serde_json::json!([{"name": "test", "password": "secret"}]),
-            )
-            .unwrap(),
-            password_cost: 4,
-            heartbeat_seconds: 1,
-            http: "0.0.0.0:15672".into(),
-            tcp: "0.0.0.0:15673".into(),
-            limits: Limits {
-                read_timeout: millis(2000),
-                write_timeout: millis(2000),
-                ..Limits::default()
-            },
-            segment_bytes,
-            memory_bytes,
-            ..Config::default()
-        };
+        let config = config(segment_bytes, memory_bytes);
         let (life, is_serving, refusal, supervisor) = Default::default();
         Rc::new(Cluster {
             host: Host::new("broker"),
@@ -99,11 +151,9 @@ impl Cluster {
             log::info!("life {} ended: {ended:?}", self.life.get());
             match ended {
                 Err(JoinError::Wait(_)) => return,
-                Ok(Err(error)) => match error.downcast_ref() {
-                    // The simulated disk's own errors.
-                    Some(StoreError::File { error, .. }) if error.raw_os_error() != Some(2) => {}
-                    _ => return drop(self.refusal.replace(Some(format!("{error:#}")))),
-                },
+                Ok(Err(error)) if !is_disk_fault(&error) => {
+                    return drop(self.refusal.replace(Some(format!("{error:#}"))));
+                }
                 _ => {}
             }
             self.host.crash();
@@ -123,24 +173,20 @@ impl Cluster {
 
         self.is_serving.set(true);
         let _serving = Serving(&self.is_serving);
-        let server = Server::open(self.config.clone())?;
-        let mut signals = Signals::new(&[Signal::Terminate])?;
-        let (ask_to_stop, stop) = sync::channel(1);
-        plainsail::spawn(move || signals.wait().map(|_| drop(ask_to_stop)))?;
-        server.run(&stop)
+        serve(self.config.clone())
     }
 
-    /// Tries until it has a connection, and tells which of the broker's lives that belongs to.
     pub fn connect(&self) -> anyhow::Result<(Connection, u32)> {
-        loop {
-            if let Some(refusal) = &*self.refusal.borrow() {
-                anyhow::bail!("the broker refuses to start: {refusal}");
-            }
-            let life = self.life();
-            match time::timeout(millis(500), || Connection::open(URL)) {
-                Ok(connection) if life == self.life() => return Ok((connection, life)),
-                _ => time::sleep(millis(20))?,
-            }
-        }
+        Service::connect(self)
+    }
+}
+
+impl Service for Cluster {
+    fn life(&self) -> u32 {
+        self.life.get()
+    }
+
+    fn refusal(&self) -> Option<String> {
+        self.refusal.borrow().clone()
     }
 }

@@ -10,7 +10,7 @@ use plainsail_amqp::wire::{
 };
 use plainsail_amqp::{Message, QueueOptions};
 
-use crate::cluster::{ADDRESS, Cluster, millis};
+use crate::cluster::{Cluster, amqp_address, millis};
 
 /// Goes on for `tenths` of a second, and fails as soon as the broker has thrown it out.
 pub fn consume(queue: &str, tenths: u32) -> Result<()> {
@@ -33,7 +33,7 @@ pub fn consume(queue: &str, tenths: u32) -> Result<()> {
     let consume = basic::Consume { queue: queue.into(), ..Default::default() };
     frames.method(&Method::Basic(basic::AMQPMethod::Consume(consume)))?;
 
-    let mut stream = TcpStream::connect(ADDRESS)?;
+    let mut stream = TcpStream::connect(amqp_address())?;
     stream.write_all(&output)?;
     for _ in 0..tenths {
         time::sleep(millis(100))?;

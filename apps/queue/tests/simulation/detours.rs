@@ -4,7 +4,9 @@
 use anyhow::Result;
 use plainsail::time;
 use plainsail_amqp::wire::{BasicProperties, FieldTable, Value};
-use plainsail_amqp::{Binding, Channel, ExchangeOptions, Message, Properties, QueueOptions};
+use plainsail_amqp::{
+    AckMode, Binding, Channel, ExchangeOptions, Message, Properties, QueueOptions,
+};
 
 use crate::clients::{Client, IDLE, WORK};
 use crate::cluster::{millis, random};
@@ -58,6 +60,16 @@ pub fn declare(channel: &Channel) -> Result<()> {
             QueueOptions { arguments: table(&arguments), ..Default::default() },
         )?;
         channel.bind(Binding::new(name, "", name))?;
+    }
+    Ok(())
+}
+
+/// Sends on what would otherwise wait for seconds.
+pub fn hurry(channel: &Channel) -> Result<()> {
+    for queue in &DETOURS[..4] {
+        while let Some(delivery) = channel.get(queue, AckMode::Manual)? {
+            channel.reject(delivery.tag(), false)?;
+        }
     }
     Ok(())
 }

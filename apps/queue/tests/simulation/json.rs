@@ -9,10 +9,11 @@ use plainsail::time;
 use plainsail_queue::client::Client;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, millis};
+use crate::cluster::{Cluster, HOSTS, any_host, millis};
 
 pub fn typed_client() -> Client {
-    Client::new("tcp://test:secret@broker:15673").unwrap()
+    let hosts: Vec<_> = HOSTS.get().iter().map(|host| format!("{host}:15673")).collect();
+    Client::new(&format!("tcp://test:secret@{}", hosts.join(","))).unwrap()
 }
 
 #[derive(Clone)]
@@ -20,7 +21,8 @@ pub struct Api(rpc::Client);
 
 impl Api {
     pub fn new() -> Api {
-        let builder = rpc::Client::builder("broker:15673").basic_auth("test", "secret");
+        let builder =
+            rpc::Client::builder(format!("{}:15673", any_host())).basic_auth("test", "secret");
         Api(builder.timeout(millis(120_000)).build().unwrap())
     }
 

@@ -19,6 +19,7 @@ mod nemesis;
 mod one_queue;
 mod pipeline;
 mod reconnecting;
+mod replicated;
 mod rounds;
 mod scenario;
 mod stuck;

@@ -11,6 +11,32 @@ use crate::cluster::{Cluster, millis, random};
 
 const CLOCK_JUMP: u8 = 8;
 
+fn rate(most: f64) -> f64 {
+    let mut random = random();
+    if random.bool() { random.f64() * most } else { 0.0 }
+}
+
+pub fn bad_disk(calm: &DiskFaults) -> DiskFaults {
+    DiskFaults {
+        slow_sync: rate(0.002),
+        failed_sync: rate(0.05),
+        short_write: rate(0.5),
+        no_space: rate(0.2),
+        io_error: rate(0.02),
+        ..calm.clone()
+    }
+}
+
+pub fn bad_network() -> NetworkFaults {
+    NetworkFaults {
+        latency: Duration::ZERO..=Duration::from_secs_f64(0.0005 + rate(0.02)),
+        buffer_bytes: 200 + (rate(1.0) * 100_000.0) as usize,
+        split: rate(0.8),
+        reset: rate(0.01),
+        half_open: rate(0.005),
+    }
+}
+
 pub struct Nemesis<'a> {
     pub cluster: &'a Cluster,
     pub clients: Host,
@@ -43,30 +69,14 @@ impl Nemesis<'_> {
 
     fn strike(&self, kind: u8) -> Result<(), WaitError> {
         let (mut random, broker) = (random(), self.cluster.host);
-        let mut rate = |most: f64| if random.bool() { random.f64() * most } else { 0.0 };
-        let disk = DiskFaults {
-            slow_sync: rate(0.002),
-            failed_sync: rate(0.05),
-            short_write: rate(0.5),
-            no_space: rate(0.2),
-            io_error: rate(0.02),
-            ..self.calm_disk.clone()
-        };
-        let network = NetworkFaults {
-            latency: Duration::ZERO..=Duration::from_secs_f64(0.0005 + rate(0.02)),
-            buffer_bytes: 200 + (rate(1.0) * 100_000.0) as usize,
-            split: rate(0.8),
-            reset: rate(0.01),
-            half_open: rate(0.005),
-        };
         log::info!("fault {kind}");
         match kind {
             0 => self.stop_the_broker(0..1)?,
             // These land in recovery, or in the roll, checkpoint and rewrites that follow it.
             1 | 2 => self.stop_the_broker(1..4)?,
             3 => drop(broker.signal(Signal::Terminate)),
-            4 => broker.set_disk_faults(disk),
-            5 => sim::set_network_faults(network),
+            4 => broker.set_disk_faults(bad_disk(&self.calm_disk)),
+            5 => sim::set_network_faults(bad_network()),
             6 => {
                 sim::partition(broker, self.clients);
                 time::sleep(millis(random.u64(..3000)))?;

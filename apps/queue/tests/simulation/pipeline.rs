@@ -31,7 +31,20 @@ fn run() -> Result<()> {
     let mut random = random();
     let cluster = Cluster::new(16 << random.u32(10..13), 16 << random.u32(10..16));
     cluster.start();
-    let api = Api::new();
+    let rage = |clients| {
+        let nemesis = Nemesis { cluster: &cluster, clients, calm_disk: DiskFaults::default() };
+        Ok(nemesis.rage_with_a_steady_clock(random.usize(3..12))?)
+    };
+    run_under(MESSAGES, rage, || cluster.host.lose_power())
+}
+
+/// `rage` gets the clients' host, and `black_out` comes before the last look.
+pub fn run_under(
+    messages: u64,
+    rage: impl FnOnce(Host) -> Result<()>,
+    black_out: impl FnOnce(),
+) -> Result<()> {
+    let (api, mut random) = (Api::new(), random());
     for (queue, kind) in [("in", "work"), ("log", "stream"), ("a", "work"), ("b", "work")] {
         api.call("createqueue", json!({"queue": queue, "kind": kind}));
         api.call("createtransaction", json!({"transaction": queue, "pull": [queue]}));
@@ -55,13 +68,12 @@ fn run() -> Result<()> {
             })?;
         }
     }
-    let producer = clients.spawn(produce)?;
+    let producer = clients.spawn(move || produce(messages))?;
 
-    let nemesis = Nemesis { cluster: &cluster, clients, calm_disk: DiskFaults::default() };
-    nemesis.rage_with_a_steady_clock(random.usize(3..12))?;
+    rage(clients)?;
     time::timeout(millis(120_000), || producer.join()).expect("every push is answered");
     let deadline = time::now() + millis(120_000);
-    while ["a", "b"].iter().any(|end| api.queue(end)["messages"].as_u64() < Some(MESSAGES)) {
+    while ["a", "b"].iter().any(|end| api.queue(end)["messages"].as_u64() < Some(messages)) {
         let state = || (api.call("queryqueue", json!({})), api.call("querytransaction", json!({})));
         ensure!(time::now() < deadline, "messages are lost or stuck: {:?}", state());
         pause(250);
@@ -69,28 +81,28 @@ fn run() -> Result<()> {
     // Time for anything that would arrive a second time.
     pause(1500);
     clients.crash();
-    cluster.host.lose_power();
-    compare(&Api::new())
+    black_out();
+    compare(&Api::new(), messages)
 }
 
-fn compare(api: &Api) -> Result<()> {
+fn compare(api: &Api, messages: u64) -> Result<()> {
     let moved = STAGES.map(|(name, ..)| {
         api.call("rollback", json!({"transaction": name}))["mark"].as_u64().unwrap_or(0)
     });
-    ensure!([moved[0] + moved[1], moved[2], moved[3]] == [MESSAGES; 3], "the marks are {moved:?}");
+    ensure!([moved[0] + moved[1], moved[2], moved[3]] == [messages; 3], "the marks are {moved:?}");
     let log = api.drain("log");
     let mut numbers: Vec<u64> = log.iter().map(|body| body.trim().parse().unwrap()).collect();
     numbers.sort_unstable();
-    ensure!(numbers.iter().copied().eq(0..MESSAGES), "the stream has {numbers:?}");
+    ensure!(numbers.iter().copied().eq(0..messages), "the stream has {numbers:?}");
     ensure!(api.drain("a") == log && api.drain("b") == log, "a reader's output is not the stream");
     ensure!(api.drain("in").is_empty(), "a message came back");
     ensure!(["in", "log"].iter().all(|queue| api.queue(queue)["delayed"] == 0));
     Ok(())
 }
 
-fn produce() {
+fn produce(messages: u64) {
     let (client, mut random) = (typed_client(), random());
-    for first in (0..MESSAGES).step_by(3) {
+    for first in (0..messages).step_by(3) {
         let batch = [first, first + 1, first + 2].map(|number| Message {
             id: Some(number.to_string()),
             delay_ms: random.bool().then(|| random.u64(..700)),

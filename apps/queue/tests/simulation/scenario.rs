@@ -12,7 +12,7 @@ use plainsail_amqp::wire::{Value, encode_properties};
 use plainsail_amqp::{AckMode, Binding, QueueOptions};
 
 use crate::clients::{BOTH, Client, Habits, QUEUES, RESULTS, WORK};
-use crate::cluster::{Cluster, millis, random};
+use crate::cluster::{Cluster, Service, millis, random};
 use crate::detours;
 use crate::model::{Model, Order, QueueName, Vantage};
 use crate::nemesis::Nemesis;
@@ -37,7 +37,7 @@ pub fn run(twist: Twist) -> Result<()> {
     let cluster = Cluster::new(16 << random.u32(10..13), 16 << random.u32(10..16));
     let (model, side) = (Rc::new(RefCell::new(Model::default())), Rc::new(Expected::new()));
     cluster.start();
-    declare(&cluster)?;
+    declare(&*cluster)?;
 
     let habits = Habits {
         size_max: [10, 300, 300, 2000][random.usize(..4)],
@@ -45,30 +45,7 @@ pub fn run(twist: Twist) -> Result<()> {
         pause_max_ms: random.u64(20..120),
         gives_ttls: random.bool(),
     };
-    let clients = Host::new("clients");
-    let hire = |name: &'static str,
-                count: usize,
-                work: fn(&Client<'_>, &Expected) -> Result<()>| {
-        for _ in 0..count {
-            let (cluster, model, side) = (cluster.clone(), model.clone(), side.clone());
-            let keep_working = move || {
-                while time::sleep(millis(5)).is_ok() {
-                    let ended = work(&Client { cluster: &cluster, model: &model, habits }, &side);
-                    log::debug!("{name}: {ended:?}");
-                }
-            };
-            clients.spawn(move || Builder::new().name(name).spawn_local(keep_working)).unwrap();
-        }
-    };
-    hire("publisher", random.usize(1..4), |client, _| client.publish());
-    hire("consumer", random.usize(..4), |client, _| client.consume(&WORK));
-    hire("reader of results", random.usize(..2), |client, _| client.consume(&RESULTS));
-    hire("transactor", random.usize(..3), |client, _| client.transact());
-    hire("publisher by detours", random.usize(..2), |client, _| client.publish_by_detours());
-    hire("refuser", random.usize(..2), |client, _| client.refuse_everything());
-    hire("lout", random.usize(..2), |client, _| client.misbehave());
-    hire("deaf consumer", random.usize(..3) / 2, |client, _| client.consume_without_reading());
-    hire("declarer", 1, |client, side| side.exercise(client.cluster));
+    let clients = hire_clients(cluster.clone(), &model, &side, habits);
 
     time::sleep(millis(200))?;
     let calm_disk =
@@ -89,7 +66,7 @@ pub fn run(twist: Twist) -> Result<()> {
             time::sleep(millis(100))?;
         }
     }
-    await_progress(&cluster, &model)?;
+    await_progress(&*cluster, &model)?;
     if twist == Twist::DropLastSyncs {
         cluster.host.set_disk_faults(DiskFaults { ignores_syncs: true, ..DiskFaults::default() });
         time::sleep(millis(30))?;
@@ -117,7 +94,42 @@ pub fn run(twist: Twist) -> Result<()> {
     }
 }
 
-fn declare(cluster: &Cluster) -> Result<()> {
+/// Returns their host.
+pub fn hire_clients(
+    cluster: Rc<dyn Service>,
+    model: &Rc<RefCell<Model>>,
+    side: &Rc<Expected>,
+    habits: Habits,
+) -> Host {
+    let mut random = random();
+    let clients = Host::new("clients");
+    let hire = |name: &'static str,
+                count: usize,
+                work: fn(&Client<'_>, &Expected) -> Result<()>| {
+        for _ in 0..count {
+            let (cluster, model, side) = (cluster.clone(), model.clone(), side.clone());
+            let keep_working = move || {
+                while time::sleep(millis(5)).is_ok() {
+                    let ended = work(&Client { cluster: &*cluster, model: &model, habits }, &side);
+                    log::debug!("{name}: {ended:?}");
+                }
+            };
+            clients.spawn(move || Builder::new().name(name).spawn_local(keep_working)).unwrap();
+        }
+    };
+    hire("publisher", random.usize(1..4), |client, _| client.publish());
+    hire("consumer", random.usize(..4), |client, _| client.consume(&WORK));
+    hire("reader of results", random.usize(..2), |client, _| client.consume(&RESULTS));
+    hire("transactor", random.usize(..3), |client, _| client.transact());
+    hire("publisher by detours", random.usize(..2), |client, _| client.publish_by_detours());
+    hire("refuser", random.usize(..2), |client, _| client.refuse_everything());
+    hire("lout", random.usize(..2), |client, _| client.misbehave());
+    hire("deaf consumer", random.usize(..3) / 2, |client, _| client.consume_without_reading());
+    hire("declarer", 1, |client, side| side.exercise(client.cluster));
+    clients
+}
+
+pub fn declare(cluster: &dyn Service) -> Result<()> {
     let (connection, _) = cluster.connect()?;
     let channel = connection.channel()?;
     for queue in QUEUES {
@@ -132,7 +144,7 @@ fn declare(cluster: &Cluster) -> Result<()> {
 }
 
 /// Once the faults are over, publishers have to get confirms again, with nobody's help.
-fn await_progress(cluster: &Cluster, model: &RefCell<Model>) -> Result<()> {
+pub fn await_progress(cluster: &dyn Service, model: &RefCell<Model>) -> Result<()> {
     let before = model.borrow().confirmed_count();
     for _ in 0..300 {
         time::sleep(millis(100))?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use plainsail::time;
 use plainsail_amqp::{Binding, Channel, Connection, Message, QueueOptions};
 
-use crate::cluster::{Cluster, millis, random};
+use crate::cluster::{Service, millis, random};
 
 const QUEUE: &str = "side";
 const EXCHANGE: &str = "amq.direct";
@@ -73,7 +73,7 @@ impl Expected {
         Ok(channel)
     }
 
-    pub fn exercise(&self, cluster: &Cluster) -> Result<()> {
+    pub fn exercise(&self, cluster: &dyn Service) -> Result<()> {
         let (mut random, connected) = (random(), cluster.connect()?);
         let channel = self.check(&connected)?;
         self.life.set(connected.1);

@@ -212,8 +212,20 @@ impl Batch {
         }
     }
 
-    pub fn note_delivered(&mut self, cursor: &Cursor) {
-        self.store.note_delivered(cursor);
+    /// Like `load`, for a message that is about to be sent.
+    #[inline]
+    pub fn load_to_deliver<'a>(&'a mut self, item: &'a Item) -> Result<Loaded<'a>, Miss> {
+        if let Item::Stored(stored) = item {
+            self.store.clear_for_delivery(stored)?;
+        }
+        self.load(item)
+    }
+
+    /// For a message that is sent only once the open batch is synced.
+    pub fn note_delivery(&mut self, item: &Item) {
+        if let Item::Stored(stored) = item {
+            self.store.note_delivery(stored);
+        }
     }
 
     /// Repeats `attempt` until it does not miss. It parks and may sync, so it is only for the start.

@@ -48,7 +48,7 @@ impl Queue {
             }
             _ => None,
         };
-        let message = batch.load(item)?;
+        let message = batch.load_to_deliver(item)?;
         self.count_delivery(redelivered);
         let remaining = self.backlog.len().saturating_sub(1);
         Ok(send(Outgoing { message, redelivered, header, remaining }))
@@ -124,6 +124,7 @@ impl Queues {
     /// Like `hold`, and counts it as delivered.
     pub fn hold_pulled(&mut self, key: QueueKey, front: Front, env: &mut Env) -> Item {
         self.note_reader(key, env);
+        env.batch.note_delivery(&front.item);
         self.slots[key].count_delivery(front.redelivered);
         self.hold(key, front, env)
     }

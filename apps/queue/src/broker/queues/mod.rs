@@ -233,11 +233,6 @@ impl Queues {
         Ok(())
     }
 
-    /// Before a clean stop, so that the next start flags only what may have been delivered.
-    pub fn note_delivered(&mut self, batch: &mut Batch) {
-        self.slots.values_mut().for_each(|queue| queue.backlog.note_delivered(batch));
-    }
-
     /// `held` are all messages that consumers and rounds hold.
     pub fn check_invariants<'a>(
         &'a self,

@@ -90,6 +90,20 @@ fn stored_queue(env: &mut Env) -> (Queues, QueueKey) {
     (queues, key)
 }
 
+/// A stored message leaves only once its mark is synced.
+fn next_stored(
+    queues: &mut Queues,
+    key: QueueKey,
+    env: &mut Env,
+    store_key: &crate::broker::env::StoreKey,
+) -> (Item, (u8, bool)) {
+    let read = |it: Outgoing<'_>| (Message::view(&it.message).body[0], it.redelivered);
+    queues.hand_out(key, env, read).ok().flatten().unwrap_or_else(|| {
+        env.batch.store(store_key).sync().unwrap();
+        next(queues, key, env).unwrap()
+    })
+}
+
 #[test]
 fn tracks_and_lanes_go_with_their_last_message_and_their_numbers_go_on() {
     with_env(|env, store_key| {
@@ -106,7 +120,8 @@ fn tracks_and_lanes_go_with_their_last_message_and_their_numbers_go_on() {
                 queues.enqueue(&message.encode(), true, &[key], env);
             }
             env.batch.store(store_key).sync().unwrap();
-            let mut held = [(); 3].map(|()| next(&mut queues, key, env).unwrap().0).into_iter();
+            let mut held =
+                [(); 3].map(|()| next_stored(&mut queues, key, env, store_key).0).into_iter();
             queues.release(key, held.next().unwrap(), Fate::Acknowledged, env);
             queues.slots[key].backlog.tidy(&mut env.batch);
             assert_eq!(env.batch.lanes().count(), 2);
@@ -130,7 +145,7 @@ fn any_waiting_message_can_be_taken_and_requeued_ones_are_purged() {
             queues.enqueue(&message, body != b"f", &[key], env);
         }
         env.batch.store(store_key).sync().unwrap();
-        let held = [(); 3].map(|()| next(&mut queues, key, env).unwrap().0);
+        let held = [(); 3].map(|()| next_stored(&mut queues, key, env, store_key).0);
         held.into_iter().for_each(|item| queues.release(key, item, Fate::Requeued, env));
         let mut walk = Walk::default();
         for index in 0..7 {

@@ -75,7 +75,7 @@ pub struct With<T: clap::Args> {
 pub struct Nothing {}
 
 impl<T: clap::Args> With<T> {
-    fn run(self, command: impl FnOnce(T, &Client, bool) -> Result<()>) -> Result<()> {
+    pub fn run(self, command: impl FnOnce(T, &Client, bool) -> Result<()>) -> Result<()> {
         let trust = self.ca_file.map(Connector::from_pem_file).transpose()?;
         command(self.own, &Client::trusting(&self.url, trust)?, self.json)
     }

@@ -21,13 +21,18 @@ pub(crate) struct Api {
     /// The framework's own metrics.
     pub registry: Registry,
     pub started: Instant,
+    pub station: Arc<Station>,
+}
+
+/// Where clients reach this process, whether it runs a broker or not.
+pub(crate) struct Station {
     /// The server's certificate, if it has one.
     pub acceptor: Option<plainsail::tls::Acceptor>,
     /// Known once all are bound. AMQP, HTTP and framed TCP come first, in that order.
     pub listeners: OnceLock<Vec<Listener>>,
 }
 
-impl Api {
+impl Station {
     pub fn listeners(&self) -> &[Listener] {
         self.listeners.get().expect("they are bound before they serve")
     }

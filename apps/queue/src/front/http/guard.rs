@@ -1,10 +1,11 @@
 //! Who may call: a user with a password or a token, and no web page but our own.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use plainsail::http::{Error, IntoResponse, Next, Request, Response, Result, StatusCode, header};
 
-use crate::access::{Attempt, Denial, Logins};
+use crate::access::{Attempt, Denial, Logins, Tag, User};
 
 /// A browser names the page that makes a request, and a page cannot lie about that.
 pub(super) fn refuse_other_origins(request: &mut Request<'_>, next: Next<'_>) -> Result<Response> {
@@ -58,6 +59,17 @@ pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>)
                    guest works only through a loopback address, and through no proxy";
     let response = Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message).into_response();
     response.with_header(header::WWW_AUTHENTICATE, "Basic realm=\"Plainsail\", charset=\"UTF-8\"")
+}
+
+/// It has to run inside [`log_in`].
+pub(super) fn require(request: &Request<'_>, tag: Tag) -> Result<()> {
+    let user = request.extensions().get::<Arc<User>>().expect("the guard has logged it in");
+    if user.has(tag) {
+        return Ok(());
+    }
+    let (user, tag) = (&user.name, tag.names()[0]);
+    let message = format!("this needs the tag {tag}, which user {user:?} does not have");
+    Err(Error::new(StatusCode::FORBIDDEN, "forbidden", message))
 }
 
 /// A proxy on this host adds its client last. What comes before that is the client's own claim.

@@ -1,7 +1,10 @@
 //! All that answers over HTTP and framed TCP: two APIs and the console, behind one guard.
 
 mod caller;
+mod cluster;
 mod console;
+mod follower;
+mod forward;
 mod guard;
 mod management;
 mod v1;
@@ -10,13 +13,17 @@ use std::sync::Arc;
 
 use plainsail::http::{Error, Next, Request, Response, Result, Router, StatusCode};
 
-pub(crate) use caller::{Api, Listener};
-pub(crate) use management::{prometheus_router, read_definitions};
+pub(crate) use caller::{Api, Listener, Station};
+pub(crate) use follower::{Follower, Origin};
+pub(crate) use management::read_definitions;
 
-pub(crate) fn router(api: &Arc<Api>) -> Router {
+use crate::cluster::Node;
+
+pub(crate) fn router(api: &Arc<Api>, node: Option<&Arc<Node>>) -> Router {
     let routes = v1::router(api).merge(management::router(api)).merge(console::router());
+    let routes = node.into_iter().fold(routes, cluster::add_removal);
     let api = api.clone();
-    routes
+    let guarded = routes
         .wrap(keep_room_for_operators)
         .wrap(guard::refuse_other_origins)
         .wrap(management::reword_refusals)
@@ -24,7 +31,15 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
             path if path == v1::OPENAPI_PATH || console::has(path) => next.run(request),
             path if management::needs_no_login(path) => next.run(request),
             _ => guard::log_in(&api.logins, request, next),
-        })
+        });
+    node.into_iter().fold(guarded, cluster::amend)
+}
+
+/// For a port of its own, on which nobody logs in.
+pub(crate) fn prometheus_router(api: &Arc<Api>, node: Option<&Arc<Node>>) -> Router {
+    let routes = management::prometheus_router(api);
+    let Some(node) = node.cloned() else { return routes };
+    routes.wrap(move |request, next| cluster::add_metrics(&node, request, next))
 }
 
 /// A server that is full still takes a few connections, for finding out why. Workers do not get those.

@@ -1,7 +1,7 @@
 //! The catalog as a checkpoint has it.
 //!
 //! ```text
-//! | last id | stopped cleanly | definitions | lanes, spent ones too | each run's head bytes |
+//! | last id | is marked | definitions | lanes, spent ones too | each run's head bytes |
 //! ```
 //!
 //! Format 1 ends after the lanes.
@@ -20,7 +20,7 @@ type HeadBytes = Vec<(LaneId, Vec<Option<u64>>)>;
 #[derive(Deserialize)]
 pub struct Decoded {
     last_id: Id,
-    stopped_cleanly: bool,
+    is_marked: bool,
     definitions: BTreeMap<Id, Bytes>,
     lanes: IdMap<LaneId, Lane>,
     #[serde(deserialize_with = "unless_absent")]
@@ -33,12 +33,12 @@ fn unless_absent<'de, D: Deserializer<'de>>(input: D) -> Result<HeadBytes, D::Er
 
 impl From<Decoded> for Catalog {
     fn from(decoded: Decoded) -> Catalog {
-        let Decoded { last_id, stopped_cleanly, definitions, mut lanes, head_bytes } = decoded;
+        let Decoded { last_id, is_marked, definitions, mut lanes, head_bytes } = decoded;
         for (id, sums) in head_bytes {
             let runs = lanes.get_mut(&id).into_iter().flat_map(|lane| &mut lane.runs);
             runs.zip(sums).for_each(|(run, sum)| run.head_bytes = sum);
         }
-        Catalog { last_id, stopped_cleanly, definitions, lanes, ..Catalog::default() }
+        Catalog { last_id, is_marked, definitions, lanes, ..Catalog::default() }
     }
 }
 
@@ -56,7 +56,7 @@ impl Serialize for Catalog {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         let sums = |lane: &Lane| lane.runs.iter().map(|run| run.head_bytes).collect();
         let head_bytes: HeadBytes = self.lanes.iter().map(|(&id, lane)| (id, sums(lane))).collect();
-        (self.last_id, self.stopped_cleanly, &self.definitions, AllLanes(self), head_bytes)
+        (self.last_id, self.is_marked, &self.definitions, AllLanes(self), head_bytes)
             .serialize(output)
     }
 }

@@ -20,7 +20,8 @@ use super::format::table::{ENTRY_BYTES, PACKED_OVERHEAD_BYTES};
 #[serde(from = "encoding::Decoded")]
 pub(super) struct Catalog {
     pub last_id: Id,
-    pub stopped_cleanly: bool,
+    /// There has been a `Marked` since the last `Start`.
+    pub is_marked: bool,
     pub definitions: BTreeMap<Id, Bytes>,
     pub lanes: IdMap<LaneId, Lane>,
     /// The next number of each lane that has been retired, as it had no live message. Which lanes are
@@ -37,7 +38,7 @@ pub(super) struct Catalog {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Lane {
     pub next_number: u64,
-    /// Lower numbers may have been delivered before the last start.
+    /// Lower numbers may have been delivered.
     pub delivered_below: u64,
     /// One range, plus one for each message that a consumer has held back.
     #[serde(deserialize_with = "decode_ranges")]
@@ -257,7 +258,7 @@ impl Catalog {
             matches!(op, Op::Remove { .. } | Op::RemoveFrom { .. } | Op::DropLane(_));
         match *op {
             Op::Start => self.start(),
-            Op::Stop => self.stopped_cleanly = true,
+            Op::Marked => self.is_marked = true,
             Op::Define { id, definition } => {
                 self.last_id = self.last_id.max(id);
                 self.definitions.insert(id, Bytes::copy_from_slice(definition));
@@ -283,12 +284,12 @@ impl Catalog {
     }
 
     fn start(&mut self) {
-        let stopped_cleanly = std::mem::take(&mut self.stopped_cleanly);
+        let is_marked = std::mem::take(&mut self.is_marked);
         self.spent.retain(|id, _| !id.is_volatile());
         self.lanes.retain(|id, lane| {
             if id.is_volatile() {
                 self.freed_bytes += lane.packed_bytes();
-            } else if !stopped_cleanly {
+            } else if !is_marked {
                 lane.delivered_below = lane.next_number;
             }
             !id.is_volatile()

@@ -255,13 +255,6 @@ impl Store {
         (cursor.waiting, cursor.waiting_bytes) = (0, 0);
     }
 
-    /// Before a clean stop, notes that what the cursor has taken may have been delivered.
-    pub fn note_delivered(&mut self, cursor: &Cursor) {
-        if cursor.taken_below > cursor.delivered_before_start_below {
-            self.record(Op::Delivered { lane: cursor.lane, below: cursor.taken_below });
-        }
-    }
-
     /// Tells whether the lane has no live message. If so, only its next number stays in memory, and
     /// [`lanes`](Self::lanes) leaves it out until it gets another.
     pub fn retire(&mut self, lane: LaneId) -> bool {

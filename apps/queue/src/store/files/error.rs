@@ -19,6 +19,15 @@ pub enum StoreError {
          --cluster-secret, or make a single server of a backup"
     )]
     InCluster(PathBuf),
+    /// A backup could lack messages that were confirmed.
+    #[error(
+        "the node in {0:?} has not caught up with a leader; back up another node, or stop this \
+         one to copy what it has"
+    )]
+    Behind(PathBuf),
+    /// A node was stopped in the middle of a change to several files.
+    #[error("the node in {0:?} was interrupted while it changed its files; start it once")]
+    Interrupted(PathBuf),
     /// This node no longer leads its cluster.
     #[error("the cluster is changing its leader")]
     Deposed,
@@ -83,7 +92,7 @@ impl StoreError {
 
     /// Whether the call may be repeated once there is room. A failed sync never may: the kernel
     /// has dropped the pages, and would call the next sync a success.
-    pub(in crate::store) fn is_out_of_space(&self) -> bool {
+    pub(crate) fn is_out_of_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, StoreError::File { action, error, .. }
             if *action != "sync" && matches!(error.kind(), StorageFull | QuotaExceeded))

@@ -32,6 +32,8 @@ pub enum Name {
     /// What a node of a cluster keeps beside its log.
     Ledger,
     LedgerDraft,
+    /// Made by a backup, and removed by the node once it has all that was confirmed before.
+    BackupRequest,
     /// A file that a node has copied from another, and does not use yet.
     Incoming(Incoming),
     IncomingDraft,
@@ -70,6 +72,7 @@ impl Name {
             Name::Unfinished => "unfinished".into(),
             Name::Ledger => "raft".into(),
             Name::LedgerDraft => "raft.draft".into(),
+            Name::BackupRequest => "backup.request".into(),
             Name::Incoming(Incoming { segment, as_of, cluster, part }) => {
                 let part = ["log", "index", "checkpoint"][part as usize];
                 format!("{segment:010}.{as_of}.{cluster}.incoming-{part}")
@@ -86,7 +89,7 @@ impl Name {
         let incoming = [Part::Segment, Part::Index, Part::Checkpoint]
             .map(|part| Incoming(self::Incoming { segment, as_of: second, cluster, part }));
         let fixed = [Checkpoint, Seal, Spare, Reserve, Draft, Lock, BackupLock, Unfinished];
-        let of_a_node = [Ledger, LedgerDraft, IncomingDraft];
+        let of_a_node = [Ledger, LedgerDraft, BackupRequest, IncomingDraft];
         let mut all = numbered.into_iter().chain(fixed).chain(of_a_node).chain(incoming);
         all.find(|name| name.text() == text)
     }

@@ -35,6 +35,8 @@ pub struct Space {
     mean_batch_bytes: AtomicU64,
     /// Segments from this one on stay as they were written, as other nodes may need their batches.
     kept_from: AtomicU32,
+    /// A live message could not be read.
+    is_damaged: AtomicBool,
 }
 
 impl Space {
@@ -52,6 +54,7 @@ impl Space {
             spare: Mutex::new(()),
             mean_batch_bytes: AtomicU64::new(0),
             kept_from: AtomicU32::new(u32::MAX),
+            is_damaged: AtomicBool::new(false),
         })
     }
 
@@ -69,6 +72,14 @@ impl Space {
 
     pub fn kept_from(&self) -> u32 {
         self.kept_from.load(Ordering::Relaxed)
+    }
+
+    pub fn note_damage(&self) {
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
     }
 
     /// Beside the reserve, and none while that is short.

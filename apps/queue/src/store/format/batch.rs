@@ -32,6 +32,14 @@ pub fn stamp_after(durable: u64, batch: &mut [u8], start: Position, salt: u64, s
     write_words(header, &[salt, sequence, durable, length_and_checksum], start);
 }
 
+/// An unstamped batch after which the next start flags every message as redelivered. It is for a copy
+/// of a log that has gone on elsewhere.
+pub fn casting_doubt() -> Vec<u8> {
+    let mut batch = vec![0; BATCH_HEADER_BYTES];
+    super::op::Op::Start.encode(&mut batch);
+    batch
+}
+
 /// Whether `batch`, which was read from `start`, is whole and has this sequence.
 pub fn is_sound(batch: &[u8], start: Position, sequence: u64) -> bool {
     read_words(batch, start).is_some_and(|[_, found, _, last]| {

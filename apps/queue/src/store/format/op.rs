@@ -10,11 +10,12 @@ use super::address::{Id, LaneId};
 /// A variant's place in this list is its tag on disk, so new ones go at the end.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Op<'a> {
-    /// A server has started: volatile lanes go, and unless a `Stop` came last, every message may
-    /// have been delivered.
+    /// A server has started: volatile lanes go, and unless there was a `Marked` since the last
+    /// start, every message may have been delivered.
     Start,
-    /// A server has stopped cleanly, after a `Delivered` for each lane that needs one.
-    Stop,
+    /// Until the next `Start`, a `Delivered` covers all that may have been delivered. In format 1, only
+    /// a clean stop said so.
+    Marked,
     Define {
         id: Id,
         #[serde(with = "serde_bytes")]

@@ -103,6 +103,7 @@ pub struct Cache {
     /// A fetch can fail only because its message was removed meanwhile, so a failure counts only
     /// when that very message is asked for again.
     failures: BTreeMap<PageKey, (StoreError, Instant)>,
+    has_failed: bool,
 }
 
 impl Cache {
@@ -118,6 +119,7 @@ impl Cache {
             queued: Default::default(),
             running: 0,
             failures: BTreeMap::new(),
+            has_failed: false,
         }
     }
 
@@ -273,9 +275,15 @@ impl Cache {
         self.plan(catalog, key, run.segment, Some(successor.after_bytes), false) == key
     }
 
+    /// Whether a live message has ever been unreadable.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
     fn check_failure(&mut self, key: PageKey) -> Result<(), Miss> {
         match self.failures.remove(&key) {
             Some((error, when)) if time::now() - when < FAILURE_LIFETIME => {
+                self.has_failed = true;
                 Err(Miss::Unreadable(error.into()))
             }
             _ => Ok(()),

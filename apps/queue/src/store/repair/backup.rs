@@ -11,18 +11,24 @@ use super::{Findings, Meter, open_source, segments_in, survey};
 use crate::store::files::checkpoint::Checkpoint;
 use crate::store::files::error::StoreError;
 use crate::store::files::file::DataFile;
-use crate::store::files::folder::Name;
+use crate::store::files::folder::{Folder, Name};
 use crate::store::files::seal::Seal;
 use crate::store::files::segment::SegmentHeader;
-use crate::store::format::batch::{Scanner, Tail};
+use crate::store::format::address::Position;
+use crate::store::format::batch::{self, Scanner, Tail};
 use crate::store::read::recover::FIRST_SEGMENT;
 
 const LOCK_RETRY_PAUSE: Duration = Duration::from_millis(5);
+const NODE_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Copies all that was synced in `from` before the call, and verifies the copy. If that finds
 /// damage, `to` stays marked as unfinished. Blocks.
 pub fn backup(from: &Path, to: &Path, meter: Meter<'_>) -> Result<Findings, StoreError> {
     let source = open_source(from)?;
+    let (is_node, is_running) = (source.has(Name::Ledger)?, source.try_lock(Name::Lock)?.is_none());
+    if is_node && is_running {
+        await_confirmed(&source, meter)?;
+    }
     let target = Target::create(to, from)?;
     let lock = loop {
         if let Some(lock) = source.try_lock(Name::BackupLock)? {
@@ -42,7 +48,19 @@ pub fn backup(from: &Path, to: &Path, meter: Meter<'_>) -> Result<Findings, Stor
         target.write(Name::Checkpoint, &checkpoint.encode())?;
     }
 
-    let (contents, sequence) = sound_prefix(&source.open(Name::Segment(last))?, last)?;
+    let file = source.open(Name::Segment(last))?;
+    let (mut contents, end, sequence) = sound_prefix(&file, last)?;
+    if is_node || is_running {
+        let (mut doubt, salt) = (batch::casting_doubt(), SegmentHeader::read(&file, last)?.salt);
+        batch::stamp_after(
+            sequence,
+            &mut doubt,
+            Position::new(last, end as u32),
+            salt,
+            sequence + 1,
+        );
+        contents.splice(end..end, doubt);
+    }
     target.write(Name::Segment(last), &contents)?;
     drop(contents);
     Seal { segment: last, sequence: sequence.max(seal.sequence) }.write(&target.folder)?;
@@ -65,8 +83,27 @@ pub fn backup(from: &Path, to: &Path, meter: Meter<'_>) -> Result<Findings, Stor
     Ok(findings)
 }
 
-/// The open segment with zeros after its last sound batch, and that batch's sequence.
-fn sound_prefix(file: &DataFile, segment: u32) -> Result<(Vec<u8>, u64), StoreError> {
+/// A running node of a cluster may lack what its leader has confirmed, so it is asked to catch up.
+fn await_confirmed(source: &Folder, meter: Meter<'_>) -> Result<(), StoreError> {
+    let give_up_at = plainsail::time::now() + NODE_PATIENCE;
+    let mut await_answer = || {
+        while source.has(Name::BackupRequest)? {
+            if give_up_at < plainsail::time::now() {
+                return Err(StoreError::Behind(source.path().into()));
+            }
+            meter("waiting for the node to catch up", 0, 0);
+            plainsail::time::sleep(LOCK_RETRY_PAUSE)?;
+        }
+        Ok(())
+    };
+    // The answer to an earlier request may be about an earlier moment.
+    await_answer()?;
+    source.edit(Name::BackupRequest)?;
+    await_answer()
+}
+
+/// The open segment with zeros after its last sound batch, and that batch's end and sequence.
+fn sound_prefix(file: &DataFile, segment: u32) -> Result<(Vec<u8>, usize, u64), StoreError> {
     let header = SegmentHeader::read(file, segment)?;
     let mut suspect = None;
     loop {
@@ -82,7 +119,7 @@ fn sound_prefix(file: &DataFile, segment: u32) -> Result<(Vec<u8>, u64), StoreEr
             }
             _ => {
                 contents[end..].fill(0);
-                return Ok((contents, sequence));
+                return Ok((contents, end, sequence));
             }
         }
     }

@@ -27,6 +27,7 @@ pub use survey::Survey;
 use super::files::error::StoreError;
 use super::files::folder::{Folder, Name};
 use super::format::address::LaneId;
+use super::replica::Ledger;
 
 /// Is told the stage of the work, and how many of its segments are done out of how many.
 pub type Meter<'a> = &'a mut dyn FnMut(&'static str, usize, usize);
@@ -99,6 +100,9 @@ fn open_source(path: &Path) -> Result<Folder, StoreError> {
         files => files?,
     };
     folder.refuse_unfinished()?;
+    if Ledger::read(&folder).ok().flatten().is_some_and(|ledger| ledger.unfinished.is_some()) {
+        return Err(StoreError::Interrupted(path.into()));
+    }
     if files.is_empty() && !(folder.has(Name::Checkpoint)? && folder.has(Name::Lock)?) {
         return Err(StoreError::NotADataFolder(path.into()));
     }

@@ -45,7 +45,7 @@ pub struct Replay {
     /// Only the durable ones.
     pub lanes: BTreeMap<LaneId, Lane>,
     pub last_id: Id,
-    pub stopped_cleanly: bool,
+    pub is_marked: bool,
     pub has_gaps: bool,
     /// How many appends the gaps so far can have held.
     appends_lost_max: u64,
@@ -62,7 +62,7 @@ impl Replay {
             definitions: catalog.definitions.clone(),
             lanes: lanes.collect(),
             last_id: catalog.last_id,
-            stopped_cleanly: catalog.stopped_cleanly,
+            is_marked: catalog.is_marked,
             ..Replay::default()
         }
     }
@@ -95,10 +95,10 @@ impl Replay {
 
     fn apply(&mut self, op: &Op<'_>, position: Position) {
         match *op {
-            Op::Start if !std::mem::take(&mut self.stopped_cleanly) => {
+            Op::Start if !std::mem::take(&mut self.is_marked) => {
                 self.lanes.values_mut().for_each(|lane| lane.delivered_below = lane.next_min);
             }
-            Op::Stop => self.stopped_cleanly = true,
+            Op::Marked => self.is_marked = true,
             Op::Define { id, definition } => {
                 self.last_id = self.last_id.max(id);
                 self.definitions.insert(id, Bytes::copy_from_slice(definition));

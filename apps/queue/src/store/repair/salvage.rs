@@ -87,8 +87,8 @@ impl Copy {
             lane.delivered_below = known.delivered_below;
         }
         catalog.last_id = replay.last_id;
-        // After an unclean stop, the server flags every message as redelivered.
-        catalog.stopped_cleanly = replay.stopped_cleanly && !replay.has_gaps && !has_doubt;
+        // Without this, the server flags every message as redelivered.
+        catalog.is_marked = replay.is_marked && !replay.has_gaps && !has_doubt;
 
         let salt = plainsail::random::u64();
         let header = SegmentHeader { salt, first_sequence: 1, prepared_bytes: 0 };

@@ -2,6 +2,7 @@
 //! has merely proposed can reach one, or free a file.
 
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 
 use plainsail::sync::Sender;
 
@@ -38,6 +39,25 @@ impl Committed {
 
     pub fn applied(&self) -> EntryId {
         self.applied
+    }
+
+    /// It leaves out what depends on when the catalog was loaded, or last tidied.
+    pub fn digest(&self) -> u64 {
+        let Catalog { last_id, is_marked, definitions, lanes, .. } = &self.catalog;
+        let mut lanes: Vec<_> = lanes.iter().collect();
+        lanes.sort_unstable_by_key(|(id, _)| **id);
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        (self.applied.term.number, last_id, is_marked, definitions).hash(&mut hasher);
+        for (id, lane) in lanes {
+            let Some((first, _)) = lane.next_live(0) else { continue };
+            let delivered_below = lane.delivered_below.max(first.start);
+            (id, lane.next_number, delivered_below, &lane.returns).hash(&mut hasher);
+            lane.removed.iter().for_each(|numbers| numbers.hash(&mut hasher));
+            for run in lane.runs.iter().filter(|run| run.live > 0) {
+                (run.segment, &run.numbers, run.live, run.live_bytes).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
     }
 
     /// From now on `reports` hears of each batch, for as long as the term lasts.

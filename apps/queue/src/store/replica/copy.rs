@@ -51,7 +51,7 @@ pub struct Offer {
     pub manifest: Manifest,
     checkpoint: Checkpoint,
     space: Arc<Space>,
-    _lock: Option<DataFile>,
+    lock: Option<DataFile>,
 }
 
 impl Replica {
@@ -71,7 +71,7 @@ impl Replica {
                 let live = checkpoint.catalog.runs_by_segment().into_keys().collect();
                 let manifest =
                     Manifest { cluster, segment, summary, live, checkpoint: checkpoint.encode() };
-                Offer { manifest, checkpoint, space: self.space.clone(), _lock: lock }
+                Offer { manifest, checkpoint, space: self.space.clone(), lock }
             }))
         })?
     }
@@ -93,8 +93,11 @@ impl Offer {
                     packed.extend_from_slice(bytes);
                     Ok(())
                 })
-            })??;
-            Ok([packed, index])
+            })?;
+            if self.lock.is_some() && index.as_ref().is_err_and(StoreError::is_unreadable) {
+                self.space.note_damage();
+            }
+            Ok([packed, index?])
         })
     }
 }

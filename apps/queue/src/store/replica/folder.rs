@@ -1,10 +1,11 @@
 //! A node's data folder, from before it has a log that can be opened.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
-use plainsail::{blocking, sync};
+use plainsail::{blocking, fs, sync, time};
 
 use super::changes;
 use super::entry::{EntryId, Members, Summary, Term};
@@ -13,10 +14,10 @@ use super::log::{Log, Place, start_of};
 use crate::store::Settings;
 use crate::store::catalog::Catalog;
 use crate::store::files::checkpoint::Checkpoint;
-use crate::store::files::error::StoreError;
-use crate::store::files::folder::{Folder, Name};
+use crate::store::files::error::{FileResult, StoreError};
+use crate::store::files::folder::{self, Folder, Name};
 use crate::store::files::space::Space;
-use crate::store::format::batch::BATCH_HEADER_BYTES;
+use crate::store::format::batch::{self, BATCH_HEADER_BYTES};
 use crate::store::read::recover;
 use crate::store::write::appender::Appender;
 use crate::store::write::housekeeper;
@@ -98,9 +99,49 @@ impl NodeFolder {
 
     /// Makes it the folder of a single server, with all of its log, committed or not.
     pub fn leave_cluster(&self) -> Result<(), StoreError> {
-        self.recover()?;
+        let log = self.recover()?.log;
         self.space.folder().remove(Name::Ledger)?;
-        self.space.folder().sync()
+        self.space.folder().sync()?;
+        // Only now, as a node must have no batch that its leader has not made.
+        let (reports, _unread) = sync::channel(1);
+        let mut appender = Appender::new(self.space.clone(), log.next_sequence(), reports);
+        appender.resume(log.end().segment(), log.next_sequence())?;
+        let mut doubt = batch::casting_doubt();
+        let length = doubt.len();
+        appender.write(log.end(), &mut doubt, &[length])
+    }
+
+    /// Moves all of its files into a new folder within it, and returns that.
+    pub fn set_aside(&self) -> Result<PathBuf, StoreError> {
+        let folder = self.space.folder();
+        let seconds = time::wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let aside = folder.path().join(format!("set-aside-{seconds}"));
+        folder::create_durably(&aside)?;
+        let mut names = folder.files()?;
+        names.retain(|name| {
+            ![Name::Lock, Name::BackupLock, Name::Reserve, Name::Spare].contains(name)
+        });
+        // With the ledger last, a crash leaves a node that refuses to start, and not a single server.
+        names.sort_by_key(|&name| name == Name::Ledger);
+        for name in names {
+            if name == Name::Ledger {
+                folder.sync()?;
+            }
+            let (from, to) = (folder.path_of(name), Folder::unlocked(&aside).path_of(name));
+            fs::rename(&from, to).doing("move", &from)?;
+        }
+        Folder::unlocked(&aside).sync()?;
+        folder.sync().map(|()| aside)
+    }
+
+    /// Whether a backup wants to hear that the log has all that has been confirmed by now.
+    pub fn is_backup_waiting(&self) -> Result<bool, StoreError> {
+        self.space.folder().has(Name::BackupRequest)
+    }
+
+    /// Tells it so.
+    pub fn let_backup_begin(&self) -> Result<(), StoreError> {
+        self.space.folder().remove(Name::BackupRequest)
     }
 
     /// Reads the log, and makes its end safe to build on.

@@ -10,7 +10,6 @@ use super::Replica;
 use super::entry::{Batch, Term};
 use crate::store::Store;
 use crate::store::files::error::StoreError;
-use crate::store::format::op::Op;
 use crate::store::helpers::Helpers;
 use crate::store::report::{Event, Report};
 use crate::store::write::journal::{Job, Journal};
@@ -80,7 +79,7 @@ impl Replica {
         let mut store =
             Store::assemble(self.settings, self.space.clone(), catalog, journal, events, helpers)?;
         store.lease = Some(lease);
-        store.record(Op::Start);
+        store.begin();
         Ok((store, Proposals { jobs, reports }))
     }
 }

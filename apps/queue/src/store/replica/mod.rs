@@ -35,6 +35,7 @@ pub use entry::{Batch, Entry, EntryId, Members, NodeId, Payload, Summary, Term, 
 pub use folder::{Contents, NodeFolder};
 pub use lead::{Lease, Proposals};
 pub use ledger::Identity;
+pub(super) use ledger::Ledger;
 
 use self::committed::Committed;
 use self::folder::Recovered;
@@ -50,9 +51,6 @@ use super::report::{Event, Report};
 use super::write::appender::Appender;
 use super::write::housekeeper::Housekeeper;
 use super::{EVENTS_MAX, Id, Settings};
-
-/// Segments before the checkpoint that are kept for a node that is behind.
-const CATCH_UP_SEGMENTS: u32 = 8;
 
 /// A node's log and committed catalog. Calls park only where they say so.
 pub struct Replica {
@@ -164,10 +162,14 @@ impl Replica {
         self.log.lock().ledger().vote
     }
 
-    /// The entries that it has are those after the first id, up to the second.
-    pub fn bounds(&self) -> (EntryId, EntryId) {
-        let log = self.log.lock();
-        (log.ledger().base.id, log.last_id())
+    /// The log as far as it has been purged.
+    pub fn base(&self) -> Summary {
+        self.log.lock().ledger().base.clone()
+    }
+
+    /// Of the last entry, which may not be on our disk yet.
+    pub fn last_id(&self) -> EntryId {
+        self.log.lock().last_id()
     }
 
     /// Whether it has, or has had, this committed entry.
@@ -264,7 +266,7 @@ impl Replica {
         for batches in on_disk.chunk_by(is_in_one_segment) {
             if let Err(error) = blocking(|| self.read_back(batches, &mut entries))? {
                 // Entries that were cut or purged meanwhile are no sign of damage.
-                let (last, (base, _)) = (entries[entries.len() - 1].id, self.bounds());
+                let (last, base) = (entries[entries.len() - 1].id, self.base().id);
                 let is_damage = entries[0].id.index > base.index && self.covers(last);
                 return if is_damage { Err(self.fail(error)) } else { Ok(Vec::new()) };
             }
@@ -310,12 +312,13 @@ impl Replica {
         checkpoint.map_or(Ok(()), |checkpoint| Ok(self.checkpoints.send(checkpoint)?))
     }
 
-    /// How far the log should be purged, if the slowest node has it up to `slowest`.
-    pub fn purge_point(&self, slowest: u64) -> u64 {
+    /// How far the log can be purged for a node that has it up to `applied`, and for which at most `kept`
+    /// segments before the checkpoint stay.
+    pub fn purge_point(&self, applied: u64, kept: u32) -> u64 {
         let log = self.log.lock();
         let (segment, summary) = log.checkpoint();
-        let kept = if self.space.is_pressed() { 0 } else { CATCH_UP_SEGMENTS };
-        slowest.max(log.last_index_before(segment.saturating_sub(kept))).min(summary.id.index)
+        let kept = if self.space.is_pressed() { 0 } else { kept };
+        applied.max(log.last_index_before(segment.saturating_sub(kept))).min(summary.id.index)
     }
 
     /// Lets the housekeeper have the segments of the entries up to `index`. A restart purges all
@@ -324,6 +327,16 @@ impl Replica {
         let mut log = self.log.lock();
         log.purge(index);
         self.space.keep_from(log.first_segment());
+    }
+
+    /// Whether a live message could not be read.
+    pub fn is_damaged(&self) -> bool {
+        self.space.is_damaged()
+    }
+
+    /// Of all that has been applied. Nodes have equal digests at equal indexes.
+    pub fn digest(&self) -> u64 {
+        self.committed.lock().digest()
     }
 
     /// What is free on our disk beside the reserve, by the last measurement.

@@ -170,6 +170,7 @@ impl Housekeeper {
                 Err(error) if error.is_unreadable() => {
                     log::error!("{error}; the segment is left as it is");
                     self.unreadable.insert(segment);
+                    self.space.note_damage();
                 }
                 Err(error) => return Err(error),
             }

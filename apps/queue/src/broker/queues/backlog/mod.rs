@@ -405,8 +405,4 @@ impl Backlog {
         assert!(len > 0 || (self.body_bytes == 0 && self.requeued_by_expiry.is_empty()));
         in_memory_bytes + requeued_bytes
     }
-
-    pub fn note_delivered(&mut self, batch: &mut Batch) {
-        self.tracks().for_each(|track| batch.note_delivered(&track.lanes[0]));
-    }
 }

@@ -13,6 +13,7 @@ mod listing;
 mod login;
 mod messages;
 mod metrics;
+pub(super) mod place;
 mod properties;
 mod relocation;
 mod rows;
@@ -30,6 +31,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(crate) use definitions::read_definitions;
+pub(super) use health::{is_about_the_station, station_router};
 
 use super::caller::{Api, Caller};
 use super::guard;
@@ -143,11 +145,13 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
     let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);
     let under_api = router_of(api, groups.into_iter().flatten()).merge(definitions);
     let open = without_login(router_of(api, health::OPEN_ROUTES));
-    router_of(api, [&metrics::ROUTE]).nest("/api", under_api).merge(open)
+    router_of(api, [&metrics::ROUTE])
+        .nest("/api", under_api)
+        .merge(open)
+        .merge(station_router(&api.station))
 }
 
-/// For a port of its own, on which nobody logs in.
-pub(crate) fn prometheus_router(api: &Arc<Api>) -> Router {
+pub(super) fn prometheus_router(api: &Arc<Api>) -> Router {
     without_login(router_of(api, metrics::rabbitmq::ROUTES.iter().chain(health::OPEN_ROUTES)))
 }
 
@@ -172,13 +176,8 @@ fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) ->
     for (path, (method, route, tag, handler)) in routes.into_iter().flat_map(paths) {
         let (api, route, tag, handler) = (api.clone(), *route, *tag, *handler);
         router = router.route(method.clone(), &path, move |request| {
+            guard::require(request, tag)?;
             let caller = Caller::of(&api, request);
-            if !caller.user.has(tag) {
-                let (user, tag) = (&caller.user.name, tag.names()[0]);
-                let message =
-                    format!("this needs the tag {tag}, which user {user:?} does not have");
-                return Err(Error::new(StatusCode::FORBIDDEN, "forbidden", message));
-            }
             let mut call = Call { caller, request, route };
             handler(&mut call).inspect(|_| call.log_change())
         });

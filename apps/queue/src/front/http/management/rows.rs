@@ -9,12 +9,10 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use super::place;
 use crate::broker::reports::*;
 use crate::model::{BindingDefinition, DestinationName, InVhost, Kind, VhostDetails};
 use crate::tables::to_json;
-
-/// Tools group things by node, and here one node has them all.
-pub(super) const NODE: &str = "plainsail@localhost";
 
 /// Some members of a JSON object. They are written straight out, as a listing may have 100,000 rows.
 trait Fields {
@@ -106,9 +104,9 @@ fn policy_keys(arguments: &FieldTable) -> Map<String, Value> {
 struct Replicas;
 
 row!(Replicas, |_| {
-    "leader": NODE,
-    "members": [NODE],
-    "online": [NODE],
+    "leader": place::current().node,
+    "members": place::current().members,
+    "online": place::current().online,
 });
 
 row!(QueueInfo, |it| {
@@ -122,7 +120,7 @@ row!(QueueInfo, |it| {
     "operator_policy": it.operator_policy,
     "effective_policy_definition": policy_keys(&it.policy_arguments),
     "state": "running",
-    "node": NODE,
+    "node": place::current().node,
     "memory": 0,
     "consumers": it.consumers,
     "oldest_message_age_ms": it.oldest_message_age_ms,
@@ -176,7 +174,7 @@ row!(VhostInfo, |it| {
     "name": it.name,
     "metadata": Metadata(&it.details),
     "tracing": false,
-    "cluster_state": serde_json::json!({NODE: "running"}),
+    "cluster_state": Map::from_iter(place::current().online.iter().map(|node| (node.clone(), "running".into()))),
     "message_stats": it.stats,
     ..Metadata(&it.details),
     ..it.depths,
@@ -195,7 +193,7 @@ row!(ConnectionInfo, |it| {
     "name": it.name,
     "user": it.user,
     "state": state(it.is_blocked),
-    "node": NODE,
+    "node": place::current().node,
     "type": "network",
     "protocol": "AMQP 0-9-1",
     "channels": it.channels,
@@ -240,7 +238,7 @@ row!(ChannelAddress, |it| {
     "number": it.number,
     "connection_name": it.connection,
     "user": it.user,
-    "node": NODE,
+    "node": place::current().node,
     ..Peer(it.peer),
 });
 

@@ -1,12 +1,11 @@
-//! The overview, the one node, and the lists of what RabbitMQ has and we do not.
+//! The overview, this node, and the lists of what RabbitMQ has and we do not.
 
 use plainsail::http::{Method, Response, Result};
 use plainsail::process;
 use serde_json::{Value, json};
 
 use super::limits::CLUSTER_NAME;
-use super::rows::NODE;
-use super::{Call, Route, done, first, json};
+use super::{Call, Route, done, first, json, place};
 use crate::access::Tag::{Administrator, Management, Monitoring};
 use crate::broker::reports::{self, Overview, Vitals};
 use crate::front::http::caller::{Api, Caller};
@@ -86,7 +85,7 @@ pub(super) fn versions() -> Value {
 pub(super) fn cluster_name(caller: &Caller<'_>) -> Result<String> {
     let parameters = caller.ask(|owners, _| Ok(reports::parameters(owners)))?;
     let set = parameters.iter().find(|it| it.name == CLUSTER_NAME).and_then(|it| it.value.as_str());
-    Ok(set.unwrap_or(NODE).into())
+    Ok(set.unwrap_or(place::SINGLE_NODE).into())
 }
 
 pub(super) fn figures(caller: &Caller<'_>) -> Result<(Overview, Vitals)> {
@@ -102,12 +101,12 @@ fn exchange_types() -> Value {
 
 fn overview(call: &mut Call<'_, '_>) -> Result<Response> {
     let (overview, vitals) = figures(&call.caller)?;
-    let mut listeners = json!(call.caller.api.listeners());
+    let mut listeners = json!(call.caller.api.station.listeners());
     for listener in listeners.as_array_mut().into_iter().flatten() {
-        listener["node"] = NODE.into();
+        listener["node"] = json!(place::current().node);
     }
     let Value::Object(own) = json!({
-        "node": NODE,
+        "node": place::current().node,
         "cluster_name": cluster_name(&call.caller)?,
         "erlang_version": "0",
         "erlang_full_version": "none",
@@ -179,13 +178,17 @@ impl Resources {
 
 fn node(call: &Call<'_, '_>) -> Result<Value> {
     // Monitoring scripts build a node's name from `rabbit@` and the host that they check.
-    let name = call.optional("node").unwrap_or(NODE.into());
-    first((name == NODE || name.starts_with("rabbit@")).then_some(()), "node", &name)?;
+    let name = call.optional("node").unwrap_or_else(|| place::current().node.clone());
+    first(
+        (name == place::current().node || name.starts_with("rabbit@")).then_some(()),
+        "node",
+        &name,
+    )?;
     let (api, vitals) =
         (call.caller.api, call.caller.ask(|owners, _| Ok(reports::vitals(owners)))?);
     let resources = Resources::of(api, &vitals);
     Ok(json!({
-        "name": NODE,
+        "name": place::current().node,
         "type": "disc",
         "running": true,
         "being_drained": false,

@@ -46,7 +46,7 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
 }
 
 fn about(caller: &Caller<'_>, _: AskAbout) -> Result<About> {
-    let listeners = caller.api.listeners();
+    let listeners = caller.api.station.listeners();
     let [amqp_port, http_port, tcp_port] = [0, 1, 2].map(|index| listeners[index].port);
     let tls = caller.api.config.tls.is_some();
     let plain_amqp_port = listeners.iter().find(|it| it.protocol == "amqp").map(|it| it.port);

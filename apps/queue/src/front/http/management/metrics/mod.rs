@@ -92,7 +92,7 @@ fn add_server(
         ("logins_failed_total", "Logins that were denied.", api.logins.counts()[1]),
         ("sync_waits_total", "Waits for the disk that were timed.", waits.count),
     ]);
-    if let Some(expiry) = api.acceptor.as_ref().and_then(|acceptor| acceptor.expiry()) {
+    if let Some(expiry) = api.station.acceptor.as_ref().and_then(|acceptor| acceptor.expiry()) {
         let seconds = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         group.add([(
             "certificate_expiry_timestamp_seconds",

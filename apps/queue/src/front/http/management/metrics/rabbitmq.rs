@@ -6,9 +6,8 @@ use plainsail::metrics::{Labels, Registry};
 use super::{Group, render, respond};
 use crate::access::Tag::Monitoring;
 use crate::broker::reports::{Depths, Overview, QueueInfo, Totals, Vitals};
-use crate::front::http::management::rows::NODE;
 use crate::front::http::management::server::{self, Resources};
-use crate::front::http::management::{Call, Route, stuck, topology};
+use crate::front::http::management::{Call, Route, place, stuck, topology};
 use crate::model::RABBITMQ_VERSION;
 
 pub(in crate::front::http::management) const ROUTES: &[Route] = &[
@@ -64,9 +63,10 @@ fn add_depths(group: &Group<'_>, depths: &Depths, consumers: usize) {
 
 /// Dashboards join every other metric with these two.
 fn identify(call: &Call<'_, '_>, registry: &Registry, endpoint: &str) -> Result<()> {
+    let place = place::current();
     let cluster = server::cluster_name(&call.caller)?;
     let identity = [
-        ("rabbitmq_node", NODE),
+        ("rabbitmq_node", place.node.as_str()),
         ("rabbitmq_cluster", &cluster),
         ("rabbitmq_cluster_permanent_id", &cluster),
         ("rabbitmq_endpoint", endpoint),

@@ -1,0 +1,1 @@
+"""Real processes as the nodes of a cluster."""

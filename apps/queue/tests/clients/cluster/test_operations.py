@@ -1,0 +1,160 @@
+"""What an operator does with a cluster, and is told by it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from cluster.nodes import PORTS, Cluster, open_cluster
+from management.server import until
+
+# They fill more segments than a node keeps for one that is behind.
+BODIES = [f"{number:4000}" for number in range(200)]
+# Those that are about connections and traffic. The rest mostly wait for the broker's timers.
+RELAYED_CASES = (
+    "connection consumers delivery json_api queues reply_to routing topology transactions".split()
+)
+
+
+def test_the_client_cases_pass_through_a_follower(programs: dict[str, str], tmp_path: Path) -> None:
+    # A busy machine must not start an election, which would end every connection.
+    settings = {"vhosts": ["/", "other"], "cluster_timeout_ms": 2000, "segment_bytes": 8 << 20}
+    with open_cluster(programs["plainsail-queue"], tmp_path, **settings) as cluster:
+        follower = cluster.others(cluster.start())[0]
+        subprocess.run(
+            [sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider"]
+            + [Path(__file__).parent.parent / f"test_{name}.py" for name in RELAYED_CASES],
+            env=os.environ | {"OWN_LISTENERS": json.dumps(follower.listeners)},
+            check=True,
+        )
+
+
+def test_a_single_server_becomes_a_cluster_that_grows_and_shrinks(cluster: Cluster) -> None:
+    single = cluster.nodes[1]
+    single.start(alone=True)
+    until(lambda: single.request("GET /health")[0] == 200)
+    single.push("kept", BODIES)
+    assert "in no cluster" in cluster.command("cluster", "status", code=1)
+    single.stop()
+    assert cluster.start() is single
+
+    for node in [cluster.add(), cluster.add()]:
+        node.start()
+    cluster.await_whole()
+    assert cluster.nodes[4].status()["tolerates"] == 2
+
+    for node in [single, cluster.nodes[0]]:
+        assert "has been removed" in cluster.command("cluster", "remove", node.address)
+        assert "has been removed" in node.refusal()
+        cluster.nodes.remove(node)
+    assert cluster.await_whole().bodies("kept") == BODIES
+    assert "has no node" in cluster.command("cluster", "remove", single.address, code=1)
+
+    single.start(alone=True)
+    assert "cluster" in single.refusal()
+
+
+def test_every_node_tells_the_truth_with_and_without_a_leader(cluster: Cluster) -> None:
+    leader = cluster.start()
+    first, second = cluster.others(leader)
+    critical = "GET /api/health/checks/node-is-quorum-critical"
+    leader.ok("PUT /api/queues/%2F/q", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
+    for node in cluster.nodes:
+        assert [row["running"] for row in node.ok("GET /api/nodes")] == [True] * 3
+        assert node.ok(critical) == node.ok("GET /health") == {"status": "ok"}
+        node.ok(f"GET /api/health/checks/port-listener/{PORTS['AMQP']}")
+        assert "<html" in node.ok("GET /")
+        for port in ["HTTP", "Prometheus"]:
+            metrics = node.request("GET /metrics", port=port)[1]
+            assert f"plainsail_cluster_is_leader {int(node is leader)}\n" in metrics
+            assert "plainsail_cluster_tolerated_failures 1\n" in metrics
+    name = first.ok("GET /api/overview")["node"]
+    assert first.ok(f"GET /api/nodes/{name}")["os_pid"] == str(leader.process.pid)
+
+    second.kill()
+    until(lambda: first.request(critical)[0] == leader.request(critical)[0] == 503)
+    queue = first.ok("GET /api/queues/%2F/q")
+    assert (queue["leader"], len(queue["members"]), len(queue["online"])) == (name, 3, 2)
+    assert f"{second.address} cannot be reached" in cluster.command("cluster", "status")
+    assert "no majority" in cluster.command("cluster", "remove", first.address, code=1)
+
+    leader.kill()
+    until(lambda: first.status()["leader"] is None)
+    assert "there is no leader" in cluster.command("cluster", "status")
+    assert sum(row["running"] for row in first.ok("GET /api/nodes")) == 1
+    assert (
+        first.request("GET /health")[0] == first.request("GET /health", port="Prometheus")[0] == 503
+    )
+
+
+def test_a_wrong_secret_and_wrong_folders_are_refused(cluster: Cluster, tmp_path: Path) -> None:
+    leader = cluster.start()
+    leader.push("kept", BODIES)
+    node, other = cluster.others(leader)
+    node.stop()
+
+    (tmp_path / "wrong").write_text(cluster.command("cluster", "secret"))
+    node.start(secret="wrong")
+    assert "secret" in node.refusal()
+
+    node.wipe()
+    other.stop()
+    shutil.copytree(other.data, node.data)
+    other.start()
+    node.start()
+    assert f"is that of the node {other.address}" in node.refusal()
+
+    assert "set-aside" in cluster.command("cluster", "rejoin", "--data", node.data)
+    node.start()
+    assert cluster.await_whole().bodies("kept") == BODIES
+
+    for each in cluster.nodes:
+        each.kill()
+    node.data.rename(tmp_path / "old")
+    for each in cluster.others(node):
+        each.wipe()
+    cluster.start()
+    node.wipe()
+    (tmp_path / "old").rename(node.data)
+    node.start()
+    assert "belongs to another cluster" in node.refusal()
+
+
+def test_a_backup_or_one_survivor_has_all_the_data(cluster: Cluster, tmp_path: Path) -> None:
+    leader = cluster.start()
+    survivor, other = cluster.others(leader)
+    leader.push("kept", BODIES)
+    cluster.command("backup", "--data", survivor.data, "--to", tmp_path / "backup")
+
+    survivor.kill()
+    for node in [leader, other]:
+        node.wipe()
+    cluster.command("cluster", "recover", "--data", survivor.data)
+    kept = cluster.start().peek("kept")
+    assert [(got["payload"], got["redelivered"]) for got in kept] == [(it, True) for it in BODIES]
+
+    for node in cluster.nodes:
+        node.wipe()
+    (tmp_path / "backup").rename(other.data)
+    kept = cluster.start().peek("kept")
+    assert [(got["payload"], got["redelivered"]) for got in kept] == [(it, True) for it in BODIES]
+
+
+def test_one_command_starts_a_trial(cluster: Cluster) -> None:
+    url = "http://127.0.0.1:31872"
+    trial = subprocess.Popen(
+        [cluster.program, "cluster", "trial", "--port=21872"],
+        cwd=cluster.folder,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        table = [trial.stdout.readline() for _ in range(4)]
+        assert url in table[1]
+        until(lambda: cluster.command("cluster", "status", "--url", url).count("follower") == 2)
+    finally:
+        trial.terminate()
+    assert trial.wait() == 0
+    assert not any(Path("/proc", row.split()[-1]).exists() for row in table[1:])

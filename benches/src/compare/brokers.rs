@@ -37,6 +37,16 @@ pub struct Target {
 }
 
 impl Target {
+    /// One that syncs, and does without TLS.
+    pub fn plain(
+        name: &'static str,
+        pid: u32,
+        address: SocketAddr,
+        queue_type: QueueType,
+    ) -> Target {
+        Target { name, pid, address, queue_type, syncs: true, tls: None }
+    }
+
     /// Parks.
     pub fn connect(&self) -> Result<Connection> {
         Ok(match &self.tls {

@@ -3,6 +3,7 @@
 mod bare;
 mod brokers;
 mod chart;
+mod cluster;
 mod fanout;
 mod flows;
 mod latency;
@@ -37,6 +38,8 @@ enum Part {
     Latency,
     Fanout,
     Workloads,
+    Cluster,
+    Failover,
     Backlog,
     Forgotten,
     Scale,
@@ -80,6 +83,8 @@ struct Options {
 enum Work {
     Compare(fn(&Brokers, Pace) -> Result<Table>),
     Workloads,
+    /// It starts brokers of its own.
+    Apart(fn(&Setup, Pace) -> Result<String>),
     /// Another of our programs, which prints Markdown.
     Run(&'static str, &'static [&'static str]),
 }
@@ -97,6 +102,8 @@ impl Part {
             Part::Latency => Work::Compare(latency::delivery),
             Part::Fanout => Work::Compare(fanout::compare),
             Part::Workloads => Work::Workloads,
+            Part::Cluster => Work::Apart(cluster::speed),
+            Part::Failover => Work::Apart(cluster::failover),
             Part::Backlog => Work::Run("storage-bench", &["backlog"]),
             Part::Forgotten => Work::Run("storage-bench", &["forgotten"]),
             Part::Scale => Work::Run("storage-bench", &["scale"]),
@@ -134,6 +141,10 @@ fn main() -> Result<()> {
             }
             Work::Workloads => {
                 publish(&name, &workloads::compare(started(&mut brokers, &setup)?, pace, &row)?)?
+            }
+            Work::Apart(compare) => {
+                brokers = None;
+                publish(&name, &compare(&setup, pace).with_context(|| format!("{name} failed"))?)?;
             }
             Work::Run(program, arguments) => {
                 brokers = None;

@@ -11,7 +11,7 @@ use plainsail_amqp::{Channel, Message};
 use plainsail_benches::amqp::{as_client, connect};
 use plainsail_benches::cores::{self, Plan};
 use plainsail_benches::process::cpu_time;
-use plainsail_queue::client::Client;
+use plainsail_queue_client::Client;
 
 use crate::bare;
 use crate::brokers::{Brokers, Target};
@@ -98,6 +98,12 @@ fn compare(
         }
     }
     Table::measure(title, "Messages/s", pace, contenders)
+}
+
+/// One run of the usual workers.
+pub fn over_amqp(target: &Target, duration: Duration) -> Result<Sample> {
+    let way = Way { target: target.clone(), api: None, per_commit: 1, workers: WORKERS };
+    as_client(move || measure(&way, duration))
 }
 
 fn measure(way: &Way, duration: Duration) -> Result<Sample> {

@@ -50,6 +50,15 @@ fn next_id() -> u64 {
     id
 }
 
+/// The low half of each byte as a hexadecimal digit, all eight at once.
+#[inline]
+fn hex_digits(bytes: u64) -> u64 {
+    let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
+    let values = bytes & each(15);
+    let is_letter = ((values + each(6)) >> 4) & each(1);
+    values + each(b'0') + is_letter * u64::from(b'a' - b'9' - 1)
+}
+
 /// As version 00, which is how the standard has a later version passed on.
 fn parse_parent(text: &str) -> Option<String> {
     let (known, rest) = text.split_at_checked(PARENT_BYTES)?;
@@ -65,12 +74,12 @@ fn parse_parent(text: &str) -> Option<String> {
 
 impl Trace {
     /// With a new id, as for a job that no request caused.
-    #[inline]
+    #[inline(always)]
     #[expect(clippy::new_without_default, reason = "no two are alike")]
     pub fn new() -> Trace {
         let id = next_id();
-        let digit = |place: usize| b"0123456789abcdef"[(id >> (4 * place)) as usize & 15];
-        Trace { own_id: std::array::from_fn(digit), given: None }
+        let [low, high] = [id, id >> 4].map(|half| u128::from(hex_digits(half)));
+        Trace { own_id: (high << 64 | low).to_le_bytes(), given: None }
     }
 
     /// Continues the trace in `x-request-id`, `traceparent` and `tracestate`, which `header` looks up.
@@ -95,7 +104,12 @@ impl Trace {
     /// Makes this the trace of `body` and of the coroutines that it spawns. Parks only if `body` does.
     #[inline(always)]
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        CURRENT.scope(self.clone(), body)
+        self.clone().into_scope(body)
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_scope<R>(self, body: impl FnOnce() -> R) -> R {
+        CURRENT.scope(self, body)
     }
 
     /// The request's id: the caller's `x-request-id`, or 16 random hexadecimal digits.

@@ -52,17 +52,24 @@ fn generate(
     // Its `Debug` names the file, the line and the column.
     let failure = |error: protox::Error| io::Error::other(format!("{error:?}"));
     let mut compiler = parse(files, folders).map_err(failure)?;
-    let (descriptors, sources) = (compiler.file_descriptor_set(), compiler.files());
-    let sources = sources.filter_map(|file| file.path().map(Path::to_owned)).collect();
+    let descriptors = compiler.file_descriptor_set();
+    let places = |name| folders.iter().map(move |folder| folder.as_ref().join(name));
+    let sources = compiler.files().flat_map(|file| places(file.name()));
+    let sources = sources.filter(|path| path.exists()).collect();
 
     if compiler.descriptor_pool().get_service_by_name(HEALTH_SERVICE).is_none() {
         compiler.open_file(HEALTH_FILE).map_err(failure)?;
     }
     fs::write(output.join(DESCRIPTORS_FILE), compiler.encode_file_descriptor_set())?;
+    let pool = compiler.descriptor_pool();
+    let taken_names = (pool.all_messages().map(|each| each.full_name().to_owned()))
+        .chain(pool.all_enums().map(|each| each.full_name().to_owned()))
+        .chain(pool.services().map(|each| each.full_name().to_owned()))
+        .collect();
     config
         .prost_path("::plainsail::grpc::prost")
         .prost_types_path("::plainsail::grpc::prost_types")
-        .service_generator(Box::new(services::Generator))
+        .service_generator(Box::new(services::Generator { taken_names }))
         .out_dir(output)
         .include_file("protos.rs")
         .compile_fds(descriptors)?;
@@ -75,13 +82,30 @@ fn parse(
 ) -> Result<Compiler, protox::Error> {
     let mut resolver = ChainFileResolver::new();
     for folder in folders {
-        resolver.add(IncludeFileResolver::new(folder.as_ref().into()));
+        resolver.add(FolderResolver(folder.as_ref().into()));
     }
     resolver.add(GoogleFileResolver::new());
     resolver.add(HealthResolver);
     let mut compiler = Compiler::with_file_resolver(resolver);
     compiler.include_imports(true).include_source_info(true).open_files(files)?;
     Ok(compiler)
+}
+
+/// Unlike protox's own, it takes a byte order mark, as `protoc` does.
+struct FolderResolver(PathBuf);
+
+impl FileResolver for FolderResolver {
+    fn resolve_path(&self, path: &Path) -> Option<String> {
+        IncludeFileResolver::new(self.0.clone()).resolve_path(path)
+    }
+
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        let text = fs::read_to_string(self.0.join(name)).unwrap_or_default();
+        match text.strip_prefix('\u{feff}') {
+            Some(source) => File::from_source(name, source),
+            None => IncludeFileResolver::new(self.0.clone()).open_file(name),
+        }
+    }
 }
 
 struct HealthResolver;
@@ -113,6 +137,15 @@ mod tests {
     fn a_file_saved_on_windows_gives_the_same_code() {
         let saved = format!("\u{feff}{}", SOURCE.replace('\n', "\r\n"));
         assert_eq!(code_for(&saved).unwrap(), code_for(SOURCE).unwrap());
+    }
+
+    #[test]
+    fn names_that_are_taken_are_avoided() {
+        let source = SOURCE.replace("rpc B", "rpc Default(A) returns (A); rpc Type");
+        let code = code_for(&(source + "message SClient {}")).unwrap();
+        for wanted in ["pub struct SStub(", "pub fn default_(", "pub fn r#type("] {
+            assert!(code.contains(wanted), "{wanted} is not in {code}");
+        }
     }
 
     #[test]

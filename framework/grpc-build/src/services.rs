@@ -1,20 +1,33 @@
 //! The code for one service: a type that takes its handlers, and a client.
 
+use std::collections::BTreeSet;
+
 use prost_build::{Comments, Method, Service, ServiceGenerator};
 
 use crate::DESCRIPTORS_FILE;
 
 const GRPC: &str = "::plainsail::grpc";
 
-pub(crate) struct Generator;
+pub(crate) struct Generator {
+    /// The full names of all messages, enums and services.
+    pub taken_names: BTreeSet<String>,
+}
 
 impl ServiceGenerator for Generator {
-    fn generate(&mut self, service: Service, code: &mut String) {
+    fn generate(&mut self, mut service: Service, code: &mut String) {
+        for method in &mut service.methods {
+            // These would hide the traits' methods.
+            if ["clone", "default"].contains(&method.name.as_str()) {
+                method.name.push('_');
+            }
+        }
         let (name, docs) = (&service.name, docs(&service.comments));
         let full_name = match service.package.as_str() {
             "" => service.proto_name.clone(),
             package => format!("{package}.{}", service.proto_name),
         };
+        let is_taken = self.taken_names.contains(&format!("{full_name}Client"));
+        let client = format!("{name}{}", if is_taken { "Stub" } else { "Client" });
         let handlers: String = service.methods.iter().map(handler).collect();
         let calls: String = service.methods.iter().map(|method| call(&full_name, method)).collect();
         // A program may well use only one of the two, and only some of its methods.
@@ -47,10 +60,10 @@ impl {name} {{
 ///
 {docs}#[derive(Clone, Debug)]
 #[allow(dead_code)]
-pub struct {name}Client(pub {GRPC}::Channel);
+pub struct {client}(pub {GRPC}::Channel);
 
 #[allow(dead_code, clippy::all)]
-impl {name}Client {{
+impl {client} {{
 {calls}}}
 "#
         );

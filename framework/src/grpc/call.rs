@@ -2,13 +2,13 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use bytes::Bytes;
 use prost::Message;
 
-use super::messages::{ACCEPTED_ENCODINGS, ENCODING_HEADER, Reader};
+use super::messages::{ACCEPTED_ENCODINGS, ENCODING_HEADER, Reader, Timeouts};
 use super::{CONTENT_TYPE, Code, Outgoing, Result, Sender, Status, metadata};
 use crate::http::http2::{SendHalf, remove_framing};
 use crate::http::{Body, Error, HeaderMap, HeaderValue, Request, Response, StatusCode, header};
@@ -27,11 +27,13 @@ impl Call<'_> {
         metadata::decode(name, self.request.head.values(name).next()?)
     }
 
-    /// Adds metadata ahead of the replies, which fails once one has been sent. A value is ASCII text,
+    /// Adds metadata ahead of the replies, which fails once the headers have gone. A value is ASCII text,
     /// or any bytes if the name ends in `-bin`.
     pub fn add_header(&self, name: &str, value: impl AsRef<[u8]>) -> Result<()> {
         if self.send_half.has_begun() {
-            return Err(Error::internal(format!("the header {name:?} comes after a reply")));
+            return Err(Error::internal(format!(
+                "the header {name:?} comes after the headers were sent"
+            )));
         }
         let mut outgoing = self.send_half.metadata.lock();
         Ok(metadata::append(&mut outgoing.get_or_insert_default().headers, name, value.as_ref())?)
@@ -41,6 +43,11 @@ impl Call<'_> {
     pub fn add_trailer(&self, name: &str, value: impl AsRef<[u8]>) -> Result<()> {
         let mut outgoing = self.send_half.metadata.lock();
         Ok(metadata::append(&mut outgoing.get_or_insert_default().trailers, name, value.as_ref())?)
+    }
+
+    /// Sends the headers now, for a client that waits for them, and not with the first reply.
+    pub fn send_headers(&self) -> Result<()> {
+        Ok(begin(&self.send_half, None)?)
     }
 
     pub(super) fn sender<T: Message>(&self) -> Sender<T> {
@@ -62,16 +69,23 @@ impl fmt::Debug for Call<'_> {
     }
 }
 
-/// The messages that a client streams. `next` parks. After a timeout it may be called again.
+/// The messages that a client streams. `next` parks. After a timeout of the handler's own it may be
+/// called again, with more time. Any other error is the last item, and fails the call whatever the
+/// handler returns, so a stream that was cut off cannot pass for a whole one.
 pub struct Inputs<T> {
     reader: Reader,
+    failure: Arc<OnceLock<Error>>,
+    timeouts: Timeouts,
     message: PhantomData<fn() -> T>,
 }
 
 impl<T> Inputs<T> {
-    pub(super) fn new(mut reader: Reader) -> Self {
-        reader.recv_half.allow_pauses();
-        Inputs { reader, message: PhantomData }
+    pub(super) fn lend<R>(reader: Reader, handler: impl FnOnce(Self) -> Result<R>) -> Result<R> {
+        let failure = Arc::<OnceLock<Error>>::default();
+        let timeouts = Timeouts::within(crate::time::deadline());
+        let output =
+            handler(Inputs { reader, failure: failure.clone(), timeouts, message: PhantomData })?;
+        failure.get().cloned().map_or(Ok(output), Err)
     }
 }
 
@@ -79,7 +93,16 @@ impl<T: Message + Default> Iterator for Inputs<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        self.reader.read().map_err(refuse_input).transpose()
+        if self.failure.get().is_some() {
+            return None;
+        }
+        let read = self.reader.await_message().and_then(|()| self.reader.read());
+        let fail = |status| {
+            let may_go_on = self.timeouts.allow_going_on(&status);
+            let error = refuse_input(status);
+            if may_go_on { error } else { self.failure.get_or_init(|| error).clone() }
+        };
+        read.map_err(fail).transpose()
     }
 }
 
@@ -127,7 +150,11 @@ fn head(send_half: &SendHalf, middleware: Option<Box<HeaderMap>>) -> HeaderMap {
     headers
 }
 
+/// Sends the head, unless it has gone already.
 pub(super) fn begin(send_half: &SendHalf, middleware: Option<Box<HeaderMap>>) -> io::Result<()> {
+    if send_half.has_begun() {
+        return Ok(());
+    }
     send_half.begin(StatusCode::OK, head(send_half, middleware), false)
 }
 
@@ -138,10 +165,14 @@ pub(crate) fn respond(
     response: Response,
     is_routed: impl FnOnce() -> bool,
 ) -> io::Result<()> {
-    let (status, is_reply) =
-        (response.status(), response.header(header::CONTENT_TYPE) == Some(CONTENT_TYPE));
+    let status = response.status();
+    let is_reply = response.header(header::CONTENT_TYPE) == Some(CONTENT_TYPE);
+    let is_streamed = response.bytes().is_none();
     let (mut middleware, body) = response.into_parts();
-    let failure = (!is_reply || status != StatusCode::OK).then(|| {
+    let failure = (!is_reply || is_streamed || status != StatusCode::OK).then(|| {
+        if is_streamed && status.is_success() {
+            return Status::new(Code::Internal, "a plain route cannot stream the answer to a call");
+        }
         let refusal = Error::from_reply(status, &body);
         match status == StatusCode::NOT_FOUND && !is_routed() {
             true => Status::new(Code::Unimplemented, refusal.message()),
@@ -176,8 +207,6 @@ pub(crate) fn respond(
         headers.extend(trailers);
         return send_half.begin(StatusCode::OK, headers, true);
     }
-    if !has_begun {
-        begin(send_half, middleware)?;
-    }
+    begin(send_half, middleware)?;
     send_half.finish(if failure.is_some() { Bytes::new() } else { body.into() }, Some(trailers))
 }

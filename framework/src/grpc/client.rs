@@ -10,7 +10,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use prost::Message;
 
-use super::messages::{ENCODING_HEADER, Reader, encode};
+use super::messages::{ENCODING_HEADER, Reader, Timeouts, encode};
 use super::{CONTENT_TYPE, Code, Sender, Status, metadata};
 use crate::http::http2::{PendingResponse, SendHalf, is_unprocessed};
 use crate::http::{self, HeaderMap, HeaderValue, Method, REFUSALS_MAX, StatusCode, header, types};
@@ -23,7 +23,7 @@ const UNARY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The way to a server, on which a generated client makes its calls. Clones share its connections.
 ///
 /// A call carries the caller's deadline, which covers a whole stream, and its [trace](crate::trace).
-/// One to a server that cannot be reached fails at once, as `Unavailable`, and the next connects anew.
+/// One whose connection is refused or breaks fails at once, as `Unavailable`, and the next connects anew.
 #[derive(Clone)]
 pub struct Channel {
     client: http::Client,
@@ -52,7 +52,7 @@ impl Channel {
     pub fn with_metadata(&self, name: &str, value: impl AsRef<[u8]>) -> Result<Channel, Status> {
         let mut channel = self.clone();
         metadata::append(&mut channel.metadata, name, value.as_ref())
-            .map_err(Status::given_by_a_client)?;
+            .map_err(Status::of_our_own_call)?;
         Ok(channel)
     }
 
@@ -78,8 +78,8 @@ impl Channel {
         path: &str,
         input: &impl Message,
     ) -> Result<Replies<Out>, Status> {
-        let input = Bytes::from(encode(input).map_err(Status::given_by_a_client)?);
-        Ok(self.start(path, Some(input), REFUSALS_MAX)?)
+        let input = Bytes::from(encode(input).map_err(Status::of_our_own_call)?);
+        Ok(self.start(path, Some(input), REFUSALS_MAX, time::deadline())?)
     }
 
     /// Sends each of `inputs`, and parks until the reply is here.
@@ -104,7 +104,7 @@ impl Channel {
         &self,
         path: &str,
     ) -> Result<(Sender<In>, Replies<Out>), Status> {
-        let replies = self.start(path, None, 0)?;
+        let replies = self.start(path, None, 0, time::deadline())?;
         Ok((Sender::new(replies.send_half.clone(), true), replies))
     }
 
@@ -114,8 +114,9 @@ impl Channel {
         path: &str,
         input: Option<Bytes>,
         repeats: u32,
+        deadline: Option<Instant>,
     ) -> io::Result<Replies<Out>> {
-        let (send_half, pending) = self.open(path)?;
+        let (send_half, pending) = self.open(path, deadline)?;
         if let Some(input) = &input {
             // If the server has ended the call meanwhile, its response says why.
             send_half.finish(input.clone(), None).or_else(|error| {
@@ -131,14 +132,19 @@ impl Channel {
         Ok(Replies {
             stage: Stage::Pending(pending, repeat),
             send_half: send_half.into(),
-            deadline: time::deadline(),
+            deadline,
+            timeouts: Timeouts::within(deadline),
             bytes_max: self.message_bytes_max,
             metadata: HeaderMap::new(),
             message: PhantomData,
         })
     }
 
-    fn open(&self, path: &str) -> io::Result<(SendHalf, PendingResponse)> {
+    fn open(
+        &self,
+        path: &str,
+        deadline: Option<Instant>,
+    ) -> io::Result<(SendHalf, PendingResponse)> {
         let (mut head, ()) = types::Request::new(()).into_parts();
         head.method = Method::POST;
         head.uri = [&*self.url, path].concat().try_into().map_err(io::Error::other)?;
@@ -147,7 +153,7 @@ impl Channel {
         loop {
             let slot = self.client.slot(&mut head)?;
             head.headers.remove(http::TIMEOUT_HEADER);
-            if let Some(deadline) = time::deadline() {
+            if let Some(deadline) = deadline {
                 let left = deadline.saturating_duration_since(time::now());
                 head.headers.insert(metadata::TIMEOUT_HEADER, metadata::timeout_value(left));
             }
@@ -190,12 +196,13 @@ impl<T> Deref for Reply<T> {
 }
 
 /// The messages that a server streams, and last its status if that is not `OK`. `next` parks. After a
-/// timeout of the reader's own it may be called again. Dropping this cancels the call.
+/// timeout of the reader's own it may be called again, with more time. Dropping this cancels the call.
 pub struct Replies<T> {
     stage: Stage,
     send_half: Arc<SendHalf>,
     /// That of whoever began the call.
     deadline: Option<Instant>,
+    timeouts: Timeouts,
     bytes_max: u64,
     metadata: HeaderMap,
     message: PhantomData<fn() -> T>,
@@ -227,7 +234,7 @@ impl<T: Message + Default> Replies<T> {
                 Ok(Reply { message, metadata: std::mem::take(&mut self.metadata) })
             }
             _ => Err(Status::new(Code::Unimplemented, "the server did not send exactly one reply")
-                .given_by_a_client()),
+                .of_our_own_call()),
         }
     }
 
@@ -238,7 +245,7 @@ impl<T: Message + Default> Replies<T> {
                     (Err(error), Some(Repeat { channel, path, input, left }))
                         if is_unprocessed(&error) =>
                     {
-                        *self = channel.start(path, Some(input.clone()), *left)?;
+                        *self = channel.start(path, Some(input.clone()), *left, self.deadline)?;
                     }
                     (response, _) => self.begin(response?)?,
                 },
@@ -285,7 +292,7 @@ impl<T: Message + Default> Iterator for Replies<T> {
             Err(status) => status,
         };
         let is_late = self.deadline.is_some_and(|deadline| deadline <= time::now());
-        if is_late || WaitError::behind(&status) != Some(WaitError::TimedOut) {
+        if !self.timeouts.allow_going_on(&status) {
             self.stage = Stage::Ended;
             self.send_half.reset(h2::Reason::CANCEL);
         }
@@ -294,7 +301,7 @@ impl<T: Message + Default> Iterator for Replies<T> {
         Some(Err(if is_cut_short {
             io::Error::from(WaitError::TimedOut).into()
         } else {
-            status.given_by_a_client()
+            status.of_our_own_call()
         }))
     }
 }

@@ -3,13 +3,16 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 use prost::Message;
 
 use super::{Code, Status, call};
-use crate::http::http2::{RecvHalf, SendHalf};
+use crate::http::http2::{RecvHalf, SendHalf, is_past_deadline};
+use crate::runtime::with_deadline;
+use crate::{WaitError, time};
 
 const PREFIX_BYTES: usize = 5;
 /// A stated length reserves no more than this before its bytes have come.
@@ -57,6 +60,12 @@ impl Reader {
         }
     }
 
+    /// Parks until a message has begun. A stream may pause between messages, though not within one.
+    pub fn await_message(&mut self) -> Result<(), Status> {
+        let is_between = self.next.is_none() && self.gathered.is_empty();
+        Ok(if is_between { self.recv_half.await_input() } else { Ok(()) }?)
+    }
+
     /// Parks until the next message is here; `None` at the end.
     pub fn read<T: Message + Default>(&mut self) -> Result<Option<T>, Status> {
         crate::runtime::begin_wait().map_err(io::Error::from)?;
@@ -75,7 +84,7 @@ impl Reader {
     }
 
     /// The message of a call that has to have exactly one.
-    pub fn read_only<T: Message + Default>(&mut self) -> Result<T, Status> {
+    pub fn read_single<T: Message + Default>(&mut self) -> Result<T, Status> {
         match (self.read()?, self.recv_half.next_bytes(1)?.is_empty()) {
             (Some(message), true) => Ok(message),
             _ => Err(Status::new(Code::Unimplemented, "this method takes exactly one message")),
@@ -121,6 +130,29 @@ impl Reader {
     }
 }
 
+/// Tells a reader's own timeouts, after which a stream can go on, from what ends it.
+pub(super) struct Timeouts {
+    /// The call's.
+    deadline: Option<Instant>,
+    /// The last of the reader's own deadlines to cut a read short.
+    last: Option<Instant>,
+}
+
+impl Timeouts {
+    pub fn within(deadline: Option<Instant>) -> Timeouts {
+        Timeouts { deadline, last: None }
+    }
+
+    /// Each timeout is let pass once. A loop that ignores errors would otherwise meet it for ever.
+    pub fn allow_going_on(&mut self, failure: &Status) -> bool {
+        let previous = std::mem::replace(&mut self.last, time::deadline());
+        WaitError::behind(failure) == Some(WaitError::TimedOut)
+            && is_past_deadline()
+            && previous != self.last
+            && self.deadline.is_none_or(|deadline| time::now() < deadline)
+    }
+}
+
 /// The sending end of a stream of messages.
 ///
 /// A client ends its stream with [`finish`](Self::finish). Dropping it before that cancels the call,
@@ -128,21 +160,22 @@ impl Reader {
 pub struct Sender<T> {
     send_half: Arc<SendHalf>,
     cancels_on_drop: bool,
+    /// That of whoever began the call.
+    deadline: Option<Instant>,
     message: PhantomData<fn(&T)>,
 }
 
 impl<T: Message> Sender<T> {
     pub(super) fn new(send_half: Arc<SendHalf>, cancels_on_drop: bool) -> Self {
-        Sender { send_half, cancels_on_drop, message: PhantomData }
+        Sender { send_half, cancels_on_drop, deadline: time::deadline(), message: PhantomData }
     }
 
     /// Parks until the other side has room for the earlier messages. If a client's fails because the
     /// call is over, its [`Replies`](super::Replies) tell why.
     pub fn send(&mut self, message: &T) -> Result<(), Status> {
-        if !self.send_half.has_begun() {
-            call::begin(&self.send_half, None)?;
-        }
-        Ok(self.send_half.send(encode(message)?.into())?)
+        call::begin(&self.send_half, None)?;
+        let bytes = encode(message)?.into();
+        Ok(with_deadline(self.deadline, || self.send_half.send(bytes))?)
     }
 
     /// Says that there are no more. Never parks.

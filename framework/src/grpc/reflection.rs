@@ -1,6 +1,6 @@
 //! The standard service `ServerReflection`, by which a tool learns what a server has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use prost::Message;
@@ -132,8 +132,9 @@ struct Catalog {
 impl Catalog {
     fn of(services: &[Description]) -> Result<Catalog> {
         let mut catalog = Catalog { services: Vec::new(), files: BTreeMap::new() };
-        for service in services {
-            for encoded in Files::decode(Bytes::from_static(service.files))?.encoded {
+        // The services of one crate have the same files.
+        for files in BTreeSet::from_iter(services.iter().map(|service| service.files)) {
+            for encoded in Files::decode(Bytes::from_static(files))?.encoded {
                 let file = FileDescriptorProto::decode(encoded.clone())?;
                 catalog.files.insert(file.name().into(), (file, encoded));
             }
@@ -189,7 +190,6 @@ fn reflect(
     questions: Inputs<Question>,
     answers: &mut Sender<Answer>,
 ) -> Result<()> {
-    let catalog = Catalog::of(&services(call))?;
     for question in questions {
         let question = question?;
         let nothing = || {
@@ -198,7 +198,10 @@ fn reflect(
                 message: "this server does not have that".into(),
             })
         };
+        // Made for each question, so that a stream which is only held open costs little.
+        let catalog = Catalog::of(&services(call))?;
         let found = question.wanted.as_ref().and_then(|wanted| catalog.answer(wanted));
+        drop(catalog);
         answers.send(&Answer {
             question: Some(question),
             found: Some(found.unwrap_or_else(nothing)),

@@ -40,7 +40,7 @@ impl Service {
         handler: impl Fn(&Call<'_>, In) -> Result<Out> + Send + Sync + 'static,
     ) -> Service {
         self.add(method, false, move |call, mut reader| {
-            Ok(encode(&handler(call, reader.read_only().map_err(refuse_input)?)?)?)
+            Ok(encode(&handler(call, reader.read_single().map_err(refuse_input)?)?)?)
         })
     }
 
@@ -51,7 +51,7 @@ impl Service {
         handler: impl Fn(&Call<'_>, In, &mut Sender<Out>) -> Result<()> + Send + Sync + 'static,
     ) -> Service {
         self.add(method, true, move |call, mut reader| {
-            let input = reader.read_only().map_err(refuse_input)?;
+            let input = reader.read_single().map_err(refuse_input)?;
             handler(call, input, &mut call.sender()).map(|()| Vec::new())
         })
     }
@@ -63,7 +63,7 @@ impl Service {
         handler: impl Fn(&Call<'_>, Inputs<In>) -> Result<Out> + Send + Sync + 'static,
     ) -> Service {
         self.add(method, true, move |call, reader| {
-            Ok(encode(&handler(call, Inputs::new(reader))?)?)
+            Ok(encode(&Inputs::lend(reader, |inputs| handler(call, inputs))?)?)
         })
     }
 
@@ -74,7 +74,8 @@ impl Service {
         handler: impl Fn(&Call<'_>, Inputs<In>, &mut Sender<Out>) -> Result<()> + Send + Sync + 'static,
     ) -> Service {
         self.add(method, true, move |call, reader| {
-            handler(call, Inputs::new(reader), &mut call.sender()).map(|()| Vec::new())
+            let handle = |inputs| handler(call, inputs, &mut call.sender());
+            Inputs::lend(reader, handle).map(|()| Vec::new())
         })
     }
 

@@ -118,7 +118,7 @@ struct Details {
     code: Code,
     message: String,
     metadata: HeaderMap,
-    is_from_a_client: bool,
+    is_of_our_own_call: bool,
     cause: Option<io::Error>,
 }
 
@@ -126,7 +126,13 @@ impl Status {
     /// The caller is sent both.
     pub fn new(code: Code, message: impl Into<String>) -> Status {
         let (message, metadata) = (message.into(), HeaderMap::new());
-        Status(Box::new(Details { code, message, metadata, is_from_a_client: false, cause: None }))
+        Status(Box::new(Details {
+            code,
+            message,
+            metadata,
+            is_of_our_own_call: false,
+            cause: None,
+        }))
     }
 
     /// What kind of failure it is.
@@ -144,8 +150,8 @@ impl Status {
         metadata::find(&self.0.metadata, name)
     }
 
-    pub(super) fn given_by_a_client(mut self) -> Status {
-        self.0.is_from_a_client = true;
+    pub(super) fn of_our_own_call(mut self) -> Status {
+        self.0.is_of_our_own_call = true;
         self
     }
 
@@ -153,7 +159,7 @@ impl Status {
     pub(crate) fn refusal(&self) -> Option<Error> {
         let (code, name, status) = CODES[self.code() as usize - 1];
         let status = StatusCode::from_u16(status).expect("it has 3 digits");
-        let is_own = !self.0.is_from_a_client || code == Code::DeadlineExceeded;
+        let is_own = !self.0.is_of_our_own_call || code == Code::DeadlineExceeded;
         is_own.then(|| Error::new(status, name, self.message()))
     }
 
@@ -224,7 +230,7 @@ impl From<io::Error> for Status {
         };
         let mut status = Status::new(code, error.to_string());
         status.0.cause = Some(error);
-        status.given_by_a_client()
+        status.of_our_own_call()
     }
 }
 

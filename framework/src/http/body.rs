@@ -168,6 +168,12 @@ impl Patience {
         Ok(count)
     }
 
+    /// As at the start of a body.
+    #[cfg(feature = "grpc")]
+    pub fn renewed(self) -> Patience {
+        Patience { left: self.most, ..self }
+    }
+
     pub fn note_arrival(&mut self, bytes: usize) {
         let earned = Duration::from_secs(bytes as u64) / self.bytes_per_second;
         self.left = self.left.saturating_add(earned).min(self.most);

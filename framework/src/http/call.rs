@@ -39,7 +39,7 @@ impl Router {
         let mut request = Request::new(&head, &mut body, length, Some(peer));
         request.extensions = parts.extensions;
         let trace = head.trace();
-        let mut response = trace.enter(|| self.answer(request, false));
+        let mut response = trace.enter(|| self.answer(&mut request, false));
 
         let mut answer = types::Response::new(Vec::new());
         *answer.status_mut() = response.status;

@@ -121,6 +121,7 @@ impl Client {
                         {
                             continue;
                         }
+                        Err(error) if http2::is_deliberate(&error) => return Err(error),
                         outcome => outcome,
                     }
                 }

@@ -165,7 +165,7 @@ fn bad_timeout() -> Response {
 impl Router {
     /// A request that `is_shed` is refused, and only the framework's own layers see it.
     #[inline]
-    pub(crate) fn answer<'a>(&'a self, mut request: Request<'a>, is_shed: bool) -> Response {
+    pub(crate) fn answer<'a>(&'a self, request: &mut Request<'a>, is_shed: bool) -> Response {
         let mut destination = Destination { router: self, route: None, endpoint: None };
         let mut handler = None;
         if let Ok(found) = self.matcher.at(request.path()) {
@@ -173,8 +173,11 @@ impl Router {
             handler = route.find(request.method());
             if !request.is_framed || handler.is_some_and(|endpoint| endpoint.is_controller) {
                 destination.route = Some(route);
-                destination.endpoint = handler.or_else(|| nearest_endpoint(route, &request));
-                request.params = Some(found.params);
+                destination.endpoint = handler.or_else(|| nearest_endpoint(route, request));
+                // Copying them shows in a profile, and most routes have none.
+                if !found.params.is_empty() {
+                    request.params = Some(found.params);
+                }
             } else {
                 handler = None;
             }
@@ -189,7 +192,9 @@ impl Router {
         let mut end = handler.map_or(End::NoHandler, End::Handler);
         let mut limit = group.and_then(|own| own.deadline).or(self.group.deadline);
         if request.head.notes.has_timeout {
-            match request.header(TIMEOUT_HEADER).and_then(|text| text.trim().parse().ok()) {
+            // A gRPC call may have two. One that is malformed sorts first.
+            let parse = |text| str::from_utf8(text).ok()?.trim().parse::<u64>().ok();
+            match request.head.values(TIMEOUT_HEADER).map(parse).min().flatten() {
                 Some(millis) => {
                     limit = limit.into_iter().chain([Duration::from_millis(millis)]).min()
                 }
@@ -202,8 +207,8 @@ impl Router {
         let inner = group.map_or(&[][..], |own| &own.layers);
         let next = Next { outer: &self.group.layers, inner, end };
         match limit {
-            None => next.run(&mut request),
-            Some(limit) => run_within(limit, next, &mut request),
+            None => next.run(request),
+            Some(limit) => run_within(limit, next, request),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::authority::host_name;
+use super::authority::{host_length, host_name};
 use super::body::Framing;
 use super::envelope::{Envelope, members};
 use super::{Error, Method, Result, StatusCode, TIMEOUT_HEADER};
@@ -82,6 +82,7 @@ impl Head {
     pub(super) fn parse(&mut self, input: &[u8], limit: usize) -> Result<Option<usize>> {
         let within = &input[..input.len().min(limit)];
         let parsed = match self.parse_with::<HEADERS_USUAL>(within) {
+            Ok(Some(length)) => return Ok(Some(length)),
             Err(None) => self.parse_with::<HEADERS_MAX>(within),
             parsed => parsed,
         };
@@ -98,10 +99,11 @@ impl Head {
         let mut parsed = httparse::Request::new(&mut []);
         let outcome = parsed.parse_with_uninit_headers(input, &mut table);
         // Even a refusal has to know the method, as one to HEAD has no body.
-        self.method = match parsed.method.unwrap_or("GET") {
-            "GET" => Method::GET,
-            other => other.parse().map_err(|_| Error::bad_request("the method is malformed"))?,
-        };
+        let method = parsed.method.unwrap_or("GET");
+        if method != self.method.as_str() {
+            self.method =
+                method.parse().map_err(|_| Error::bad_request("the method is malformed"))?;
+        }
         let length = match outcome {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(httparse::Status::Partial) => return Ok(None),
@@ -134,7 +136,7 @@ impl Head {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted.as_bytes());
         match name.len() {
             4 if is("host") => {
-                let is_valid = str::from_utf8(value).ok().and_then(host_name).is_some();
+                let is_valid = host_length(value).is_some();
                 if self.notes.host.replace(self.fields.len()).is_some() || !is_valid {
                     return Err(Error::bad_request("Host has to be one host, with perhaps a port"));
                 }
@@ -206,6 +208,10 @@ impl Head {
         let named = parts.uri.authority().map(|authority| authority.as_str().as_bytes());
         let host = named.or_else(|| Some(parts.headers.get(HOST)?.as_bytes()));
         let host = host.ok_or_else(|| Error::bad_request("a request needs an :authority"))?;
+        let differs = |other: &super::HeaderValue| !other.as_bytes().eq_ignore_ascii_case(host);
+        if parts.headers.get_all(HOST).iter().any(differs) {
+            return Err(Error::bad_request("Host and :authority differ"));
+        }
         self.note(b"host", host)?;
         self.add_field(b"host", host);
         let mut cookies = Vec::new();
@@ -274,13 +280,14 @@ impl Head {
     }
 
     /// The caller's trace, or a new one.
-    #[inline]
+    #[inline(always)]
     pub fn trace(&self) -> Trace {
-        if self.notes.has_trace {
-            Trace::from_headers(|name| self.header(name))
-        } else {
-            Trace::new()
-        }
+        if self.notes.has_trace { self.given_trace() } else { Trace::new() }
+    }
+
+    #[inline(never)]
+    fn given_trace(&self) -> Trace {
+        Trace::from_headers(|name| self.header(name))
     }
 
     pub fn target(&self) -> &str {

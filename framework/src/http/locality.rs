@@ -40,8 +40,8 @@ impl Request<'_> {
     /// loopback address, no PROXY header and none such as `Forwarded`, `X-Forwarded-For`, `X-Real-IP` or
     /// `Via` shows a proxy, and `Host`, if there is one, is `localhost` or a loopback address.
     ///
-    /// The peer of a Unix socket is unknown, and so is not local. Nor is HTTP/1.0, which is the only sign
-    /// that a bare nginx gives. A proxy that gives none cannot be told from a local program.
+    /// The peer of a Unix socket is unknown, and so is not local. Nor is HTTP/1.0, or HTTP/2 without TLS,
+    /// the only signs that a bare nginx gives. A proxy that gives none cannot be told from a local program.
     pub fn is_local(&self) -> bool {
         let is_harmless = |(name, value): (&[u8], &[u8])| match name.eq_ignore_ascii_case(b"host") {
             true => str::from_utf8(value).is_ok_and(names_this_machine),

@@ -100,7 +100,7 @@ impl Exchange<'_> {
         let framing = self.read_head(head)?.and_then(|()| self.framing(head));
         let omits_body = head.method == Method::HEAD;
         match framing {
-            Ok(framing) => head.trace().enter(|| self.answer(head, framing, router)),
+            Ok(framing) => head.trace().into_scope(|| self.answer(head, framing, router)),
             #[cfg(feature = "http2")]
             Err(_) if super::http2::is_begun(self.connection) => {
                 super::http2::serve(self.connection, router).map(|()| false)
@@ -116,7 +116,7 @@ impl Exchange<'_> {
         let (peer, is_shed) = (self.connection.peer(), self.connection.shed_if_overloaded());
         let length = if let Framing::Length(length) = framing { Some(length) } else { None };
         let mut body = RequestBody::new(self, head, framing);
-        let mut response = router.answer(Request::new(head, &mut body, length, peer), is_shed);
+        let mut response = router.answer(&mut Request::new(head, &mut body, length, peer), is_shed);
         // The handler has acted, so a fault that shows only now cannot be answered with a refusal.
         let is_whole = body.finish();
         if matches!(response.body, Body::Upgrade(_)) && (head.is_http_10 || !is_whole) {

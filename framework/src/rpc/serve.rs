@@ -114,7 +114,7 @@ fn answer(
     let mut body = Whole::new(bytes, limits.max_body_bytes, Some(connection));
     let request = Request::new(head, &mut body, Some(bytes.len() as u64), connection.peer());
     let is_shed = connection.shed_if_overloaded();
-    let response = head.trace().enter(|| router.answer(request.framed(), is_shed));
+    let response = head.trace().enter(|| router.answer(&mut request.framed(), is_shed));
     Ok((encode_reply(call.id, &response, is_shed)?, true))
 }
 

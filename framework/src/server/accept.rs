@@ -76,11 +76,17 @@ fn serve(
     protocol: &Protocol,
     state: &Arc<State>,
 ) {
-    let ended =
-        Connection::open(stream, peer, is_spare, preamble, state).and_then(|mut connection| {
-            protocol(&mut connection).inspect(|()| connection.say_goodbye())
-        });
-    if let Err(error) = ended {
-        log::debug!("the connection from {peer:?} ended: {error}");
+    match &mut Connection::open(stream, peer, is_spare, preamble, state) {
+        Ok(connection) => match protocol(connection) {
+            Ok(()) => connection.say_goodbye(),
+            Err(error) => log_end(peer, &error),
+        },
+        Err(error) => log_end(peer, error),
     }
+}
+
+/// Apart, as is the goodbye, so that an idle connection's stack does not hold its frame.
+#[inline(never)]
+fn log_end(peer: Option<SocketAddr>, error: &io::Error) {
+    log::debug!("the connection from {peer:?} ended: {error}");
 }

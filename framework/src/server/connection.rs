@@ -123,8 +123,9 @@ impl Connection {
     /// Whether the connection ends after the present request.
     #[inline]
     pub fn is_last_request(&self) -> bool {
-        self.requests > 0
-            && (self.server.limits.idle_timeout.is_zero() || self.server.is_stopping())
+        // A client that kept a spare place would shut out the operator for whom it is meant.
+        let is_single = self.server.limits.idle_timeout.is_zero() || self.origin.is_spare;
+        self.requests > 0 && (is_single || self.server.is_stopping())
     }
 
     /// Whether the present request is one more than [`Limits::max_requests`] allows, and so should be
@@ -227,7 +228,9 @@ impl Connection {
         self.end_request();
         self.forget_requests();
         *self.seat.1.on_stop.lock() = Some(on_stop);
-        let shared = super::Multiplex { origin: self.origin, server: self.server.clone() };
+        // HTTP/2 without TLS is the only sign that a bare gRPC proxy gives.
+        let origin = Origin { is_proxied: self.origin.is_proxied || !self.is_tls(), ..self.origin };
+        let shared = super::Multiplex { origin, server: self.server.clone() };
         (shared, &mut self.stream, std::mem::take(&mut self.input))
     }
 
@@ -261,6 +264,7 @@ impl Connection {
     }
 
     /// Without TLS's own goodbye, a client cannot tell the end from an attack.
+    #[inline(never)]
     pub(super) fn say_goodbye(&mut self) {
         self.linger_if_cut_short();
         #[cfg(feature = "tls")]

@@ -1,7 +1,8 @@
 //! gRPC's server and client together. Protobuf's wrapper types stand in for generated messages.
 
 use plainsail::grpc::{Call, Channel, Code, Description, Inputs, Sender, Service, Status};
-use plainsail::http::{self, Client, Error, IntoResponse, Router, types};
+use plainsail::http::{self, Client, Error, IntoResponse, Response, Router, types};
+use plainsail::server::Limits;
 use plainsail::{time, trace};
 
 use crate::{
@@ -24,7 +25,7 @@ fn tick(_: &Call, last: i64, ticks: &mut Sender<i64>) -> http::Result<()> {
     Ok(())
 }
 
-fn service() -> Service {
+pub fn service() -> Service {
     Service::new(Description { name: "test.Test", files: &[] })
         .unary("Echo", |_, bytes: Vec<u8>| Ok(bytes))
         .unary("Sleep", |_, seconds: u32| Ok(time::sleep(seconds * SECOND)?))
@@ -96,16 +97,19 @@ fn a_status_and_metadata_arrive_as_they_were_given() {
 #[test]
 fn the_routers_refusals_become_codes_and_another_services_status_is_not_passed_on() {
     simulated(|| {
+        let stream = |_: &mut http::Request<'_>| {
+            Response::reader(&[0; 5][..], None).with_header("content-type", "application/grpc")
+        };
         let (_upstream, relay) = start(Router::new())?;
         let service = service()
             .unary("Missing", |_, (): ()| Err::<(), _>(Error::not_found("no such order")))
             .unary("Relay", move |_, (): ()| Ok(*relay.unary::<i64>("/a.B/C", &())?));
-        let router = Router::new().grpc(service).compress().wrap(|request, next| {
-            match request.bearer_token() {
+        let router = Router::new().grpc(service).post("/a.Proxy/Any", stream).compress().wrap(
+            |request, next| match request.bearer_token() {
                 Some(_) => next.run(request).with_header("seen", "yes"),
                 None => Error::unauthorized("log in").into_response(),
-            }
-        });
+            },
+        );
         let (site, stranger) = start(router)?;
         let refusal = stranger.unary::<()>("/test.Test/Echo", &()).unwrap_err();
         assert_eq!((refusal.code(), refusal.message()), (Code::Unauthenticated, "log in"));
@@ -114,6 +118,7 @@ fn the_routers_refusals_become_codes_and_another_services_status_is_not_passed_o
         for (path, code) in [
             ("/test.Test/Missing", Code::NotFound),
             ("/test.Test/Relay", Code::Internal),
+            ("/a.Proxy/Any", Code::Internal),
             ("/test.Test/Other", Code::Unimplemented),
         ] {
             assert_eq!(code_of(channel.unary::<()>(path, &())), Some(code), "{path}");
@@ -192,6 +197,63 @@ fn a_stream_may_pause_and_one_that_is_dropped_is_never_taken_for_whole() {
         drop(numbers);
         assert_eq!(code_of(total.next().unwrap()), Some(Code::Cancelled));
         wait_until(|| failures.get() == 1)
+    });
+}
+
+#[test]
+fn a_loop_that_ignores_errors_ends_and_its_call_fails() {
+    simulated(|| {
+        let careless = |_: &Call, numbers: Inputs<String>| {
+            Ok(time::timeout(SECOND, || numbers.flatten().count() as u64))
+        };
+        let router = Router::new().grpc(service().client_streaming("Count", careless));
+        let (_site, channel) = start(router.max_body_bytes(10))?;
+        let long = channel.client_streaming::<String, u64>("/test.Test/Count", ["a".repeat(20)]);
+        assert_eq!(code_of(long), Some(Code::ResourceExhausted));
+        let (_silent, mut count) = channel.streaming::<String, u64>("/test.Test/Count")?;
+        assert_eq!(code_of(count.next().unwrap()), Some(Code::DeadlineExceeded));
+
+        let ticks = channel.server_streaming::<i64>("/test.Test/Tick", &9_i64)?;
+        assert_eq!(time::timeout(SECOND * 3 / 2, || ticks.flatten().count()), 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn headers_can_go_ahead_of_any_reply() {
+    simulated(|| {
+        let quiet = service().server_streaming("Quiet", |call, (): (), _: &mut Sender<()>| {
+            call.add_header("begun", "yes")?;
+            call.send_headers()?;
+            Ok(time::sleep(9 * SECOND)?)
+        });
+        let (_site, channel) = start(Router::new().grpc(quiet))?;
+        let mut replies = channel.server_streaming::<()>("/test.Test/Quiet", &())?;
+        assert!(time::timeout(SECOND, || replies.next()).unwrap().is_err());
+        assert_eq!(replies.metadata("begun").unwrap(), b"yes");
+        assert!(replies.next().is_none());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_call_that_is_repeated_does_not_take_its_readers_timeout_for_its_deadline() {
+    simulated(|| {
+        let stubborn = service()
+            .unary("Stubborn", |_, (): ()| Ok(plainsail::shield(|| time::sleep(5 * SECOND))?));
+        let limits = Limits { max_streams: 1, ..Limits::default() };
+        let site = Site::limited(Router::new().grpc(stubborn), limits)?;
+        let channel = Channel::new(&site.url(""));
+        // These two use up the connection's handlers, so the next call is refused at first.
+        for _ in 0..2 {
+            let _abandoned = channel.server_streaming::<()>("/test.Test/Stubborn", &())?;
+            time::sleep(SECOND)?;
+        }
+        let mut ticks = channel.server_streaming::<i64>("/test.Test/Tick", &3_i64)?;
+        time::sleep(9 * SECOND)?;
+        assert_eq!(time::timeout(SECOND / 2, || ticks.next()).transpose()?, Some(1));
+        assert_eq!(Vec::from_iter(ticks.map(code_of)), [None, None]);
+        Ok(())
     });
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, SendStream};
 use plainsail::future::AsyncStream;
-use plainsail::http::{Response, Router, StatusCode, types};
+use plainsail::http::{Client, Response, Router, StatusCode, types};
 use plainsail::metrics::Registry;
 use plainsail::net::TcpStream;
 use plainsail::server::Limits;
@@ -93,6 +93,7 @@ fn one_listener_serves_both_versions_with_the_same_middleware_and_metrics() {
             .get("/headers", |request| {
                 format!("{:?}", ["host", "cookie"].map(|name| request.header(name).unwrap()))
             })
+            .get("/local", |request| request.is_local().to_string())
             .get("/hop", |_| Response::new(StatusCode::NO_CONTENT).with_header("keep-alive", "1"))
             .get("/upgrade", |_| Response::upgrade("chat", |_| Ok(())))
             .wrap(|request, next| next.run(request).with_header("seen", "yes"))
@@ -111,6 +112,9 @@ fn one_listener_serves_both_versions_with_the_same_middleware_and_metrics() {
         assert_eq!((head.brief(), head.header("content-length")), ((200, ""), Some("4")));
         assert_eq!(reply(peer.get("/target/a?b=c")?)?.body, "/target/a?b=c");
         assert_eq!(reply(peer.send("POST /double", &[], b"21")?)?.body, "42");
+        assert_eq!(reply(peer.send("GET /", &[("host", "other")], b"")?)?.status, 400);
+        let local = Client::new().http2_only().get(&site.url("/local"))?.body_mut().text()?;
+        assert_eq!(local, "false");
         let crumbs = [("cookie", "a=1"), ("cookie", "b=2")];
         assert_eq!(
             reply(peer.send("GET /headers", &crumbs, b"")?)?.body,
@@ -171,17 +175,34 @@ fn streams_that_stall_either_way_hold_up_no_other_and_hold_little() {
         let (peer, started) = (Peer::to(site.http)?, time::now());
         let unread = peer.get("/endless")?;
         let _unheard = peer.send("POST /deaf", &[], &[0; 1 << 20])?;
-        let mut crumbs = peer.open("POST /deaf", &[])?;
-        (0..2000).try_for_each(|_| crumbs.1.send_data("x".into(), false))?;
         time::sleep(SECOND)?;
         assert_eq!(reply(peer.send("POST /echo", &[], &pattern(300_000))?)?.body.len(), 300_000);
         assert_eq!(seconds_since(started), 1);
         assert!(written.get() < 8, "{} pieces wait for a reader", written.get());
 
         time::sleep(Limits::default().write_timeout)?;
-        assert_eq!(reset_reason(unread), Some(Reason::INTERNAL_ERROR));
+        assert_eq!(reset_reason(unread), Some(Reason::CANCEL));
         assert_eq!(reply(peer.get("/")?)?.body, "home");
         Ok(())
+    });
+}
+
+#[test]
+fn more_tiny_frames_than_h2_would_keep_wait_for_a_slow_handler() {
+    sim::check(0..1, || {
+        let slow = Router::new().post("/", |request| {
+            time::sleep(SECOND)?;
+            request.bytes()
+        });
+        let (site, body) = (Site::start(slow)?, Bytes::from(pattern(150_000)));
+        let peer = Peer::to(site.http)?;
+        let mut stream = peer.open("POST /", &[])?;
+        for (start, length) in (0..140_000).map(|start| (start, 1)).chain([(140_000, 9999)]) {
+            stream.1.send_data(body.slice(start..start + length), false)?;
+        }
+        stream.1.send_data(body.slice(149_999..), true)?;
+        assert!(reply(stream)?.body == body);
+        Result::Ok(())
     });
 }
 
@@ -275,6 +296,23 @@ fn a_panic_or_a_broken_body_fails_its_own_stream() {
             assert!(reset_reason(peer.get(path)?).is_some(), "{path}");
         }
         assert_eq!(reply(peer.get("/")?)?.body, "home");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_grpc_message_has_to_keep_coming_and_the_shorter_timeout_counts() {
+    simulated(|| {
+        let site = Site::start(Router::new().grpc(crate::grpc::service()))?;
+        let peer = Peer::to(site.http)?;
+        for (timeout, seconds) in [("1H", 10), ("2S", 2)] {
+            let grpc = ("content-type", "application/grpc");
+            let headers = [grpc, ("timeout-ms", "99000"), ("grpc-timeout", timeout)];
+            let (started, mut stream) = (time::now(), peer.open("POST /test.Test/Sum", &headers)?);
+            stream.1.send_data([0, 0, 0, 0, 2, 8][..].into(), false)?;
+            assert_eq!(reply(stream)?.header("grpc-status"), Some("4"));
+            assert_eq!(seconds_since(started), seconds);
+        }
         Ok(())
     });
 }

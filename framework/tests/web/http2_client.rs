@@ -178,6 +178,23 @@ fn a_request_that_may_have_run_is_not_repeated_and_a_lost_server_is_dialled_anew
 }
 
 #[test]
+fn a_get_that_the_server_resets_runs_once() {
+    simulated(|| {
+        let runs = Counter::default();
+        let counter = runs.clone();
+        let site = Site::start(routes().get("/broken", move |_| {
+            counter.add();
+            Response::sized_stream(1, |_| Ok(()))
+        }))?;
+        let client = Client::new().http2_only();
+        client.get(&site.url("/"))?;
+        assert!(client.get(&site.url("/broken")).and_then(|mut it| it.body_mut().text()).is_err());
+        assert_eq!(runs.get(), 1);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_server_without_http2_is_named_as_the_problem() {
     simulated(|| {
         let listener = TcpListener::bind(ANY_PORT)?;

@@ -87,18 +87,18 @@ fn a_full_server_still_gives_out_a_listeners_spare_places() {
         let running = Running::start(server)?;
         let (mut first, mut second) = (Wire::to(address)?, Wire::to(address)?);
         assert_eq!(first.ask(get("/spare"))?.body, "false");
-        assert_eq!(second.ask(get("/spare"))?.body, "true");
         let mut third = Wire::to(address)?;
         assert!(time::timeout(SECOND, || third.ask(get("/spare"))).is_err());
-        drop(second);
+        assert_eq!((&*second.ask(get("/spare"))?.body, &*second.rest()?), ("true", ""));
         assert_eq!(third.reply()?.body, "true");
         assert_eq!(running.stopper.stats().connections_max, 1);
 
-        drop(first);
-        third.send(post("/sleep", "3"))?;
+        drop((second, third));
+        let mut last = Wire::to(address)?;
+        last.send(post("/sleep", "3"))?;
         time::sleep(SECOND)?;
         running.stopper.stop();
-        assert_eq!(third.reply()?.body, "3", "a stop waits for a spare connection too");
+        assert_eq!(last.reply()?.body, "3", "a stop waits for a spare connection too");
         Ok(())
     });
 }

@@ -38,7 +38,7 @@ struct SharedConnection {
     /// Those that there have ever been.
     slots_taken: AtomicU64,
     /// It grows whenever the server is heard.
-    reads: AtomicU64,
+    input_bytes: AtomicU64,
 }
 
 impl SharedConnection {
@@ -60,9 +60,9 @@ impl SharedConnection {
         self.sender.lock().as_ref().is_some_and(|sender| sender.current_max_send_streams() > 0)
     }
 
-    /// Runs the connection until it ends, or has been idle for too long. It drops `opening` once the
+    /// Runs the connection until it ends, or has been idle for too long. It drops `until_open` once the
     /// server has said how many streams it takes: any sent on a guess could be refused again and again.
-    fn drive(&self, stream: &mut Stream, opening: &mut Option<Opening>) -> io::Result<()> {
+    fn drive(&self, stream: &mut Stream, until_open: &mut Option<UntilOpen>) -> io::Result<()> {
         let transport = &Transport::new(stream, InputBuffer::default());
         let handshake = h2::client::Builder::new()
             .enable_push(false)
@@ -80,12 +80,12 @@ impl SharedConnection {
         let mut run = || loop {
             transport.borrow_mut().begin_round();
             let polled = Pin::new(&mut frames).poll(context).map_err(io_error);
-            self.reads.store(transport.borrow().reads(), Ordering::Relaxed);
+            self.input_bytes.store(transport.borrow().input_bytes(), Ordering::Relaxed);
             if let Poll::Ready(ended) = polled {
                 return ended;
             }
             let _ = transport.borrow_mut().poll_flush(context)?;
-            opening.take_if(|_| self.allows_streams());
+            until_open.take_if(|_| self.allows_streams());
             await_next_round(transport, &bell)?;
         };
         loop {
@@ -106,7 +106,7 @@ impl SharedConnection {
 }
 
 /// Closes when a connection can be used, or gives the reason why it cannot.
-type Opening = sync::Sender<io::Error>;
+type UntilOpen = sync::Sender<io::Error>;
 
 /// Dropping this closes the connections, each after its last stream.
 #[derive(Default)]
@@ -129,18 +129,19 @@ impl SharedConnections {
     /// Starts HTTP/2 on `leased`, and gives a place on it. Parks until the server has answered.
     pub(in crate::http) fn add(&self, mut leased: Lease<Connection>) -> io::Result<StreamSlot> {
         let connection = Arc::<SharedConnection>::default();
-        let (opening, failures) = sync::channel(1);
+        let (until_open, failures) = sync::channel(1);
         let (slot, driven) = (StreamSlot::on(&connection), connection.clone());
         let driver =
             Builder::new().name("HTTP/2 connection").without_context().spawn(move || {
-                let mut opening = Some(opening);
-                let ended = driven.drive(leased.keep_for_good(), &mut opening);
+                let mut until_open = Some(until_open);
+                let ended = driven.drive(leased.keep_for_good(), &mut until_open);
                 driven.retire();
                 let error = ended.err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into());
                 log::debug!("an HTTP/2 connection ended: {error}");
-                if let Some(opening) = opening {
+                if let Some(until_open) = until_open {
                     let problem = format!("the server did not begin HTTP/2: {error}");
-                    let _ = opening.try_send(io::Error::new(io::ErrorKind::NotConnected, problem));
+                    let _ =
+                        until_open.try_send(io::Error::new(io::ErrorKind::NotConnected, problem));
                 }
             })?;
         match failures.recv() {
@@ -216,7 +217,7 @@ impl StreamSlot {
             head.uri = url.try_into().map_err(invalid)?;
         }
         head.version = types::Version::HTTP_2;
-        let reads = self.connection.reads.load(Ordering::Relaxed);
+        let input_bytes = self.connection.input_bytes.load(Ordering::Relaxed);
         let mut sender = self.connection.sender.lock().clone().ok_or_else(|| unprocessed(None))?;
         let opened = sender.send_request(types::Request::from_parts(head, ()), length == Some(0));
         let (response, stream) = opened.map_err(|error| {
@@ -225,7 +226,7 @@ impl StreamSlot {
         })?;
         Ok((
             SendHalf::of_request(stream, timeout),
-            PendingResponse { response, slot: Some(self), reads, timeout },
+            PendingResponse { response, slot: Some(self), input_bytes, timeout },
         ))
     }
 }
@@ -242,7 +243,7 @@ pub(crate) struct PendingResponse {
     /// `None` once it has come.
     slot: Option<StreamSlot>,
     /// The connection's, when the request was sent.
-    reads: u64,
+    input_bytes: u64,
     timeout: Duration,
 }
 
@@ -254,7 +255,7 @@ impl PendingResponse {
         // A server that has said nothing at all since may be lost, so later requests connect anew.
         if let (Err(WaitError::TimedOut), Some(StreamSlot { connection, .. })) =
             (&received, &self.slot)
-            && connection.reads.load(Ordering::Relaxed) == self.reads
+            && connection.input_bytes.load(Ordering::Relaxed) == self.input_bytes
         {
             connection.retire();
         }

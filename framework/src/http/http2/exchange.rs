@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream};
+use h2::Reason;
 
 use super::{RecvHalf, SendHalf, remove_framing};
 use crate::http::incoming::Caller;
@@ -19,8 +19,8 @@ use crate::http::response::Body;
 use crate::http::send::{BodyWriter, DateLine, date_line};
 use crate::http::serve::log_cut_off;
 use crate::http::{
-    Error, Head, HeaderMap, HeaderValue, Incoming, IntoResponse, Method, Patience, Request,
-    Response, Result, Router, StatusCode, events, header, types,
+    Error, Head, HeaderMap, HeaderValue, Incoming, IntoResponse, Method, Request, Response, Result,
+    Router, StatusCode, events, header, types,
 };
 use crate::net::Stream;
 use crate::server::{Multiplex, Origin, StopSignal, with_last_chance};
@@ -48,7 +48,7 @@ pub(crate) struct Exchange {
 }
 
 pub(super) fn serve(
-    request: types::Request<RecvStream>,
+    request: types::Request<RecvHalf>,
     send_half: Arc<SendHalf>,
     server: &Arc<Multiplex>,
     router: &Router,
@@ -58,7 +58,7 @@ pub(super) fn serve(
     let taken = head.take_parts(&parts, limits.max_head_bytes);
     let length = match parts.headers.get(header::CONTENT_LENGTH) {
         Some(length) => length.to_str().ok().and_then(|digits| digits.parse().ok()),
-        None => body.is_end_stream().then_some(0),
+        None => body.has_ended().then_some(0),
     };
     #[cfg(feature = "grpc")]
     let is_grpc = crate::grpc::is_call(&parts.headers);
@@ -69,7 +69,7 @@ pub(super) fn serve(
 
     let is_shed = server.begin_request();
     let mut exchange = Exchange {
-        recv_half: Some(RecvHalf::of_request(body, Patience::new(limits))),
+        recv_half: Some(body),
         send_half,
         server: server.clone(),
         is_counted: true,
@@ -81,10 +81,10 @@ pub(super) fn serve(
         progress: Progress::new(limits.max_body_bytes),
         ahead: VecDeque::new(),
     };
-    head.trace().enter(|| {
-        let request = Request::new(&head, &mut exchange, length, server.origin.peer);
+    head.trace().into_scope(|| {
+        let peer = server.origin.peer;
         let response = match taken {
-            Ok(()) => router.answer(request, is_shed),
+            Ok(()) => router.answer(&mut Request::new(&head, &mut exchange, length, peer), is_shed),
             Err(refusal) => refusal.into_response(),
         };
         exchange.stop_counting();

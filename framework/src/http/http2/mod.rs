@@ -24,7 +24,7 @@ pub(crate) use send_half::SendHalf;
 pub(super) use serve::{is_begun, serve};
 
 use super::{HeaderMap, header};
-use crate::{WaitError, block_on};
+use crate::{WaitError, block_on, time};
 
 /// The most that HTTP/2 allows.
 const WINDOW_BYTES_MAX: u32 = i32::MAX as u32;
@@ -43,6 +43,17 @@ fn io_error(error: h2::Error) -> io::Error {
         Some(inner) => io::Error::new(inner.kind(), error),
         None => io::Error::new(io::ErrorKind::ConnectionReset, error),
     }
+}
+
+/// Whether `error` is a reset or a GOAWAY, and not a connection that turned out to be closed.
+pub(crate) fn is_deliberate(error: &io::Error) -> bool {
+    let inner = error.get_ref().and_then(|inner| inner.downcast_ref::<h2::Error>());
+    inner.is_some_and(|inner| inner.reason().is_some())
+}
+
+/// It tells the caller's own timeout from that of a peer which has stalled.
+pub(crate) fn is_past_deadline() -> bool {
+    time::deadline().is_some_and(|deadline| deadline <= time::now())
 }
 
 /// A reset cancels a stream's handler, whose calls on that stream then fail like its other waits.

@@ -14,7 +14,7 @@ use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 use parking_lot::Mutex;
 
-use super::{at_once, cancelled, io_error, wait};
+use super::{at_once, cancelled, io_error, is_past_deadline, wait};
 use crate::http::{HeaderMap, StatusCode, types};
 use crate::runtime::{Canceller, begin_wait};
 use crate::source::Notifier;
@@ -53,7 +53,7 @@ impl Wake for Alert {
         if let Some(sender) = self.sender.lock().take() {
             sender.wake();
         }
-        if let Some((watch, send_half)) = &self.watch {
+        if let Some((watch, send_half)) = self.watch.as_ref().filter(|it| it.1.strong_count() > 0) {
             watch.suspects.lock().push(send_half.clone());
             watch.driver.notify();
         }
@@ -98,7 +98,7 @@ impl SendHalf {
         }
     }
 
-    /// From the first call of `is_reset` on, a reset cancels the calling coroutine.
+    /// From the first call of `watch_for_reset` on, a reset cancels the calling coroutine.
     pub(super) fn of_response(
         stream: SendResponse<Bytes>,
         watch: &Arc<ResetWatch>,
@@ -117,11 +117,16 @@ impl SendHalf {
 
     /// True also if the connection has broken.
     pub fn is_reset(&self) -> bool {
+        self.watch_for_reset().is_ready()
+    }
+
+    /// Ready if the stream has been reset. Otherwise it leaves the alert with `h2`.
+    pub(super) fn watch_for_reset(&self) -> Poll<()> {
         let waker = self.alert.clone().into();
         let context = &mut Context::from_waker(&waker);
         match &mut *self.sending.lock() {
-            Sending::Head(stream) => stream.poll_reset(context).is_ready(),
-            Sending::Body(stream) => stream.poll_reset(context).is_ready(),
+            Sending::Head(stream) => stream.poll_reset(context).map(drop),
+            Sending::Body(stream) => stream.poll_reset(context).map(drop),
         }
     }
 
@@ -152,20 +157,35 @@ impl SendHalf {
         Ok(())
     }
 
-    /// Parks until the peer has room for all that came before. Then it queues `bytes` whole, so a
-    /// failure never leaves a part of them sent.
-    pub fn send(&self, bytes: Bytes) -> io::Result<()> {
+    /// Parks until the peer has room for all but the last piece. If the caller gives up before the
+    /// first, nothing has happened. Any other failure resets the stream.
+    pub fn send(&self, mut bytes: Bytes) -> io::Result<()> {
+        let length = bytes.len();
+        while !bytes.is_empty() {
+            self.await_room().inspect_err(|error| {
+                let has_stalled = error.kind() == io::ErrorKind::TimedOut && !is_past_deadline();
+                if has_stalled || bytes.len() < length {
+                    self.reset(Reason::CANCEL);
+                }
+            })?;
+            let piece = bytes.split_to(bytes.len().min(PIECE_BYTES));
+            self.on_body(|stream| stream.send_data(piece, false))?;
+        }
+        Ok(())
+    }
+
+    fn await_room(&self) -> io::Result<()> {
         begin_wait()?;
         if at_once(|context| self.poll_room(context))?.is_pending() {
             time::timeout(self.timeout, || wait(|context| self.poll_room(context)))?;
         }
-        self.on_body(|stream| stream.send_data(bytes, false))
+        Ok(())
     }
 
     /// Ends the stream. Parks only if `rest` is long.
     pub fn finish(&self, mut rest: Bytes, trailers: Option<HeaderMap>) -> io::Result<()> {
-        while rest.len() > PIECE_BYTES {
-            self.send(rest.split_to(PIECE_BYTES))?;
+        if rest.len() > PIECE_BYTES {
+            self.send(rest.split_to((rest.len() - 1) / PIECE_BYTES * PIECE_BYTES))?;
         }
         self.on_body(|stream| match trailers {
             None => stream.send_data(rest, true),

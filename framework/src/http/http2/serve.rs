@@ -12,10 +12,11 @@ use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 
+use super::recv_half::Bodies;
 use super::send_half::{QUEUED_BYTES_MAX, ResetWatch, SendHalf};
 use super::transport::{Borrowed, Transport, await_next_round};
 use super::{WINDOW_BYTES_MAX, exchange, io_error};
-use crate::http::{Router, types};
+use crate::http::{Patience, Router, types};
 use crate::runtime::with_deadline;
 use crate::server::{Connection, Limits, Multiplex, with_last_chance};
 use crate::source::Notifier;
@@ -23,8 +24,7 @@ use crate::{Scope, WaitError, block_on, time};
 
 /// How much of a body may arrive ahead of its handler.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// An unread frame of data costs about 256 bytes however small it is, which no window counts. A
-/// connection whose small frames cost more than this is closed.
+/// What `h2` may spend on keeping tiny frames. It covers all that can arrive before they are packed.
 const SMALL_FRAMES_BYTES_MAX: usize = 32 << 20;
 /// How long a client with no streams gets to acknowledge that the connection is closing.
 const FAREWELL: Duration = Duration::from_millis(250);
@@ -75,8 +75,15 @@ fn drive(connection: &mut Connection, router: &Router) -> io::Result<Duration> {
     let shared = &Shared { server: server.into(), router, bell, resets, handlers: 0.into() };
     crate::scope(|scope| {
         // It ends before the scope waits for the handlers, which then find their streams closed.
-        let mut driver =
-            Driver { frames, transport, shared, silence_max, phase: Phase::Open, idle_since: None };
+        let mut driver = Driver {
+            frames,
+            transport,
+            shared,
+            silence_max,
+            phase: Phase::Open,
+            idle_since: None,
+            bodies: Bodies::default(),
+        };
         let mut ended = driver.run(scope);
         scope.cancel();
         if crate::is_cancelled() {
@@ -108,10 +115,25 @@ impl Drop for Handling<'_> {
     }
 }
 
+/// A stream whose handler has not begun. If it never does, the client is told that it may try again.
+struct Unserved(Option<SendResponse<Bytes>>);
+
+impl Unserved {
+    fn serve(mut self) -> SendResponse<Bytes> {
+        self.0.take().expect("only this takes it")
+    }
+}
+
+impl Drop for Unserved {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|response| response.send_reset(Reason::REFUSED_STREAM));
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Open,
-    /// Since then the client has been told to start no more streams.
+    /// Since then a GOAWAY has told the client to start no more streams.
     Leaving(Instant),
     /// Only the last output is left.
     Closing,
@@ -121,6 +143,7 @@ struct Driver<'a, 'b> {
     frames: h2::server::Connection<Borrowed<'a, 'b>, Bytes>,
     transport: &'a RefCell<Transport<'b>>,
     shared: &'a Shared<'a>,
+    bodies: Bodies,
     silence_max: Duration,
     phase: Phase,
     /// While no handler runs.
@@ -136,7 +159,7 @@ impl<'a> Driver<'a, '_> {
         let context = &mut Context::from_waker(&waker);
         loop {
             if self.shared.server.is_stopping() {
-                self.leave();
+                self.send_goaway();
             }
             self.transport.borrow_mut().begin_round();
             while let Poll::Ready(next) = self.frames.poll_accept(context) {
@@ -145,15 +168,18 @@ impl<'a> Driver<'a, '_> {
                 };
                 self.start(scope, request, response);
             }
+            self.bodies.pack_if_due(self.transport.borrow().input_bytes());
             self.shared.resets.cancel_handlers_of_reset_streams();
             let _ = self.transport.borrow_mut().poll_flush(context)?;
 
             let stalled_since = self.transport.borrow().stalled_since();
             let stall_end = stalled_since.and_then(|since| since.checked_add(limits.write_timeout));
-            let due = stall_end.into_iter().chain(self.phase_end()).min();
+            let phase_end = self.phase_end();
+            let due = stall_end.into_iter().chain(phase_end).min();
             match with_deadline(due, || await_next_round(self.transport, &self.shared.bell)) {
-                Err(WaitError::TimedOut) if due != stall_end && due <= Some(time::now()) => {
-                    self.advance()
+                // Any other timeout, a stall's or the last chance's, ends the connection.
+                Err(WaitError::TimedOut) if phase_end.is_some_and(|end| end <= time::now()) => {
+                    self.enter_next_phase()
                 }
                 waited => waited?,
             }
@@ -164,7 +190,7 @@ impl<'a> Driver<'a, '_> {
         &mut self,
         scope: &'scope Scope<'scope, '_>,
         request: types::Request<RecvStream>,
-        mut response: SendResponse<Bytes>,
+        response: SendResponse<Bytes>,
     ) where
         'a: 'scope,
     {
@@ -172,22 +198,25 @@ impl<'a> Driver<'a, '_> {
         self.idle_since = None;
         let others = shared.handlers.fetch_add(1, Ordering::Relaxed);
         let handling = Handling(shared);
+        let unserved = Unserved(Some(response));
         // A stream that was reset no longer counts for the client, but its handler may run on.
         if others >= 2 * limits.max_streams.max(1) as usize {
-            return response.send_reset(Reason::REFUSED_STREAM);
+            return;
         }
+        let request = request.map(|body| self.bodies.add(body, Patience::new(limits)));
         let spawned = scope.spawn(move || {
             let _handling = handling;
-            let send_half = SendHalf::of_response(response, &shared.resets, limits.write_timeout);
-            if !send_half.is_reset() {
+            let send_half =
+                SendHalf::of_response(unserved.serve(), &shared.resets, limits.write_timeout);
+            if send_half.watch_for_reset().is_pending() {
                 exchange::serve(request, send_half, &shared.server, shared.router);
             }
         });
         if let Err(error) = spawned {
-            crate::log_limited!(log::Level::Warn, "an HTTP/2 stream was reset: {error}");
+            crate::log_limited!(log::Level::Warn, "an HTTP/2 stream was refused: {error}");
         }
-        if limits.idle_timeout.is_zero() {
-            self.leave();
+        if limits.idle_timeout.is_zero() || shared.server.origin.is_spare {
+            self.send_goaway();
         }
     }
 
@@ -209,16 +238,16 @@ impl<'a> Driver<'a, '_> {
         }
     }
 
-    fn leave(&mut self) {
+    fn send_goaway(&mut self) {
         if self.phase == Phase::Open {
             self.frames.graceful_shutdown();
             self.phase = Phase::Leaving(time::now());
         }
     }
 
-    fn advance(&mut self) {
+    fn enter_next_phase(&mut self) {
         if self.phase == Phase::Open {
-            return self.leave();
+            return self.send_goaway();
         }
         self.frames.abrupt_shutdown(Reason::NO_ERROR);
         self.phase = Phase::Closing;

@@ -30,7 +30,7 @@ pub(super) struct Transport<'a> {
     early: InputBuffer,
     output: Vec<u8>,
     stalled_since: Option<Instant>,
-    reads: u64,
+    input_bytes: u64,
     /// In the present round.
     reads_left: usize,
 }
@@ -38,9 +38,9 @@ pub(super) struct Transport<'a> {
 impl<'a> Transport<'a> {
     pub fn new(stream: &'a mut Stream, early: InputBuffer) -> RefCell<Transport<'a>> {
         keep_alive(stream);
-        let (output, stalled_since, reads) = Default::default();
+        let (output, stalled_since, input_bytes) = Default::default();
         let reads_left = usize::MAX;
-        RefCell::new(Transport { stream, early, output, stalled_since, reads, reads_left })
+        RefCell::new(Transport { stream, early, output, stalled_since, input_bytes, reads_left })
     }
 
     /// Call it before polling the connection, and [`await_next_round`] after.
@@ -53,9 +53,9 @@ impl<'a> Transport<'a> {
         self.stalled_since
     }
 
-    /// It grows whenever the peer is heard.
-    pub fn reads(&self) -> u64 {
-        self.reads
+    /// All that has been read so far.
+    pub fn input_bytes(&self) -> u64 {
+        self.input_bytes
     }
 
     pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -93,7 +93,7 @@ impl<'a> Transport<'a> {
             return Poll::Pending;
         }
         let count = ready!(pending_if_blocked(Polled(self.stream, context).read(buffer)))?;
-        self.reads += 1;
+        self.input_bytes += count as u64;
         self.reads_left -= 1;
         Poll::Ready(Ok(count))
     }

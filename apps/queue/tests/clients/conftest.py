@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from management.server import Server
 from support import WAIT, Broker
 
 CASE_SECONDS = 60
@@ -114,3 +115,15 @@ def broker(url: str) -> Iterator[Broker]:
     yield broker
     with contextlib.suppress(pytest.fail.Exception), time_limit(WAIT):
         broker.cleanup()
+
+
+@pytest.fixture
+def server(programs: dict[str, str], tmp_path: Path) -> Iterator[Server]:
+    """One for the case alone, which may configure and restart it."""
+    server = Server(programs["plainsail-queue"], tmp_path)
+    try:
+        server.start()
+        yield server
+        server.stop()
+    finally:
+        server.kill()

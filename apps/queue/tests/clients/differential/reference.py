@@ -1,17 +1,25 @@
 """Runs a throwaway RabbitMQ."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pika
 
 SCRIPT = Path(__file__).parents[5] / "benches" / "rabbitmq.sh"
 START_SECONDS = 180
 STOP_SECONDS = 60
+
+
+class RabbitMQ(NamedTuple):
+    url: str
+    # What its command-line tools need to find it.
+    variables: dict[str, str]
 
 
 def free_ports(count: int) -> list[int]:
@@ -31,8 +39,7 @@ def accepts_logins(url: str) -> bool:
 
 
 @contextlib.contextmanager
-def rabbitmq(folder: Path) -> Iterator[str]:
-    """Gives its URL."""
+def rabbitmq(folder: Path) -> Iterator[RabbitMQ]:
     subprocess.run([SCRIPT, "install"], check=True)
     ports, log = free_ports(3), folder / "output"
     url = f"amqp://guest:guest@127.0.0.1:{ports[0]}/%2F"
@@ -44,7 +51,14 @@ def rabbitmq(folder: Path) -> Iterator[str]:
         while not accepts_logins(url):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        yield url
+        tools = {
+            "HOME": str(folder),
+            "PATH": f"{Path.home()}/.cache/peers/rabbitmq/bin:{os.environ['PATH']}",
+            "ERL_EPMD_PORT": str(ports[2]),
+            "RABBITMQ_NODENAME": "bench@localhost",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "enabled_plugins"),
+        }
+        yield RabbitMQ(url, tools)
     finally:
         server.terminate()
         server.wait(STOP_SECONDS)

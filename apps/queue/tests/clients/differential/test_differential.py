@@ -17,7 +17,6 @@ from pika import spec
 
 from .comparison import Comparison
 from .player import Player
-from .reference import rabbitmq
 from .scenario import Scenario
 from .steps import ADMIN, PLAIN, WORKERS, Step
 
@@ -32,12 +31,8 @@ def seeds() -> range:
 
 
 @pytest.fixture(scope="module")
-def reference_url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
-    if given := os.environ.get("REFERENCE_AMQP_URL"):
-        yield given
-    else:
-        with rabbitmq(tmp_path_factory.mktemp("rabbitmq")) as url:
-            yield url
+def reference_url(request: pytest.FixtureRequest) -> str:
+    return os.environ.get("REFERENCE_AMQP_URL") or request.getfixturevalue("reference").url
 
 
 @pytest.fixture(scope="module")

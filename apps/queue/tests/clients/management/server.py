@@ -69,11 +69,14 @@ class Server:
                 env=os.environ | {"RUST_LOG": "trace"} | (variables or {}),
             )
 
+        # These are bound last, and so are the ones that `ports` ends up with.
+        plain = config.get("tls", {}).get("plain", {})
+
         def listens() -> bool:
             assert self.process.poll() is None, self.log()
             found = re.findall(r'(\w+) listening on \S+:(\d+)[\n" ]', self.log())
             self.ports = {name: int(port) for name, port in found}
-            return len(found) == 3 + ("prometheus" in config)
+            return len(found) == 3 + ("prometheus" in config) + len(plain)
 
         until(listens)
 

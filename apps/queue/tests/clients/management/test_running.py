@@ -2,6 +2,10 @@
 
 import http.client
 import json
+import re
+import ssl
+import subprocess
+import time
 
 import pika
 import pytest
@@ -41,6 +45,9 @@ def test_the_log_says_who_did_what(server: Server) -> None:
         channel.queue_delete("q")
         with closed_by_broker(channel, 403):
             channel.queue_declare("other")
+    server.fill("kept")
+    server.call("createtransaction", {"transaction": "t", "pull": ["kept"]})
+    server.call("droptransaction", {"transaction": "t"})
     assert server.api("DELETE users/guest", login=SHOP)[0] == 401
     server.ok("DELETE users/shop")
     until(lambda: "DELETE /api/users/shop" in server.log())
@@ -53,6 +60,7 @@ def test_the_log_says_who_did_what(server: Server) -> None:
         ('queue "q" is deleted', who),
         ("configure access to queue 'other'", who),
         ("connection is closed", who | {"client": "till\n7"}),
+        ('transaction "t" is deleted', {"user": "guest"}),
         ("DELETE /api/users/guest is refused", {"user": "shop", "peer": "127.0.0.1"}),
         ("DELETE /api/users/shop", {"user": "guest", "peer": "127.0.0.1"}),
     ]:
@@ -175,3 +183,42 @@ def test_an_export_past_the_limit_on_bodies_is_imported(server: Server) -> None:
     server.ok("POST definitions", {"queues": queues})
     server.ok("POST definitions", server.ok("GET definitions"))
     assert len(server.names("queues")) == 600
+
+
+def test_a_client_logs_in_by_its_certificate(server: Server) -> None:
+    def issue(name: str, subject: str, *options: str) -> None:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        command = ["openssl", "req", "-x509", "-days", "2", "-subj", subject, *key, *files]
+        subprocess.run([*command, *options], cwd=server.folder, check=True, capture_output=True)
+
+    def logs_in(name: str) -> bool:
+        context = ssl.create_default_context(cafile=server.folder / "ca.pem")
+        context.load_cert_chain(server.folder / f"{name}.pem", server.folder / f"{name}.key")
+        port = re.search(r"AMQP listening on \S+:(\d+) with TLS", server.log())[1]
+        login = pika.credentials.ExternalCredentials()
+        tls = pika.SSLOptions(context, "localhost")
+        parameters = pika.ConnectionParameters("127.0.0.1", int(port), "/", login, ssl_options=tls)
+        try:
+            pika.BlockingConnection(parameters).close()
+        except (pika.exceptions.AMQPConnectionError, OSError):
+            return False
+        return True
+
+    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:localhost"]
+    signed = [*leaf, "-CA", "ca.pem", "-CAkey", "ca.key"]
+    issue("ca", "/CN=authority", "-addext", "keyUsage=keyCertSign")
+    issue("server", "/CN=localhost", *signed)
+    issue("shop", "/O=Acme/CN=shop", *signed)
+    issue("unknown", "/CN=nobody", *signed)
+    issue("unsigned", "/CN=shop", *leaf)
+    server.ok("PUT users/shop", {"password_hash": "", "tags": ""})
+    server.grant()
+    identity = {"certificate": "server.pem", "key": "server.key", "plain": {"http": "127.0.0.1:0"}}
+    server.crash_and_restart(tls=identity | {"amqp_clients": {"authorities": "ca.pem"}})
+    assert [logs_in(name) for name in ("shop", "unknown", "unsigned")] == [True, False, False]
+
+    expiry = server.metrics()["plainsail_broker_certificate_expiry_timestamp_seconds"]
+    assert 47 < (expiry - time.time()) / 3600 <= 48
+    check = "GET health/checks/certificate-expiration/1"
+    assert [server.api(f"{check}/{unit}")[0] for unit in ("days", "weeks")] == [200, 503]

@@ -69,6 +69,9 @@ pub fn create_transaction(
     env.batch.require_room_to_declare(1)?;
 
     let of = env.batch.declare(Some(&actor.vhost), Definition::Transaction(wanted.clone()));
+    if !wanted.is_temporary {
+        actor.log_change(format_args!("transaction {:?} is created", wanted.name));
+    }
     let state = TransactionState { of, round: 1, positions, ..Default::default() };
     let key =
         transactions.add(&actor.vhost, wanted.clone(), named, (env.batch.new_id(), state), env);
@@ -112,6 +115,7 @@ pub fn alter_transaction(
     }
     owners.env.batch.require_room_to_declare(1)?;
 
+    actor.log_change(format_args!("transaction {name:?} is altered"));
     rounds::lock_out(owners, key, Cause::Altered);
     let Owners { queues, transactions, env, .. } = owners;
     for queue in transactions.redefine(key, wanted, named, offsets, env) {
@@ -190,6 +194,9 @@ pub fn drop_transaction(
     let actor = lookup::actor(owners, user, vhost)?;
     let key = lookup::transaction(owners, &actor, name)?;
     authorize_definition(&actor, owners.transactions[key].definition())?;
+    if !owners.transactions[key].definition().is_temporary {
+        actor.log_removal(format_args!("transaction {name:?} is deleted"));
+    }
     rounds::undo_round(owners, key, Fate::RolledBack);
     remove_transaction(owners, key);
     Ok(())

@@ -1,5 +1,7 @@
 //! Imports, and changes of permissions and policies, beside running clients and power cuts.
 
+mod operator;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::ensure;

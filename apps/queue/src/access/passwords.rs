@@ -18,8 +18,6 @@ use super::verdicts::Verdicts;
 /// Each step doubles bcrypt's work. A higher cost would let one login hold up the others for seconds.
 pub(crate) const COSTS: std::ops::RangeInclusive<u8> = 4..=14;
 const BCRYPT_BYTES: usize = 24;
-const BCRYPT_SALT_BYTES: usize = 1 + 16;
-const FAST_SALT_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Algorithm {
@@ -34,18 +32,11 @@ pub(crate) enum Algorithm {
     /// The first byte of the salt is the cost.
     #[serde(rename = "plainsail_password_hashing_bcrypt_sha256")]
     Bcrypt,
-    /// bcrypt over an earlier `Sha256` hash, whose salt follows its own.
-    #[serde(rename = "plainsail_password_hashing_bcrypt_salted_sha256")]
-    BcryptOverSha256,
 }
 
 impl Algorithm {
     fn salt_bytes(self) -> usize {
-        match self {
-            Algorithm::Bcrypt => BCRYPT_SALT_BYTES,
-            Algorithm::BcryptOverSha256 => BCRYPT_SALT_BYTES + FAST_SALT_BYTES,
-            _ => FAST_SALT_BYTES,
-        }
+        if self == Algorithm::Bcrypt { 1 + 16 } else { 4 }
     }
 
     fn stored_bytes(self) -> usize {
@@ -54,7 +45,7 @@ impl Algorithm {
                 Algorithm::Sha256 => Sha256::output_size(),
                 Algorithm::Sha512 => sha2::Sha512::output_size(),
                 Algorithm::Md5 => md5::Md5::output_size(),
-                Algorithm::Bcrypt | Algorithm::BcryptOverSha256 => BCRYPT_BYTES,
+                Algorithm::Bcrypt => BCRYPT_BYTES,
             }
     }
 
@@ -65,19 +56,15 @@ impl Algorithm {
             Algorithm::Sha256 => [salt, &Sha256::digest(input())].concat(),
             Algorithm::Sha512 => [salt, &sha2::Sha512::digest(input())].concat(),
             Algorithm::Md5 => [salt, &md5::Md5::digest(input())].concat(),
-            Algorithm::Bcrypt | Algorithm::BcryptOverSha256 => {
-                bcrypt_of(salt, &Sha256::digest([&salt[BCRYPT_SALT_BYTES..], password].concat()))?
+            Algorithm::Bcrypt => {
+                // bcrypt reads only 72 bytes, so it gets a digest of the whole password.
+                let digest = format!("{:x}", Sha256::digest(password));
+                let random = salt[1..].try_into().expect("the length has been checked");
+                let hash = || bcrypt::bcrypt(salt[0].into(), random, digest.as_bytes());
+                [salt, &plainsail::blocking(hash)?].concat()
             }
         })
     }
-}
-
-/// The salt and the hash. bcrypt reads only 72 bytes, so it gets a digest of the whole password. Parks.
-fn bcrypt_of(salt: &[u8], digest: &[u8]) -> Result<Vec<u8>, WaitError> {
-    let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    let random = salt[1..BCRYPT_SALT_BYTES].try_into().expect("the length has been checked");
-    Ok([salt, &plainsail::blocking(|| bcrypt::bcrypt(salt[0].into(), random, digest.as_bytes()))?]
-        .concat())
 }
 
 /// The default is empty, and matches no password.
@@ -125,20 +112,6 @@ impl PasswordHash {
         Ok(hash)
     }
 
-    /// A slow hash of the same password, if this is a fast SHA-256. Parks then.
-    pub fn slowed(&self, cost: u8) -> Result<Option<PasswordHash>, WaitError> {
-        let stored = STANDARD.decode(&self.password_hash).unwrap_or_default();
-        let parts = stored.split_at_checked(FAST_SALT_BYTES);
-        let (Algorithm::Sha256, Some((fast_salt, digest))) = (self.hashing_algorithm, parts) else {
-            return Ok(None);
-        };
-        let mut salt = [cost; BCRYPT_SALT_BYTES];
-        plainsail::random::fill(&mut salt[1..]);
-        let password_hash = STANDARD.encode(bcrypt_of(&[&salt, fast_salt].concat(), digest)?);
-        let hashing_algorithm = Algorithm::BcryptOverSha256;
-        Ok(Some(PasswordHash { password_hash, hashing_algorithm, verdicts: Arc::default() }))
-    }
-
     /// Files from before RabbitMQ 3.6 name no algorithm, and use MD5.
     pub fn parse(password_hash: String, named: Option<Algorithm>) -> Result<PasswordHash, String> {
         let bytes = STANDARD.decode(&password_hash).ok();
@@ -169,7 +142,7 @@ impl PasswordHash {
 
     /// RabbitMQ cannot check such a hash.
     pub fn is_slow(&self) -> bool {
-        matches!(self.hashing_algorithm, Algorithm::Bcrypt | Algorithm::BcryptOverSha256)
+        self.hashing_algorithm == Algorithm::Bcrypt
     }
 
     /// Computes the hash, and remembers the verdict. Parks if the hash is slow.
@@ -203,14 +176,6 @@ mod tests {
         let hash = PasswordHash::slow(&right, 4).unwrap();
         let stored = PasswordHash::parse(hash.password_hash, Some(Algorithm::Bcrypt)).unwrap();
         assert_eq!([right, wrong].map(|it| stored.matches(it.as_bytes()).unwrap()), [true, false]);
-    }
-
-    #[test]
-    fn a_fast_hash_becomes_slow_without_its_password() {
-        let slow = PasswordHash::fast("secret").unwrap().slowed(4).unwrap().unwrap();
-        assert!(slow.is_slow() && slow.slowed(4).unwrap().is_none());
-        let stored = PasswordHash::parse(slow.password_hash, Some(slow.hashing_algorithm)).unwrap();
-        assert_eq!([b"secret", b"secreT"].map(|it| stored.matches(it).unwrap()), [true, false]);
     }
 
     #[test]

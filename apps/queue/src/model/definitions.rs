@@ -21,6 +21,9 @@ pub struct QueueDefinition {
     /// A client has consumed or pulled from it at some time. Only the broker sets this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_read: bool,
+    /// It has the waitlist of a deleted queue, and gets no policy, which could drop those messages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_remnant: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -75,9 +75,6 @@ pub struct Configured {
     #[serde(default)]
     pub roles: BTreeMap<String, Role>,
     pub vhosts: Vec<String>,
-    /// No password that was set here has a fast hash any more.
-    #[serde(default)]
-    pub has_slow_hashes: bool,
 }
 
 /// What the settings say that a user may do. `None` is as an administrator of the listed vhosts.

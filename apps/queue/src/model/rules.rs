@@ -13,7 +13,7 @@ use super::message::TTL_MS_MAX;
 pub const QUEUE_TYPE: &str = "x-queue-type";
 const MAX_LENGTH: &str = "x-max-length";
 const MAX_BYTES: &str = "x-max-length-bytes";
-pub const OVERFLOW: &str = "x-overflow";
+const OVERFLOW: &str = "x-overflow";
 const MESSAGE_TTL: &str = "x-message-ttl";
 const EXPIRES: &str = "x-expires";
 pub const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";

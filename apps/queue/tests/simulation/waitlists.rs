@@ -6,11 +6,13 @@ use plainsail_amqp::wire::{BasicProperties, Value};
 use plainsail_amqp::{
     AckMode, Binding, Channel, ExchangeOptions, Message, Properties, QueueOptions,
 };
+use serde_json::json;
 
 use crate::cluster::millis;
 use crate::dead_letters::{declare, depth, text, with_channel};
 use crate::detours::table;
 use crate::json::{black_out, pause};
+use crate::management::manage;
 
 fn declare_with(channel: &Channel, queue: &str, arguments: &[(&str, Value)]) -> Result<()> {
     let options = QueueOptions { arguments: table(arguments), ..Default::default() };
@@ -100,21 +102,27 @@ fn their_source_goes_on_delivering_however_many_wait() {
 fn a_waitlist_outlives_its_queue() {
     with_channel(|cluster, channel| {
         declare(channel, &[("x-message-ttl", Value::LongInt(0))])?;
+        let hostile = json!({"message-ttl": 0, "expires": 1});
+        manage("PUT policies/%2F/p", json!({"pattern": "waitlist", "definition": hostile}));
         for kind in ["classic", "quorum"] {
             declare_small(channel, "dead", kind, "reject-publish")?;
             for body in numbers(9) {
                 channel.publish(Message::to_queue("q", body.as_bytes()))?;
             }
             pause(500);
+            // One more enters for it, and it goes with the queue.
+            let held = channel.get("dead", AckMode::Manual)?.expect("it is there");
+            pause(100);
             channel.delete_queue("dead")?;
+            channel.reject(held.tag(), true)?;
         }
         channel.declare_queue("dead")?;
         black_out(cluster, 10);
         let connection = cluster.connect()?.0;
         let channel = connection.channel()?;
         assert_eq!(drain(&channel, "dead")?, numbers(0));
-        assert_eq!(drain(&channel, "dead.waitlist")?, numbers(9)[2..]);
-        assert_eq!(drain(&channel, "dead.waitlist-2")?, numbers(9)[3..]);
+        assert_eq!(drain(&channel, "dead.waitlist")?, numbers(9)[3..]);
+        assert_eq!(drain(&channel, "dead.waitlist-2")?, numbers(9)[4..]);
         Ok(())
     });
 }

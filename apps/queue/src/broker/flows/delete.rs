@@ -1,6 +1,6 @@
 //! Purging and deleting queues, and deleting exchanges and bindings.
 
-use super::{declare, lookup, policies, transactions};
+use super::{declare, lookup, transactions};
 use crate::access::{Right, User, audit};
 use crate::broker::accounts::{Actor, Resource, Use};
 use crate::broker::clients::Answer;
@@ -67,7 +67,7 @@ pub(super) fn delete_queue(
 /// entered it, so whoever deletes it may not know of them.
 fn leave_waitlist(owners: &mut Owners, key: QueueKey) {
     detach(owners, key);
-    let Owners { queues, env, .. } = owners;
+    let Owners { queues, clients, env, .. } = owners;
     let (vhost, old) = (queues[key].vhost.key, &queues[key].definition.name);
     let stem = &old[..old.floor_char_boundary(WAITLIST_STEM_BYTES_MAX)];
     let numbered = (2..).map(|number| format!("{stem}.waitlist-{number}"));
@@ -76,8 +76,8 @@ fn leave_waitlist(owners: &mut Owners, key: QueueKey) {
     let (name, count) = (name.expect("there is no end of them"), queues[key].waitlist.waiting());
     let queue = queues[key].describe();
     log::warn!("{queue:?} is deleted, and the {count} messages on its waitlist go to {name:?}");
-    queues.keep_only_waitlist(key, name, env);
-    policies::apply_to_queue(owners, key);
+    let held = clients.held().filter(|held| held.0 == key).map(|(_, item)| item);
+    queues.replace_by_remnant(key, name, held, env);
 }
 
 /// The JSON API's form, for which the queue has to exist.

@@ -7,7 +7,8 @@ use crate::model::{PolicyDefinition, QueueKey, VhostKey};
 pub(super) fn apply_to_queue(Owners { topology, queues, env, .. }: &mut Owners, key: QueueKey) {
     let Queue { vhost, definition, rules, .. } = &queues[key];
     let applied = topology.policies_for_queue(vhost.key, definition, rules.kind);
-    let name = applied.policy.or(applied.operator_policy).filter(|_| queues[key].is_listed());
+    let name = applied.policy.or(applied.operator_policy);
+    let name = name.filter(|_| queues[key].is_listed() && !definition.is_remnant);
     queues.apply_policy(key, name.map(|name| (name, &*applied.arguments)), env);
 }
 

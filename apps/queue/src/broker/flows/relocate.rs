@@ -2,6 +2,12 @@
 //!
 //! The messages are looked up and read first, over as many turns as that takes, while consumers go on.
 //! Then all that are still there change places in one batch.
+//!
+//! | `Whither` | With `Choice::First` | With `Choice::These` |
+//! |---|---|---|
+//! | `Queue` | All or none, in as many steps as it takes | All or none |
+//! | `WhereTheyDied` | Passes over other messages, and stops at a full or forbidden queue | All or none |
+//! | `Nowhere` | Not offered, as there is the purge | All or none |
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -144,6 +150,11 @@ fn plan_move(
     let (from, to) = (&owners.queues[source], writable_queue(owners, actor, name)?);
     if to == source {
         return Err(Error::new(Fault::BadRequest, "messages can be moved only to another queue"));
+    }
+    if from.is_stored && !owners.queues[to].is_stored {
+        let text =
+            format!("queue {name:?} is not durable, so it could lose them; use a durable one");
+        return Err(Error::precondition(text));
     }
     let Choice::First(most) = step.choice else { return Ok(0) };
     let count = most.min(from.depth());

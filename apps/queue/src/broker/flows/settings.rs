@@ -36,7 +36,7 @@ pub fn follow_settings(
     last: Option<(Id, Configured)>,
 ) -> io::Result<()> {
     let AccountSettings { vhosts, users, password_cost, definitions } = settings;
-    let is_first = last.is_none();
+    let (is_first, has_list) = (last.is_none(), users.is_some());
     let (id, last) = last.unwrap_or_else(|| (owners.env.batch.new_id(), Configured::default()));
     let brings_users = definitions.as_ref().is_some_and(|(file, _)| !file.users.is_empty());
     let needs_guest = is_first && !brings_users && owners.accounts.users().all().is_empty();
@@ -54,15 +54,13 @@ pub fn follow_settings(
     let is_listed = |name: &str| users.as_ref().is_none_or(|all| all.contains_key(name));
     let members: Vec<_> = next.users.keys().filter(|name| is_listed(name)).collect();
     set_permissions(owners, &members, &newcomers, [&last, &next]);
-    if !std::mem::replace(&mut next.has_slow_hashes, true) {
-        slow_old_hashes(owners, password_cost, &mut next)?;
-    }
     if json!(next) != json!(last) {
         owners.env.batch.define(id, None, Definition::Configured(next));
         owners.env.batch.sync_point();
     }
-    if let Some((wanted, findings)) = definitions {
-        import_at_start(owners, wanted, findings)?;
+    if let Some(mut file) = definitions {
+        yield_to_settings(owners, &users.filter(|_| has_list).unwrap_or_default(), &mut file);
+        import_at_start(owners, file.0, file.1)?;
     }
     if !owners.accounts.users().all().iter().any(User::can_administer) {
         log::warn!("there is no administrator; add a new name to users in the settings");
@@ -99,7 +97,9 @@ fn set_passwords(
         }
         let user = old.as_deref().cloned().unwrap_or_else(|| {
             let tags = role.tags.clone().or_else(|| next.roles.get(name)?.tags.clone());
-            let tags = tags.unwrap_or_else(|| vec![Tag::Administrator.names()[0].into()]);
+            // An administrator could grant itself more than its `permissions`.
+            let default = role.permissions.is_none().then(|| Tag::Administrator.names()[0].into());
+            let tags = tags.unwrap_or_else(|| Vec::from_iter(default));
             User { name: name.clone(), tags, ..User::default() }
         });
         owners.accounts.put_user(User { password, ..user }, None, &mut owners.env.batch);
@@ -172,10 +172,12 @@ fn set_permissions(
                     settings.roles.get(user).and_then(|role| role.permissions.as_ref());
                 permissions.map_or(Some(Grant::full()), |by_vhost| by_vhost.get(name).cloned())
             };
-            let before = grant_in(last).filter(|_| !is_new && !newcomers.contains(user));
+            let is_unchanged = !is_new
+                && !newcomers.contains(user)
+                && json!(grant_in(last)) == json!(grant_in(next));
             let Owners { accounts, env, .. } = owners;
             match grant_in(next) {
-                wanted if json!(wanted) == json!(before) || !accounts.has_user(user) => {}
+                _ if is_unchanged || !accounts.has_user(user) => {}
                 Some(grant) => accounts.put_grant(
                     &vhost,
                     Permission { user: user.clone(), grant },
@@ -188,33 +190,38 @@ fn set_permissions(
     }
 }
 
-/// The first release gave new passwords a fast hash, which cannot be told from an imported one.
-fn slow_old_hashes(owners: &mut Owners, cost: u8, next: &mut Configured) -> Result<(), WaitError> {
-    let is_public = |name: &str, hash: &PasswordHash| {
-        name == GUEST && hash.matches(GUEST.as_bytes()) == Ok(true)
-    };
-    for user in
-        owners.accounts.users().all().into_iter().filter(|it| !is_public(&it.name, &it.password))
-    {
-        let Some(password) = user.password.slowed(cost)? else { continue };
-        log::info!("the password of user {:?} now has a slow hash", user.name);
-        if let Some(recorded) = next.users.get_mut(&user.name).filter(|it| **it == user.password) {
-            *recorded = password.clone();
+/// The settings have the last word on the users that they list. Otherwise a file that was exported once
+/// would bring back an old password at every start.
+fn yield_to_settings(
+    owners: &Owners,
+    listed: &Listed,
+    (file, findings): &mut (Definitions, Findings),
+) {
+    file.users.retain_mut(|user| {
+        if !listed.contains_key(&user.name) {
+            return true;
         }
-        owners.accounts.put_user(User { password, ..user }, None, &mut owners.env.batch);
-    }
-    for (_, recorded) in next.users.iter_mut().filter(|(name, hash)| !is_public(name, hash)) {
-        *recorded = recorded.slowed(cost)?.unwrap_or(recorded.clone());
-    }
-    Ok(())
+        let name = &user.name;
+        findings.notices.push(format!("user {name:?} stays as the settings have it"));
+        let Some(own) = owners.accounts.users().get(name) else { return false };
+        (user.password, user.tags) = (own.password.clone(), own.tags.clone());
+        true
+    });
+    let is_gone = |name: &String| listed.contains_key(name) && !owners.accounts.has_user(name);
+    let has_own =
+        |name: &String| listed.get(name).is_some_and(|(_, role)| role.permissions.is_some());
+    file.permissions.retain(|it| !is_gone(&it.thing.user) && !has_own(&it.thing.user));
+    file.topic_permissions.retain(|it| !is_gone(&it.thing.user));
 }
 
 fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings) -> io::Result<()> {
     match import::import(owners, wanted, findings, ImportMode::AtStart) {
         Ok(findings) if ImportMode::AtStart.goes_ahead(&findings) => findings.log(),
         Ok(Findings { problems, .. }) => {
-            let text =
-                format!("cannot import the definitions; mend these: {}", problems.join("; "));
+            let text = format!(
+                "cannot import the file of `definitions`; mend these: {}",
+                problems.join("; ")
+            );
             return Err(io::Error::other(text));
         }
         // Only a server that runs can be drained.

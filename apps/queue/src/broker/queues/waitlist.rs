@@ -5,12 +5,12 @@
 
 use plainsail_amqp::wire::Value;
 
-use super::Queues;
-use crate::broker::env::{Env, Waiter};
+use super::{Queue, Queues, Role};
+use crate::broker::env::{Alarm, Env, Waiter};
 use crate::broker::port::{Halt, Wait};
 use crate::model::documents::Definition;
-use crate::model::rules::{OVERFLOW, QUEUE_TYPE};
-use crate::model::{Message, QueueDefinition, QueueKey};
+use crate::model::rules::QUEUE_TYPE;
+use crate::model::{Item, Message, QueueDefinition, QueueKey};
 use crate::store::Shortage;
 
 impl Queues {
@@ -31,23 +31,38 @@ impl Queues {
         }
     }
 
-    /// Makes a stored queue into a new one without limits, which has only the waitlist. The caller has to
-    /// apply its policy.
-    pub fn keep_only_waitlist(&mut self, key: QueueKey, name: String, env: &mut Env) {
+    /// Replaces a stored queue by one without limits, which has only its waitlist. That keeps the id, and
+    /// so the lanes, and gets a new key, so that the `held` messages do not come back to it.
+    pub fn replace_by_remnant<'a>(
+        &mut self,
+        key: QueueKey,
+        name: String,
+        held: impl Iterator<Item = &'a Item>,
+        env: &mut Env,
+    ) {
         self.purge(key, env);
-        let queue = &mut self.slots[key];
-        let mut definition = QueueDefinition { name, durable: true, ..Default::default() };
-        definition
-            .arguments
-            .insert(QUEUE_TYPE.into(), Value::LongString(queue.rules.kind.name().into()))
-            // A policy may bring a limit, which then must not drop them either.
-            .insert(OVERFLOW.into(), Value::LongString("reject-publish".into()));
-        env.batch.redeclare(queue.id, &queue.vhost, Definition::Queue(definition.clone()));
-        let (vhost, name) = (queue.vhost.key, definition.name.clone());
-        let old = std::mem::replace(&mut queue.definition, definition);
-        queue.is_abandoned = false;
-        self.vhost(vhost).by_name.remove(old.name.as_bytes());
-        self.vhost(vhost).by_name.insert(name.into_bytes(), key);
+        for item in held {
+            if let Item::Stored(stored) = item {
+                env.batch.remove(stored);
+            }
+        }
+        let mut old = self.slots.remove(key).expect("the queue exists");
+        old.backlog.tidy(&mut env.batch);
+        let vhost = self.vhost(old.vhost.key);
+        vhost.by_name.remove(old.definition.name.as_bytes());
+        vhost.other_traffic += &old.traffic;
+        self.arrears.remove(&key);
+        env.agenda.wake(Wait::Queue(key));
+        env.timers.cancel(Alarm::Queue(key), old.timer);
+
+        let mut definition =
+            QueueDefinition { name, durable: true, is_remnant: true, ..Default::default() };
+        let kind = Value::LongString(old.rules.kind.name().into());
+        definition.arguments.insert(QUEUE_TYPE.into(), kind);
+        env.batch.redeclare(old.id, &old.vhost, Definition::Queue(definition.clone()));
+        let remnant = Queue::new(old.id, &old.vhost, definition, None, Role::Plain, env);
+        let key = self.add(remnant.expect("its one argument is sound"));
+        env.agenda.schedule_queue(key);
     }
 
     /// Lets the first in if it fits, and tells whether it did.

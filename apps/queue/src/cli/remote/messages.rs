@@ -116,27 +116,41 @@ impl Redrive {
         }
         // No more than there are now, as those that fail again come back.
         let waiting: u64 = client.queues(Some(&queue))?.iter().map(|it| it.messages).sum();
-        let (wanted, mut moved) = (count.unwrap_or(waiting).min(waiting), 0);
-        let mut outcome = Ok(());
-        while moved < wanted && outcome.is_ok() {
-            let count = (wanted - moved).min(REDRIVE_COUNT_MAX);
-            match Redrive::some(client, &queue, count, &mut moved) {
-                Ok(false) => break,
-                other => outcome = other.map(drop),
+        let mut progress = Progress::default();
+        let outcome = progress.redrive(client, &queue, count.unwrap_or(waiting), waiting);
+        let Progress { moved, skipped } = progress;
+        report(&json!({"moved": moved, "skipped": skipped}), "moved", json)?;
+        if skipped > 0 && !json {
+            let count = output::count_of_messages(skipped as usize);
+            output::note(&format!("passed over {count} with no queue to go back to"));
+        }
+        outcome
+    }
+}
+
+#[derive(Default)]
+struct Progress {
+    moved: u64,
+    skipped: u64,
+}
+
+impl Progress {
+    fn redrive(&mut self, client: &Client, queue: &str, wanted: u64, waiting: u64) -> Result<()> {
+        while let left @ 1.. =
+            wanted.min(waiting.saturating_sub(self.skipped)).saturating_sub(self.moved)
+        {
+            let reply =
+                post(client, queue, "redrive", json!({"count": left.min(REDRIVE_COUNT_MAX)}))?;
+            let [moved, skipped] = ["moved", "skipped"].map(|key| reply[key].as_u64().unwrap_or(0));
+            // Each request passes over the same ones again.
+            (self.moved, self.skipped) = (self.moved + moved, self.skipped.max(skipped));
+            match reply["stopped"].as_str() {
+                Some(why) => bail!("the rest stay: {why}"),
+                None if moved == 0 => break,
+                None => {}
             }
         }
-        report(&json!({"moved": moved}), "moved", json).and(outcome)
-    }
-
-    /// Tells whether there were any.
-    fn some(client: &Client, queue: &str, count: u64, moved: &mut u64) -> Result<bool> {
-        let reply = post(client, queue, "redrive", json!({"count": count}))?;
-        let more = reply["moved"].as_u64().unwrap_or(0);
-        *moved += more;
-        match reply["stopped"].as_str() {
-            Some(why) => bail!("the rest stay: {why}"),
-            None => Ok(more > 0),
-        }
+        Ok(())
     }
 }
 

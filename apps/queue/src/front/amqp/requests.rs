@@ -147,7 +147,7 @@ fn translate_queue(method: queue::AMQPMethod) -> Result<Action, Refusal> {
                 exclusive,
                 auto_delete,
                 arguments,
-                was_read: false,
+                ..Default::default()
             };
             ask(Request::DeclareQueue { definition, passive }, nowait)
         }

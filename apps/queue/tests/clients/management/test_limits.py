@@ -97,6 +97,11 @@ def test_topic_permissions_hold_on_every_way_in(server: Server) -> None:
     with closed_by_broker(channel := refused(), 403):
         copied = pika.BasicProperties(headers={"BCC": ["bank.pay"]})
         channel.basic_publish("amq.topic", "shop.a", "x", copied)
+    policy = {"pattern": "^own", "definition": {"dead-letter-exchange": "amq.topic"}}
+    server.ok("PUT policies/%2F/p", policy)
+    # A key of its own would join the policy's exchange unchecked.
+    form = {"arguments": {"x-dead-letter-routing-key": "bank.pay"}}
+    assert server.api("PUT queues/%2F/own", form, SHOP)[0] == 400
     for key, statuses in [("bank.pay", (401, 403)), ("shop.a", (200, 200))]:
         form = {"routing_key": key, "payload": "managed"}
         call = {"exchange": "amq.topic", "routing_key": key, "messages": ["called"]}

@@ -76,11 +76,13 @@ def test_a_move_that_cannot_be_whole_moves_nothing(server: Server) -> None:
         "stream": {"x-queue-type": "stream"},
     }.items():
         server.ok(f"PUT queues/%2F/{name}", {"durable": True, "arguments": arguments})
+    server.ok("PUT queues/%2F/fleeting", {})
     server.channel().queue_declare("private", exclusive=True)
     for queue, body, status in [
         ("q", {"to": "dropping"}, 400),
         ("q", {"to": "refusing"}, 400),
         ("q", {"to": "private"}, 400),
+        ("q", {"to": "fleeting"}, 400),
         ("q", {"to": "q"}, 400),
         ("q", {"to": "absent"}, 404),
         ("q", {"to": "stream", "count": 0}, 400),
@@ -144,5 +146,7 @@ def test_the_commands(server: Server) -> None:
     assert "no longer waits" in server.command("delete", "dead", "--id", ids[5], code=1)
     assert server.command("redrive", "dead", "--id", ids[3]) == "moved 1 message\n"
     assert json.loads(server.command("move", "dead", "aside", "-n1", "--json")) == {"moved": 1}
-    assert server.command("redrive", "dead") == "moved 3 messages\n"
+    server.fill("dead", "plain")
+    said = server.command("redrive", "dead").splitlines()
+    assert said == ["moved 3 messages", "passed over 1 message with no queue to go back to"]
     assert (server.take("work"), server.take("aside")) == ([*"dbce"], ["a"])

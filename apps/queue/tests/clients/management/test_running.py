@@ -120,12 +120,17 @@ def test_a_full_server_says_so_and_lets_the_operator_in(server: Server) -> None:
 def test_a_start_in_kubernetes(server: Server) -> None:
     server.stop()
     (server.folder / "password").write_text("t0p-s3cret\r\n")
-    file = {"queues": [{"vhost": "/", "name": "q", "arguments": {"x-max-length": 5}}]}
+    file = {
+        "queues": [{"vhost": "/", "name": "q", "arguments": {"x-max-length": 5}}],
+        # As exported before the settings gave it another password and fewer rights.
+        "users": [{"name": "shop", "password": "old", "tags": "administrator"}],
+        "permissions": [{"vhost": "/", "user": "shop", "configure": ".*", "write": "", "read": ""}],
+    }
     (server.folder / "definitions.json").write_text(json.dumps(file))
     reads = {"configure": "", "write": "", "read": "^q$"}
     users = [
         {"name": "guest", "password": "guest"},
-        {"name": "shop", "password_file": "password", "tags": [], "permissions": {"/": reads}},
+        {"name": "shop", "password_file": "password", "permissions": {"/": reads}},
     ]
     links = {
         "PLAINSAIL_QUEUE_PORT": "tcp://10.0.0.1:5672",
@@ -148,7 +153,8 @@ def test_a_start_in_kubernetes(server: Server) -> None:
     # A queue that a client has made otherwise does not keep the server down.
     server.ok("DELETE queues/%2F/q")
     server.fill("q", "kept")
-    server.crash_and_restart(definitions="definitions.json")
+    server.crash_and_restart(users=users, definitions="definitions.json")
+    assert server.logs_in(SHOP) and not server.logs_in("shop:old")
     assert server.take("q") == ["kept"] and "stays as it is" in server.log()
 
 

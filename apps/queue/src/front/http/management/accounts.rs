@@ -9,7 +9,7 @@ use serde_json::json;
 use super::forms::{UserForm, VhostForm};
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::{Administrator, Management, Policymaker};
-use crate::access::{Tag, User};
+use crate::access::{Tag, User, audit};
 use crate::broker::flows::{accounts, vhosts};
 use crate::broker::reports;
 use crate::model::{InVhost, Permission, PolicyDefinition, Tier, TopicPermission};
@@ -153,7 +153,11 @@ fn delete_users(call: &mut Call<'_, '_>) -> Result<Response> {
         users: Vec<String>,
     }
     let Names { users } = call.body()?;
-    call.caller.ask(move |owners, _| accounts::delete_users(owners, &users)).map(done)
+    let names = users.clone();
+    call.caller.ask(move |owners, _| accounts::delete_users(owners, &names))?;
+    let user = &*call.caller.user.name;
+    audit!(user; "the users {users:?} are deleted");
+    Ok(done(()))
 }
 
 fn protect_vhost(call: &mut Call<'_, '_>) -> Result<Response> {

@@ -186,6 +186,20 @@ pub struct ClientCertificates {
     /// Whether a client without one is turned away.
     #[serde(default)]
     pub required: bool,
+    /// Which part of it names the user.
+    #[serde(default)]
+    pub name: CertificateName,
+}
+
+/// A name in a client's certificate.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CertificateName {
+    /// All of it, such as `CN=billing,O=Acme`.
+    #[default]
+    Subject,
+    /// The subject's `CN`.
+    CommonName,
 }
 
 /// At most one address for each protocol.

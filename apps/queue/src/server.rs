@@ -36,7 +36,11 @@ impl Server {
             config: Arc::new(config),
             registry: Default::default(),
             started: plainsail::time::now(),
-            station: Arc::new(Station { acceptor, listeners: Default::default() }),
+            station: Arc::new(Station {
+                acceptor,
+                listeners: Default::default(),
+                stopper: Default::default(),
+            }),
             amqp_acceptor,
         });
         plainsail::Handle::current()

@@ -109,9 +109,9 @@ impl Endpoint {
     /// Accepts this many more connections while the server is full, so that an operator can still get
     /// in or a client can be told why not. [`Connection::is_spare`](super::Connection::is_spare) tells
     /// them apart. They use the descriptors and stacks that the server leaves to the rest of the
-    /// program, so keep them few. Never parks.
+    /// program, so there are at most 64, and fewer under a low limit on descriptors. Never parks.
     pub fn spare_connections(self, count: usize) -> Endpoint {
-        Endpoint { spares: count, ..self }
+        Endpoint { spares: count.min(super::room::spares_max()), ..self }
     }
 }
 

@@ -7,12 +7,25 @@ use crate::{WaitError, time};
 
 /// Descriptors that connections leave to the rest of the program. Under a low limit it is half.
 const DESCRIPTORS_RESERVED: u64 = 1024;
+const RESERVED_PER_SPARE: usize = 16;
 /// Connections leave one stack in this many to what handlers spawn, and to the rest of the program.
 const STACKS_PER_RESERVED: usize = 8;
 /// More than there can be.
 const OCCUPANTS_MAX: usize = 1 << 30;
 /// How often a client that waits for a place looks for a spare one.
 const SPARE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The descriptors that connections may take, and those that they leave.
+fn split_descriptors() -> [usize; 2] {
+    let all = crate::process::raise_descriptor_limit();
+    let reserved = DESCRIPTORS_RESERVED.min(all / 2);
+    [all - reserved, reserved].map(|count| usize::try_from(count).unwrap_or(usize::MAX))
+}
+
+/// For one listener. Spare places take their descriptors from the reserve.
+pub(super) fn spares_max() -> usize {
+    (split_descriptors()[1] / RESERVED_PER_SPARE).max(1)
+}
 
 pub(super) struct Room {
     places: Semaphore,
@@ -38,9 +51,7 @@ impl Place {
 
 impl Room {
     pub fn new(connections_max: usize) -> Room {
-        let descriptors = crate::process::raise_descriptor_limit();
-        let free = usize::try_from(descriptors - DESCRIPTORS_RESERVED.min(descriptors / 2));
-        let places_max = connections_max.min(free.unwrap_or(usize::MAX)).max(1);
+        let places_max = connections_max.min(split_descriptors()[0]).max(1);
         let stacks = crate::runtime::stacks_max();
         let stacks_max = stacks - stacks / STACKS_PER_RESERVED;
         let [places, stacks, occupants] =

@@ -72,5 +72,6 @@ pub fn bind(
         bound.push(Listener { protocol, ip_address, port, tls });
     }
     common.station.listeners.get_or_init(|| bound);
+    common.station.stopper.get_or_init(|| server.stopper());
     Ok(server)
 }

@@ -27,7 +27,7 @@ fn a_handshake_that_never_ends_is_cut_off() {
         // Signs of life do not extend the limit.
         eventually("the cut", || chatty.write(&wire::HEARTBEAT_FRAME).err());
         silent.await_end()?;
-        server.await_log(DROPPED);
+        server.await_log("its handshake took too long");
         Ok(())
     });
 }

@@ -121,19 +121,19 @@ impl Logins {
         self.conclude(attempt, time::now(), self.check(attempt))
     }
 
-    /// As the first user that has one of a trusted certificate's `names`. Parks for a denial.
+    /// As the user that a trusted certificate names. Parks for a denial.
     pub fn log_in_by_certificate(
         &self,
-        names: &[String],
+        name: Option<&str>,
         peer: Option<IpAddr>,
         is_local: bool,
     ) -> Result<Arc<User>, Denial> {
-        let found = match names.iter().find_map(|name| self.users.get(name)) {
+        let found = match name.and_then(|name| self.users.get(name)) {
             Some(user) if user.name == GUEST && !is_local => Err(Denial::NotLocal),
-            None if names.is_empty() => Err(Denial::NoCertificate),
+            None if name.is_none() => Err(Denial::NoCertificate),
             found => found.ok_or(Denial::NoSuchUser),
         };
-        let name = names.first().map_or(&[][..], String::as_bytes);
+        let name = name.unwrap_or_default().as_bytes();
         self.conclude(&Attempt { name, password: &[], peer, is_local }, time::now(), found)
     }
 

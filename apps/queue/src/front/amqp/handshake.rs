@@ -77,12 +77,13 @@ pub(super) fn perform(
         return Err(io::Error::other("it does not speak AMQP 0-9-1").into());
     }
 
-    send(stream, Step::Start(start(peer)))?;
+    let certified = peer.certified_name(config);
+    send(stream, Step::Start(start(certified.is_some())))?;
     let Step::StartOk(start_ok) = receive(stream, frames)? else {
         return Err(out_of_turn("start-ok"));
     };
     let can = |capability| has_capability(&start_ok.client_properties, capability);
-    let Some(user) = authenticate(&start_ok, peer, logins)? else {
+    let Some(user) = authenticate(&start_ok, peer, certified, logins)? else {
         if can("authentication_failure_close") {
             let mechanism = start_ok.mechanism.as_str();
             let reason = format!("Login was refused using authentication mechanism {mechanism}.");
@@ -156,7 +157,7 @@ pub(super) fn perform(
     Ok((Accepted { handle, agreement, output, chunks }, names))
 }
 
-fn start(peer: &Peer) -> connection::Start {
+fn start(is_certified: bool) -> connection::Start {
     let mut capabilities = FieldTable::default();
     for name in CAPABILITIES {
         capabilities.insert(name.into(), Value::Boolean(true));
@@ -168,7 +169,7 @@ fn start(peer: &Peer) -> connection::Start {
         .insert("plainsail_version".into(), Value::LongString(env!("CARGO_PKG_VERSION").into()))
         .insert("platform".into(), Value::LongString("Rust".into()))
         .insert("capabilities".into(), Value::FieldTable(capabilities));
-    let external = if peer.certificate_names.is_empty() { "" } else { " EXTERNAL" };
+    let external = if is_certified { " EXTERNAL" } else { "" };
     let (mechanisms, locales) = (format!("PLAIN AMQPLAIN{external}").into(), "en_US".into());
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
@@ -182,15 +183,14 @@ fn has_capability(properties: &FieldTable, name: &str) -> bool {
 fn authenticate(
     start_ok: &connection::StartOk,
     peer: &Peer,
+    certified: Option<&str>,
     logins: &Logins,
 ) -> Result<Option<Arc<User>>, Ending> {
     let (mechanism, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
     let (address, is_local) = (Some(peer.address.ip()), peer.is_local);
     let login = match mechanism {
         "EXTERNAL" => {
-            return Ok(logins
-                .log_in_by_certificate(&peer.certificate_names, address, is_local)
-                .ok());
+            return Ok(logins.log_in_by_certificate(certified, address, is_local).ok());
         }
         "PLAIN" => match response.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..] {
             [_acting_as, user, password] => Some((user.to_vec(), password.to_vec())),

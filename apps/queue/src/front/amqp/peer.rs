@@ -6,6 +6,8 @@ use plainsail::net::Stream;
 use plainsail::server::Connection;
 use serde::{Deserialize, Serialize};
 
+use crate::config::{CertificateName, Config};
+
 /// It comes from the connection that the client made, which may have been to another node.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Peer {
@@ -16,26 +18,33 @@ pub(crate) struct Peer {
     /// On this machine, and through no proxy that we know of.
     pub is_local: bool,
     /// The subject and the common name of its certificate, if it has shown one that we trust.
-    pub certificate_names: Vec<String>,
+    certificate: Option<(String, Option<String>)>,
     /// The server is full, and has accepted it only to say so.
     pub is_spare: bool,
 }
 
 impl Peer {
     pub fn of(connection: &Connection) -> Peer {
-        let certificate_names = match connection.stream() {
-            Stream::Tls(tls) => {
-                tls.peer_subject().into_iter().chain(tls.peer_common_name()).collect()
-            }
-            _ => Vec::new(),
+        let certificate = match connection.stream() {
+            Stream::Tls(tls) => tls.peer_subject().map(|subject| (subject, tls.peer_common_name())),
+            _ => None,
         };
         Peer {
             address: connection.peer().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
             own_address: connection.stream().local_addr(),
             is_tls: connection.is_tls(),
             is_local: connection.is_local(),
-            certificate_names,
+            certificate,
             is_spare: connection.is_spare(),
+        }
+    }
+
+    /// The user that its certificate names, if it has one.
+    pub(super) fn certified_name(&self, config: &Config) -> Option<&str> {
+        let (subject, common_name) = self.certificate.as_ref()?;
+        match config.tls.as_ref()?.amqp_clients.as_ref()?.name {
+            CertificateName::Subject => Some(subject),
+            CertificateName::CommonName => common_name.as_deref(),
         }
     }
 

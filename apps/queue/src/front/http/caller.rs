@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use plainsail::http::{Error, Request, Result, StatusCode};
 use plainsail::metrics::Registry;
+use plainsail::server::Stopper;
 use serde::Serialize;
 
 use crate::access::{Logins, User, Users};
@@ -30,9 +31,17 @@ pub(crate) struct Station {
     pub acceptor: Option<plainsail::tls::Acceptor>,
     /// Known once all are bound. AMQP, HTTP and framed TCP come first, in that order.
     pub listeners: OnceLock<Vec<Listener>>,
+    /// Of their server, likewise.
+    pub stopper: OnceLock<Stopper>,
 }
 
 impl Station {
+    /// Of all listeners together: how many are open, and how many there is room for.
+    pub fn connections(&self) -> [u64; 2] {
+        let stats = self.stopper.get().expect("they are bound before they serve").stats();
+        [stats.connections as u64, stats.connections_max as u64]
+    }
+
     pub fn listeners(&self) -> &[Listener] {
         self.listeners.get().expect("they are bound before they serve")
     }

@@ -29,7 +29,9 @@ pub(super) fn refuse_other_origins(request: &mut Request<'_>, next: Next<'_>) ->
 pub(super) fn log_in(logins: &Logins, request: &mut Request<'_>, next: Next<'_>) -> Response {
     if let Some(token) = request.bearer_token() {
         let Some(user) = logins.tokens.user(token, request.is_local()) else {
-            let message = "the token has expired or ended; log in again";
+            let (message, peer) =
+                ("the token has expired or ended; log in again", client_address(request));
+            crate::access::refused!(peer:?; "a request is refused: {message}");
             let refusal = Error::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
             return refusal.into_response().with_header(header::WWW_AUTHENTICATE, "Bearer");
         };

@@ -158,3 +158,42 @@ def test_one_command_starts_a_trial(cluster: Cluster) -> None:
         trial.terminate()
     assert trial.wait() == 0
     assert not any(Path("/proc", row.split()[-1]).exists() for row in table[1:])
+
+
+def test_an_operators_changes_survive_a_failover(cluster: Cluster) -> None:
+    leader = cluster.start()
+    follower = cluster.others(leader)[0]
+    follower.push("from", [*"abcd"])
+    follower.push("to", ["first"])
+    chosen = follower.ok("GET /api/queues/%2F/from/messages")[2]["id"]
+    cap = {"pattern": "^capped$", "definition": {"max-length": 1}}
+    for line, body in [
+        ("PUT /api/vhost-limits/%2F/max-queues", {"value": 3}),
+        ("PUT /api/user-limits/ops/max-connections", {"value": 9}),
+        ("PUT /api/operator-policies/%2F/cap", cap),
+        (
+            "PUT /api/topic-permissions/%2F/ops",
+            {"exchange": "amq.topic", "write": "^a", "read": ""},
+        ),
+        ("PUT /api/global-parameters/site", {"value": "east"}),
+        ("POST /api/vhosts/other/deletion/protection", None),
+        ("POST /api/queues/%2F/from/move", {"to": "to", "count": 2}),
+    ]:
+        follower.ok(line, body)
+    before = follower.ok("GET /api/definitions")
+
+    leader.kill()
+    until(lambda: follower.request("GET /api/definitions") == (200, before))
+    follower.ok("POST /api/queues/%2F/from/delete", {"ids": [chosen]})
+    follower.push("capped", [*"12"])
+    assert [follower.bodies(it) for it in ("from", "to", "capped")] == [
+        ["d"],
+        ["first", *"ab"],
+        ["2"],
+    ]
+    for line, body, status in [
+        ("PUT /api/queues/%2F/fourth", {}, 400),
+        ("POST /api/exchanges/%2F/amq.topic/publish", {"routing_key": "b", "payload": ""}, 401),
+        ("DELETE /api/vhosts/other", None, 412),
+    ]:
+        assert follower.request(line, body)[0] == status, line

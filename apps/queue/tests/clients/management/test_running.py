@@ -104,12 +104,13 @@ def test_rabbitmqs_metrics_are_true_and_need_no_login(server: Server) -> None:
 
 
 def test_a_full_server_says_so_and_lets_the_operator_in(server: Server) -> None:
-    server.crash_and_restart(limits={"max_connections": 2})
+    server.crash_and_restart(limits={"max_connections": 2}, prometheus="127.0.0.1:0")
     leaked = [server.channel(), server.channel()]
     with pytest.raises(pika.exceptions.AMQPConnectionError, match="connection limit is reached"):
         server.channel()
     assert len(server.ok("GET connections")) == len(leaked)
     assert server.metrics()["plainsail_broker_connections"] == 2
+    assert server.metrics(listener="Prometheus")["rabbitmq_alarms_file_descriptor_limit"] == 1
     assert server.request("GET", "/")[0] == 200
     assert server.api("GET health/checks/below-node-connection-limit")[0] == 503
     assert server.call("push", {"queue": "q", "messages": ["m"]})[0] == 503
@@ -216,13 +217,16 @@ def test_a_client_logs_in_by_its_certificate(server: Server) -> None:
     issue("ca", "/CN=authority", "-addext", "keyUsage=keyCertSign")
     issue("server", "/CN=localhost", *signed)
     issue("shop", "/O=Acme/CN=shop", *signed)
-    issue("unknown", "/CN=nobody", *signed)
+    issue("whole", "/CN=nobody", *signed)
     issue("unsigned", "/CN=shop", *leaf)
-    server.ok("PUT users/shop", {"password_hash": "", "tags": ""})
-    server.grant()
+    for user in ["shop", "CN=nobody"]:
+        server.ok(f"PUT users/{user}", {"password_hash": "", "tags": ""})
+        server.ok(f"PUT permissions/%2F/{user}", {"configure": "", "write": "", "read": ""})
     identity = {"certificate": "server.pem", "key": "server.key", "plain": {"http": "127.0.0.1:0"}}
-    server.crash_and_restart(tls=identity | {"amqp_clients": {"authorities": "ca.pem"}})
-    assert [logs_in(name) for name in ("shop", "unknown", "unsigned")] == [True, False, False]
+    for choice, admitted in [({}, ["whole"]), ({"name": "common_name"}, ["shop"])]:
+        clients = {"authorities": "ca.pem"} | choice
+        server.crash_and_restart(tls=identity | {"amqp_clients": clients})
+        assert list(filter(logs_in, ["shop", "whole", "unsigned"])) == admitted
 
     expiry = server.metrics()["plainsail_broker_certificate_expiry_timestamp_seconds"]
     assert 47 < (expiry - time.time()) / 3600 <= 48

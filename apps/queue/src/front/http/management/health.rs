@@ -49,9 +49,9 @@ const STATION_CHECKS: [(&str, &str, StationCheck); 4] = [
     }),
     ("protocol-listener", "/{protocols}", check_protocols),
     ("certificate-expiration", "/{within}/{unit}", check_certificate),
-    ("below-node-connection-limit", "", |request, _| match request.is_spare() {
-        true => failed("the server has reached its limit on connections", json!({})),
-        false => passed(),
+    ("below-node-connection-limit", "", |_, station| match station.connections() {
+        [open, most] if open < most => passed(),
+        _ => failed("the server has reached its limit on connections", json!({})),
     }),
 ];
 const CHECKS: &str = "/api/health/checks/";

@@ -90,13 +90,17 @@ impl Call<'_, '_> {
         self.caller.ask(move |owners, user| report(owners, user, vhost.as_deref()))
     }
 
-    /// Messages are traffic, and no change to the server.
-    fn log_change(&self) {
+    fn log_change(&self, tag: Tag) {
         let (method, path) = (self.request.method(), self.request.path());
-        if !method.is_safe() && !self.route.ends_with("/publish") && !self.route.ends_with("/route")
-        {
-            let (user, peer) = (&*self.caller.user.name, peer_of(self.request));
-            audit!(user, peer:%; "{method} {path}");
+        let is_traffic = ["/publish", "/get", "/route"].iter().any(|end| self.route.ends_with(end));
+        if method.is_safe() || is_traffic {
+            return;
+        }
+        let (user, peer) = (&*self.caller.user.name, peer_of(self.request));
+        // Each line has a rate of its own, so a busy program cannot crowd out a change of rights.
+        match tag {
+            Tag::Management => audit!(user, peer:%; "{method} {path}"),
+            _ => audit!(user, peer:%; "{method} {path}"),
         }
     }
 }
@@ -137,13 +141,14 @@ pub(super) fn router(api: &Arc<Api>) -> Router {
         clients::ROUTES,
         messages::ROUTES,
         inspection::ROUTES,
-        relocation::ROUTES,
         stuck::ROUTES,
         login::ROUTES,
     ];
     let file_bytes_max = definitions::FILE_BYTES_MAX.max(api.config.limits.max_body_bytes);
     let definitions = router_of(api, definitions::ROUTES).max_body_bytes(file_bytes_max);
-    let under_api = router_of(api, groups.into_iter().flatten()).merge(definitions);
+    let under_api = router_of(api, groups.into_iter().flatten())
+        .merge(definitions)
+        .merge(relocation::router(api));
     let open = without_login(router_of(api, health::OPEN_ROUTES));
     router_of(api, [&metrics::ROUTE])
         .nest("/api", under_api)
@@ -179,7 +184,7 @@ fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) ->
             guard::require(request, tag)?;
             let caller = Caller::of(&api, request);
             let mut call = Call { caller, request, route };
-            handler(&mut call).inspect(|_| call.log_change())
+            handler(&mut call).inspect(|_| call.log_change(tag))
         });
     }
     router

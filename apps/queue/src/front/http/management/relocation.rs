@@ -1,24 +1,42 @@
 //! Moving a queue's messages, sending its dead letters back, and deleting chosen ones.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use plainsail::http::{Error, Method, Response, Result};
+use plainsail::http::{Error, Method, Response, Result, Router};
+use plainsail::sync::Semaphore;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::messages::{COUNT_MAX, check_count};
-use super::{Call, Route, json};
+use super::{Api, Call, Route, json, router_of};
 use crate::access::Tag::Management;
 use crate::broker::flows::relocate::{Choice, Relocated, Relocation, Whither, relocate};
 
-pub(super) const ROUTES: &[Route] = &[
+/// Each step holds up to 64 MiB of messages.
+const STEPS_AT_ONCE: usize = 2;
+
+const ROUTES: &[Route] = &[
     (Method::POST, "/queues/{vhost}/{queue}/move", Management, move_messages),
     (Method::POST, "/queues/{vhost}/{queue}/redrive", Management, redrive),
     (Method::POST, "/queues/{vhost}/{queue}/delete", Management, delete),
 ];
 
+#[derive(Clone)]
+struct Steps(Semaphore);
+
+pub(super) fn router(api: &Arc<Api>) -> Router {
+    let steps = Steps(Semaphore::new(STEPS_AT_ONCE));
+    router_of(api, ROUTES).wrap(move |request, next| {
+        request.extensions_mut().insert(steps.clone());
+        next.run(request)
+    })
+}
+
 fn step(call: &Call<'_, '_>, choice: Choice, whither: Whither) -> Result<Relocated> {
     let (vhost, queue) = (call.name("vhost")?, call.name("queue")?);
+    let Steps(steps) = call.request.extensions().get().expect("the router has added it");
+    let _permit = steps.acquire()?;
     let mut step = Relocation::new(choice, whither);
     call.caller.ask(move |owners, user| relocate(owners, user, (&vhost, &queue), &mut step))
 }

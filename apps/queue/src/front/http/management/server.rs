@@ -155,7 +155,7 @@ pub(super) struct Resources {
     pub resident_bytes_max: u64,
     pub descriptors: u64,
     pub descriptors_max: u64,
-    /// AMQP connections, and the one that asks.
+    /// Of every protocol, the one that asks included.
     pub sockets: u64,
     pub sockets_max: u64,
 }
@@ -165,13 +165,14 @@ impl Resources {
     pub fn of(api: &Api, vitals: &Vitals) -> Resources {
         let (resident_bytes, descriptors_max) =
             (process::resident_bytes().unwrap_or(0), process::raise_descriptor_limit());
+        let [sockets, sockets_max] = api.station.connections();
         Resources {
             resident_bytes,
             resident_bytes_max: resident_bytes + vitals.inbound_free_bytes,
             descriptors: plainsail::fs::list_dir("/dev/fd").map_or(0, |open| open.len() as u64),
             descriptors_max,
-            sockets: 1 + vitals.connections.opened - vitals.connections.closed,
-            sockets_max: descriptors_max.min(api.config.limits.max_connections as u64),
+            sockets,
+            sockets_max,
         }
     }
 }

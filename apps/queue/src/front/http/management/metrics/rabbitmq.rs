@@ -181,7 +181,7 @@ fn add_objects(group: &Group<'_>, overview: &Overview, vitals: &Vitals) {
 
 #[rustfmt::skip]
 fn add_resources(group: &Group<'_>, vitals: &Vitals, resources: &Resources) {
-    let lacks_descriptors = resources.sockets > resources.sockets_max;
+    let lacks_descriptors = resources.sockets >= resources.sockets_max;
     group.add([
         ("alarms_free_disk_space_watermark", "1 while the disk is full.", vitals.is_disk_full.into()),
         ("alarms_memory_used_watermark", "1 while clients wait for memory.", vitals.is_memory_short.into()),
@@ -192,7 +192,7 @@ fn add_resources(group: &Group<'_>, vitals: &Vitals, resources: &Resources) {
         ("resident_memory_limit_bytes", "About where publishers are blocked.", resources.resident_bytes_max),
         ("process_open_fds", "Open descriptors.", resources.descriptors),
         ("process_max_fds", "Their limit.", resources.descriptors_max),
-        ("process_open_tcp_sockets", "AMQP connections, and this one.", resources.sockets),
+        ("process_open_tcp_sockets", "Connections of every protocol.", resources.sockets),
         ("process_max_tcp_sockets", "The limit on connections.", resources.sockets_max),
     ]);
 }

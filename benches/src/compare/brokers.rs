@@ -14,12 +14,12 @@ use tempfile::TempDir;
 use crate::table::{Contender, Sample};
 
 pub struct Brokers {
-    /// Plainsail's, then RabbitMQ's two kinds of queue.
-    pub targets: [Target; 3],
+    /// Plainsail's, then RabbitMQ's two kinds of queue if it has been started.
+    pub targets: Vec<Target>,
     pub http: SocketAddr,
     pub tcp: SocketAddr,
     pub setup: Setup,
-    _servers: [Server; 2],
+    _servers: Vec<Server>,
     /// After the servers, so that they stop before it is removed.
     data: TempDir,
 }
@@ -65,37 +65,45 @@ impl Target {
 }
 
 impl Brokers {
-    pub fn start(setup: &Setup) -> Result<Brokers> {
-        Brokers::start_in(setup.scratch_folder()?, setup, None)
+    pub fn start(setup: &Setup, with_rabbitmq: bool) -> Result<Brokers> {
+        Brokers::start_in(setup.scratch_folder()?, setup, with_rabbitmq, None)
     }
 
-    pub fn start_with_tls(setup: &Setup) -> Result<Brokers> {
-        let data = setup.scratch_folder()?;
-        let identity = Identity::create(data.path())?;
-        Brokers::start_in(data, setup, Some(&identity))
+    /// Further ones of the same kinds.
+    pub fn start_others(&self, with_tls: bool) -> Result<Brokers> {
+        let data = self.setup.scratch_folder()?;
+        let identity = with_tls.then(|| Identity::create(data.path())).transpose()?;
+        Brokers::start_in(data, &self.setup, self.targets.len() > 1, identity.as_ref())
     }
 
-    fn start_in(data: TempDir, setup: &Setup, identity: Option<&Identity>) -> Result<Brokers> {
+    fn start_in(
+        data: TempDir,
+        setup: &Setup,
+        with_rabbitmq: bool,
+        identity: Option<&Identity>,
+    ) -> Result<Brokers> {
         let [ours, theirs] = ["plainsail", "rabbitmq"].map(|name| data.path().join(name));
-        let (mut plainsail, our_address) = broker::start_with(&setup.binary()?, &ours, identity)?;
+        let (mut plainsail, address) = broker::start_with(&setup.binary()?, &ours, identity)?;
         let http = plainsail.wait_for_address("HTTP listening on ")?;
         let tcp = plainsail.wait_for_address("TCP listening on ")?;
-        let (rabbitmq, their_address) = broker::start_rabbitmq_with(&theirs, identity)?;
         let (pid, queue_type) = (plainsail.pid(), QueueType::Classic);
         let tls = identity.map(|it| Connector::from_pem_file(&it.certificate)).transpose()?;
-        let first =
-            Target { name: "Plainsail", pid, address: our_address, queue_type, syncs: true, tls };
-        let (pid, address) = (rabbitmq.pid(), their_address);
-        let classic =
-            Target { name: "RabbitMQ classic", pid, address, syncs: false, ..first.clone() };
-        let quorum = Target {
-            name: "RabbitMQ quorum",
-            queue_type: QueueType::Quorum,
-            syncs: true,
-            ..classic.clone()
-        };
-        let (targets, setup) = ([first, classic, quorum], setup.clone());
-        Ok(Brokers { targets, http, tcp, setup, _servers: [plainsail, rabbitmq], data })
+        let first = Target { name: "Plainsail", pid, address, queue_type, syncs: true, tls };
+        let (mut targets, mut servers) = (vec![first.clone()], vec![plainsail]);
+        if with_rabbitmq {
+            let (rabbitmq, address) = broker::start_rabbitmq_with(&theirs, identity)?;
+            let pid = rabbitmq.pid();
+            let classic = Target { name: "RabbitMQ classic", pid, address, syncs: false, ..first };
+            let quorum = Target {
+                name: "RabbitMQ quorum",
+                queue_type: QueueType::Quorum,
+                syncs: true,
+                ..classic.clone()
+            };
+            targets.extend([classic, quorum]);
+            servers.push(rabbitmq);
+        }
+        Ok(Brokers { targets, http, tcp, setup: setup.clone(), _servers: servers, data })
     }
 
     /// On the disk that is measured.
@@ -117,6 +125,6 @@ impl Brokers {
                 run: Box::new(move || run(target)),
             }
         };
-        self.targets[..count].iter().map(contender).collect()
+        self.targets.iter().take(count).map(contender).collect()
     }
 }

@@ -63,6 +63,7 @@ fn confirm_one_by_one(target: Target, duration: Duration) -> Result<Sample> {
 }
 
 pub fn delivery(brokers: &Brokers, pace: Pace) -> Result<Table> {
+    ensure!(brokers.targets.len() > 1, "RabbitMQ sets its rate, so it cannot run alone");
     let mut rates =
         brokers.targets[1..].iter().map(|target| flows::flow(target, &flows::workload(pace)));
     let rate = rates.try_fold(0.0, |top, sample| sample.map(|it| it.value.max(top)))? / 2.0;

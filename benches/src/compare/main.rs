@@ -48,6 +48,7 @@ enum Part {
     Databases,
     Http,
     Middleware,
+    Http2,
     Idle,
     Order,
     Parked,
@@ -70,6 +71,9 @@ struct Options {
     /// Of the workloads, run only the rows whose names contain this; it implies --print
     #[arg(long, value_name = "TEXT")]
     row: Vec<String>,
+    /// Leave RabbitMQ out, as for a profile; it implies --print
+    #[arg(long)]
+    alone: bool,
     /// Only print the tables
     #[arg(long)]
     print: bool,
@@ -114,6 +118,7 @@ impl Part {
             Part::Middleware => {
                 Work::Run("http-bench", &["--middleware", "--connections=64", "--pipeline=1"])
             }
+            Part::Http2 => Work::Run("http-bench", &["http2"]),
             Part::Idle => Work::Run("http-bench", &["idle"]),
             Part::Order => Work::Run("http-bench", &["order"]),
             Part::Parked => Work::Run("parked-bench", &[]),
@@ -123,25 +128,30 @@ impl Part {
 }
 
 fn main() -> Result<()> {
-    let Options { parts, rounds, millis, row, print, page, setup } = Options::parse();
+    let Options { parts, rounds, millis, row, alone, print, page, setup } = Options::parse();
     let is_wanted = |part: &&Part| parts.is_empty() || parts.contains(part);
     let pace = Pace { rounds: rounds.into(), duration: Duration::from_millis(millis) };
     let publish = |name: &str, markdown: &str| {
         println!("{}\n", markdown.trim_end());
-        if print || !row.is_empty() { Ok(()) } else { page::replace(&page, name, markdown) }
+        if print || alone || !row.is_empty() {
+            Ok(())
+        } else {
+            page::replace(&page, name, markdown)
+        }
     };
     let mut brokers = None;
     for part in Part::value_variants().iter().filter(is_wanted) {
         let name = part.to_possible_value().expect("none is hidden").get_name().to_owned();
         match part.work() {
             Work::Compare(compare) => {
-                let table = compare(started(&mut brokers, &setup)?, pace)
+                let table = compare(started(&mut brokers, &setup, !alone)?, pace)
                     .with_context(|| format!("{name} failed"))?;
                 publish(&name, &table.markdown())?;
             }
-            Work::Workloads => {
-                publish(&name, &workloads::compare(started(&mut brokers, &setup)?, pace, &row)?)?
-            }
+            Work::Workloads => publish(
+                &name,
+                &workloads::compare(started(&mut brokers, &setup, !alone)?, pace, &row)?,
+            )?,
             Work::Apart(compare) => {
                 brokers = None;
                 publish(&name, &compare(&setup, pace).with_context(|| format!("{name} failed"))?)?;
@@ -159,9 +169,13 @@ fn main() -> Result<()> {
     publish("machine", &page::machine()?)
 }
 
-fn started<'a>(brokers: &'a mut Option<Brokers>, setup: &Setup) -> Result<&'a Brokers> {
+fn started<'a>(
+    brokers: &'a mut Option<Brokers>,
+    setup: &Setup,
+    with_rabbitmq: bool,
+) -> Result<&'a Brokers> {
     match brokers {
         Some(brokers) => Ok(brokers),
-        None => Ok(brokers.insert(Brokers::start(setup)?)),
+        None => Ok(brokers.insert(Brokers::start(setup, with_rabbitmq)?)),
     }
 }

@@ -25,6 +25,8 @@ const BODY_BYTES: usize = 256;
 const PREFETCH: u16 = 4;
 /// For a message, before a worker looks whether the run is over.
 const WAIT: Duration = Duration::from_millis(200);
+/// After which a queue is taken to be empty.
+const SILENCE: Duration = Duration::from_millis(150);
 const WARM_UP: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -51,7 +53,7 @@ pub fn pinned(brokers: &Brokers, pace: Pace) -> Result<Table> {
     // Built first, or the compiler would be confined too.
     brokers.setup.binary()?;
     cores::confine_to(&plan.server_cores)?;
-    let confined = Brokers::start(&brokers.setup)?;
+    let confined = brokers.start_others(false)?;
     cores::confine_to(&plan.load_cores)?;
     let table = compare(
         "The same, with a core for the broker and one for the workers",
@@ -182,15 +184,17 @@ fn work(way: &Way, number: usize, commits: &Cell<u64>, is_over: &Cell<bool>) -> 
 
 /// Every message has to be in one of the queues, once.
 fn verify_and_delete(channel: &Channel, supply: usize) -> Result<()> {
-    let mut bodies = BTreeSet::new();
-    for queue in QUEUES {
-        let consumer = channel.consume(queue)?;
-        while let Ok(Some(delivery)) = time::timeout(Duration::from_millis(150), || consumer.recv())
-        {
-            ensure!(bodies.insert(delivery.body().to_vec()), "a message was doubled");
+    let (mut bodies, started) = (BTreeSet::new(), Instant::now());
+    let consumers = [channel.consume(QUEUES[0])?, channel.consume(QUEUES[1])?];
+    // RabbitMQ takes a while to requeue what many workers held.
+    while bodies.len() < supply && started.elapsed() < Duration::from_secs(20) {
+        for consumer in &consumers {
+            while let Ok(Some(delivery)) = time::timeout(SILENCE, || consumer.recv()) {
+                ensure!(bodies.insert(delivery.body().to_vec()), "a message was doubled");
+            }
         }
-        channel.delete_queue(queue)?;
     }
+    QUEUES.iter().try_for_each(|queue| channel.delete_queue(queue).map(drop))?;
     ensure!(bodies.len() == supply, "{} of {supply} messages are left", bodies.len());
     Ok(())
 }

@@ -97,7 +97,7 @@ pub fn compare(brokers: &Brokers, pace: Pace, only: &[String]) -> Result<String>
     );
     for row in &ROWS {
         if only.is_empty() || only.iter().any(|part| row.name.contains(part)) {
-            let own = row.uses_tls.then(|| Brokers::start_with_tls(&brokers.setup)).transpose()?;
+            let own = row.uses_tls.then(|| brokers.start_others(true)).transpose()?;
             let line = measure(row, own.as_ref().unwrap_or(brokers), pace).context(row.name)?;
             eprint!("{line}");
             table += &line;
@@ -113,7 +113,7 @@ fn measure(row: &Row, brokers: &Brokers, pace: Pace) -> Result<String> {
         (row.run)(Run { target: target.clone(), duration: pace.duration, scale })
             .context(target.name)
     };
-    let targets = &brokers.targets[..if row.has_quorum { 3 } else { 2 }];
+    let targets = &brokers.targets[..brokers.targets.len().min(if row.has_quorum { 3 } else { 2 })];
     let mut samples: Vec<Vec<Sample>> = targets.iter().map(|_| Vec::new()).collect();
     for round in 0..pace.rounds {
         for index in (round..round + targets.len()).map(|turn| turn % targets.len()) {

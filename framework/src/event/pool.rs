@@ -14,22 +14,21 @@ pub(crate) type Job = Box<dyn FnOnce() + Send>;
 pub(crate) struct Pool {
     threads_max: usize,
     state: Mutex<State>,
-    job_added: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     jobs: VecDeque<Job>,
     threads: usize,
-    idle: usize,
+    /// The last to rest is woken first, as its stack and its core's caches are still warm.
+    idle: Vec<Arc<Condvar>>,
     stopped: bool,
 }
 
 impl Pool {
     /// Starts one thread at once, so that a job always has a thread to wait for.
     pub fn start(threads_max: usize) -> io::Result<Arc<Pool>> {
-        let pool =
-            Arc::new(Pool { threads_max, state: Mutex::default(), job_added: Condvar::new() });
+        let pool = Arc::new(Pool { threads_max, state: Mutex::default() });
         pool.add_thread(&mut pool.state.lock())?;
         Ok(pool)
     }
@@ -42,17 +41,23 @@ impl Pool {
     pub fn submit(self: &Arc<Self>, job: Job) -> io::Result<()> {
         let mut state = self.state.lock();
         state.jobs.push_back(job);
-        let is_short = state.jobs.len() > state.idle && state.threads < self.threads_max;
+        let idle = state.idle.pop();
+        let is_short = idle.is_none() && state.threads < self.threads_max;
         let growth = if is_short { self.add_thread(&mut state) } else { Ok(()) };
         drop(state);
-        self.job_added.notify_one();
+        if let Some(bell) = idle {
+            bell.notify_one();
+        }
         growth
     }
 
     /// Threads end once the jobs are done. Nothing waits for them: a job may be stuck in the kernel.
     pub fn stop(&self) {
-        self.state.lock().stopped = true;
-        self.job_added.notify_all();
+        let mut state = self.state.lock();
+        state.stopped = true;
+        for bell in state.idle.drain(..) {
+            bell.notify_one();
+        }
     }
 
     fn add_thread(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
@@ -63,6 +68,7 @@ impl Pool {
     }
 
     fn work(&self) {
+        let bell = Arc::new(Condvar::new());
         let mut state = self.state.lock();
         loop {
             if let Some(job) = state.jobs.pop_front() {
@@ -70,9 +76,9 @@ impl Pool {
             } else if state.stopped {
                 return;
             } else {
-                state.idle += 1;
-                self.job_added.wait(&mut state);
-                state.idle -= 1;
+                // This kind of condvar never wakes by itself, so whoever rings has taken it off the list.
+                state.idle.push(bell.clone());
+                bell.wait(&mut state);
             }
         }
     }

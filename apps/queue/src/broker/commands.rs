@@ -3,6 +3,8 @@
 //! The broker never parks but to wait for input. A command that has to wait pauses its own channel,
 //! and the channel's later commands queue behind it. So do the commands that a turn has no time for.
 
+use std::ops::Range;
+
 use super::clients::Answer;
 use super::env::Effort;
 use super::flows::{close, limits, publish, requests, settle};
@@ -10,7 +12,7 @@ use super::port::{Action, Charge, Client, Command, Credit, Halt, Outlet, Wait};
 use super::{Broker, Owners};
 use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
 
-/// What a batch of commands may spend once the turn is short of time: enough for a client that sends
+/// What a connection may spend once the turn is short of time: enough for a client that sends
 /// little, and at least one command.
 const SMALL_SHARE: u64 = 64;
 const COMMAND_COST: usize = 1;
@@ -40,22 +42,42 @@ impl Broker {
         commands: Vec<Command>,
         credit: Credit,
     ) {
-        let (share_end, mut last) = (self.share_end(), None);
+        let (share, mut last) = (self.begin_share(key), None);
         for command in commands {
-            let Some(channel) = self.owners.clients.channel(key, command.channel) else { return };
-            self.submit(channel, command, share_end);
+            let Some(channel) = self.owners.clients.channel(key, command.channel) else { break };
+            self.submit(channel, command, share.end);
             last = Some(channel);
         }
+        self.end_share(key, share);
         if let Some(channel) = last {
             self.owners.clients.note_input_ended(channel);
         }
         self.owners.clients.hold_credit(key, credit);
     }
 
-    /// How far `spent.on_commands` may go for the batch or channel that is next.
-    fn share_end(&self) -> u64 {
-        self.spent.on_commands
-            + if self.spent.has_time_for_commands() { Effort::STEP } else { SMALL_SHARE }
+    /// From where `spent.on_commands` is to where it may go, for the batch or channel that is next.
+    fn begin_share(&self, key: ConnectionKey) -> Range<u64> {
+        let had = || self.spent.by_latecomer.get(&key).copied().unwrap_or(0);
+        let units = match self.spent.has_time_for_commands() {
+            true => Effort::STEP,
+            false => SMALL_SHARE.saturating_sub(had()),
+        };
+        self.spent.on_commands..self.spent.on_commands + units
+    }
+
+    fn end_share(&mut self, key: ConnectionKey, share: Range<u64>) {
+        if share.end - share.start <= SMALL_SHARE && self.spent.on_commands > share.start {
+            *self.spent.by_latecomer.entry(key).or_default() +=
+                self.spent.on_commands - share.start;
+        }
+    }
+
+    /// For work that can stop halfway.
+    #[inline]
+    fn shorten_step_if_late(&mut self) {
+        if !self.spent.has_time_for_commands() {
+            self.owners.env.effort.shorten_to(SMALL_SHARE);
+        }
     }
 
     /// What the client sent before it went still takes effect, unless the disk has no room for it.
@@ -78,16 +100,19 @@ impl Broker {
 
     fn run_deferred(&mut self, key: ChannelKey) {
         self.owners.clients.resume(key, self.owners.env.batch.synced());
-        let share_end = self.share_end();
+        let connection = self.owners.clients[key].connection;
+        let share = self.begin_share(connection);
         while let Some(command) = self.owners.clients.next_deferred(key) {
-            self.run_command(key, command, share_end);
+            self.run_command(key, command, share.end);
         }
+        self.end_share(connection, share);
     }
 
     fn remove_if_done(&mut self, key: ConnectionKey) {
         if self.owners.clients.release_credit(key) {
             // What it has just rejected leaves the queues that go with it.
             self.attend_scheduled_queues();
+            self.shorten_step_if_late();
             close::remove_connection(&mut self.owners, key);
             self.spent.on_commands += self.owners.env.effort.end_step();
         }
@@ -107,7 +132,8 @@ impl Broker {
         if clients.ignores(key, &command) {
             return;
         }
-        let outcome = match clients.connection_of(key).takes_replies() {
+        // Other clients may be waiting for the end of a long requeue.
+        let outcome = match clients.connection_of(key).takes_replies() || clients.is_settling(key) {
             true if self.spent.on_commands >= share_end => Err(Wait::Turn.into()),
             true => self.run_flow(key, &command.action),
             false => Err(Wait::Receipt(clients[key].connection).into()),
@@ -131,11 +157,13 @@ impl Broker {
         match action {
             Action::Publish(publication) => publish::publish(&mut self.owners, key, publication)?,
             &Action::Settle { tag, multiple, verdict } => {
+                self.shorten_step_if_late();
                 settle::settle(&mut self.owners, key, tag, multiple, verdict)?
             }
             Action::Request { request, .. } => {
                 // What earlier commands made deliverable goes out first, as if they had come alone.
                 self.attend_scheduled_queues();
+                self.shorten_step_if_late();
                 self.owners.env.effort.spend(REQUEST_COST);
                 return requests::answer(&mut self.owners, key, request);
             }

@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use plainsail::WaitError;
-use plainsail::sync::{self, Permit, RecvError, Semaphore, SendError, Sender};
+use plainsail::sync::{self, RecvError, Semaphore, SendError, Sender};
 
 use super::owners::Owners;
 use super::port::{
-    Account, Action, Charge, Client, Command, Credit, Halt, Inbound, Outlet, Receipt, Wait,
+    Account, Action, Charge, Client, Command, Credit, Halt, Inbound, Outlet, Receipt, Standing,
+    Wait,
 };
 use crate::access::User;
 use crate::model::{ConnectionKey, Error, Fault};
@@ -157,19 +158,22 @@ impl ConnectionHandle {
         self.credit.available() < BATCHES_PER_CONNECTION
     }
 
-    /// Parks until the connection may read more, taking or giving up the `overdraft` for that. Tells
-    /// whether it has had to wait for other connections.
-    pub fn await_memory(&self, overdraft: &mut Option<Permit>) -> io::Result<bool> {
-        if self.account.needs_overdraft() {
+    /// Parks until the connection may read more, taking or giving up the overdraft for that. Tells
+    /// whether it has just taken it.
+    pub fn await_memory(&self, standing: &mut Standing) -> io::Result<bool> {
+        if self.account.needs_overdraft(standing) {
             // What the broker is about to take off its hands is no reason for an overdraft.
             drop(self.credit.acquire_many(BATCHES_PER_CONNECTION)?);
         }
-        let mut has_waited = false;
-        if self.account.needs_overdraft() && overdraft.is_none() {
-            *overdraft = self.account.try_overdraft();
-            has_waited = overdraft.is_none();
+        if !self.account.needs_overdraft(standing) {
+            standing.overdraft = None;
+            return Ok(false);
         }
-        if has_waited {
+        if standing.has_overdraft() {
+            return Ok(false);
+        }
+        standing.overdraft = self.account.try_overdraft();
+        if !standing.has_overdraft() {
             // A broker that has stopped need not know.
             let tell = |is_starving| {
                 _ = self.inputs.send(Input::Starving { connection: self.key, is_starving })
@@ -177,10 +181,9 @@ impl ConnectionHandle {
             tell(true);
             let granted = self.account.await_overdraft();
             tell(false);
-            *overdraft = Some(granted?);
+            standing.overdraft = Some(granted?);
         }
-        overdraft.take_if(|_| !self.account.needs_overdraft());
-        Ok(has_waited)
+        Ok(true)
     }
 
     /// Ends the connection once all its commands have taken effect and are synced. The outlet then hears

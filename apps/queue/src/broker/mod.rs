@@ -31,6 +31,7 @@ mod tests;
 mod topology;
 mod transactions;
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -43,7 +44,7 @@ pub use handle::{BrokerHandle, ConnectionHandle, Receipts};
 pub use owners::Owners;
 
 use crate::access::Users;
-use crate::model::{CallKey, Error, Fault, TransactionKey};
+use crate::model::{CallKey, ConnectionKey, Error, Fault, TransactionKey};
 use crate::store::{Event, Id, Progress, Store, StoreError};
 use env::{Alarm, Batch, Effort, Env, StoreKey, Waiter};
 use handle::{Call, Input};
@@ -64,8 +65,10 @@ const READ_LINE_INTERVAL: Duration = Duration::from_millis(2);
 /// The work of the running turn, in the units of [`Effort`].
 #[derive(Default)]
 struct Spent {
-    /// New commands and those of woken channels each have this share.
+    /// In the running part of the turn: new inputs, timers, or woken calls and channels.
     on_commands: u64,
+    /// What each connection has had of that since the part ran out of time.
+    by_latecomer: BTreeMap<ConnectionKey, u64>,
     on_queues: u64,
 }
 
@@ -75,6 +78,11 @@ impl Spent {
     const QUEUES_MAX: u64 = 8 * Effort::STEP;
     /// A connection's writer shares the thread.
     const WRITE_COST: u64 = 64;
+    const ALARM_COST: u64 = 2;
+
+    fn begin_part(&mut self) {
+        *self = Spent { on_queues: self.on_queues, ..Spent::default() };
+    }
 
     fn has_time_for_commands(&self) -> bool {
         self.on_commands < Self::COMMANDS_MAX
@@ -221,7 +229,11 @@ impl Broker {
                 flows::limits::check_invariants(&self.owners);
             }
             // The log's writer shares this thread, and the disk should not wait for the next turn.
-            plainsail::yield_now()?;
+            // Parking lets it run too, without the look at the sockets that a yield costs.
+            let has_work_left = wake_at.is_some_and(|at| at <= time::now());
+            if has_work_left || !inputs.is_empty() || !events.is_empty() {
+                plainsail::yield_now()?;
+            }
         }
     }
 
@@ -241,7 +253,8 @@ impl Broker {
                 clients.take_receipt(connection, receipt, &mut env.agenda)
             }
             Input::Leave { connection, is_graceful } => self.leave(connection, is_graceful),
-            Input::Call(call) => self.run_call(call),
+            Input::Call(call) if self.spent.has_time_for_commands() => self.run_call(call),
+            Input::Call(call) => env.agenda.schedule_call(self.waiting_calls.insert(call)),
             Input::Stop => return ControlFlow::Break(()),
         }
         ControlFlow::Continue(())
@@ -276,20 +289,26 @@ impl Broker {
 
     /// Does what the turn's events, inputs and timers have made possible, as far as there is time.
     fn work_off_agenda(&mut self) {
-        self.spent.on_commands = 0;
-        while let Some(alarm) = self.owners.env.timers.take_due() {
+        self.spent.begin_part();
+        while self.spent.has_time_for_commands()
+            && let Some(alarm) = self.owners.env.timers.take_due()
+        {
             self.ring(alarm);
-            self.spent.on_commands += self.owners.env.effort.end_step();
+            self.spent.on_commands += Spent::ALARM_COST + self.owners.env.effort.end_step();
         }
+        self.spent.begin_part();
         loop {
-            while let Some(key) = self.owners.env.agenda.next_call() {
+            while self.spent.has_time_for_commands()
+                && let Some(key) = self.owners.env.agenda.next_call()
+            {
                 self.resume_call(key);
             }
             while let Some(key) = self.owners.env.agenda.next_channel() {
                 self.resume_channel(key);
             }
             self.attend_scheduled_queues();
-            if !self.owners.env.agenda.has_calls_or_channels() || !self.has_time_for_queues() {
+            let has_time = self.spent.has_time_for_commands() && self.has_time_for_queues();
+            if !has_time || !self.owners.env.agenda.has_calls_or_channels() {
                 break;
             }
         }

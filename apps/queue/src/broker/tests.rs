@@ -41,8 +41,12 @@ fn with_broker(test: fn(&Bench)) {
 
 impl Bench {
     fn send(&self, actions: impl IntoIterator<Item = Action>) {
-        let command = |action| Command { channel: 1, origin: Origin::default(), action };
-        self.connection.send(actions.into_iter().map(command).collect()).unwrap();
+        self.send_on(actions.into_iter().map(|action| (1, action)));
+    }
+
+    fn send_on(&self, actions: impl Iterator<Item = (u16, Action)>) {
+        let command = |(channel, action)| Command { channel, origin: Origin::default(), action };
+        self.connection.send(actions.map(command).collect()).unwrap();
     }
 
     /// What `figure` is in each turn, from the next one until it is `last`.
@@ -50,9 +54,12 @@ impl Bench {
         let mut seen = Vec::new();
         let look = move |owners: &mut Owners, _: &_| {
             seen.push(owners.queues.iter().map(|(_, queue)| figure(queue)).sum());
-            if seen.last() == Some(&last) { Ok(seen.clone()) } else { Err(Wait::Turn.into()) }
+            let is_over = seen.last() == Some(&last) || seen.len() == 1000;
+            if is_over { Ok(seen.clone()) } else { Err(Wait::Turn.into()) }
         };
-        self.broker.call(self.user.clone(), look).unwrap().unwrap()
+        let seen = self.broker.call(self.user.clone(), look).unwrap().unwrap();
+        assert_eq!(seen.last(), Some(&last));
+        seen
     }
 }
 
@@ -104,5 +111,40 @@ fn a_mass_requeue_takes_several_turns() {
         bench.watch(20_000, |queue| queue.unacked);
         bench.send([Action::Settle { tag: 0, multiple: true, verdict: Verdict::Requeue }]);
         assert_in_steps(20_000, &bench.watch(0, |queue| queue.unacked));
+    });
+}
+
+#[test]
+fn a_connection_gets_no_more_of_a_turn_for_having_many_channels() {
+    with_broker(|bench| {
+        bench.send((0..100).flat_map(|name| declare(name.to_string())));
+        bench.watch(100, |_| 1);
+        bench.send_on((1..).zip(publishes(500)));
+        assert_in_steps(0, &bench.watch(50_000, |queue| queue.backlog.len()));
+    });
+}
+
+#[test]
+fn a_connection_that_leaves_gives_back_what_its_many_channels_hold_over_several_turns() {
+    with_broker(|bench| {
+        let get = || request(Request::Get { queue: "q".into(), auto_ack: false });
+        bench.send(declare("q".into()).into_iter().chain(publishes(24_000)));
+        bench.watch(24_000, |queue| queue.backlog.len());
+        bench.send_on((1..=30).cycle().zip(std::iter::repeat_with(get).take(24_000)));
+        bench.watch(24_000, |queue| queue.unacked);
+        bench.connection.finish().unwrap();
+        assert_in_steps(24_000, &bench.watch(0, |queue| queue.unacked));
+    });
+}
+
+#[test]
+fn many_exclusive_queues_go_over_several_turns() {
+    with_broker(|bench| {
+        let exclusive = || QueueDefinition { exclusive: true, ..Default::default() };
+        let declare = || request(Request::DeclareQueue { definition: exclusive(), passive: false });
+        bench.send(std::iter::repeat_with(declare).take(1000));
+        bench.watch(1000, |_| 1);
+        bench.connection.finish().unwrap();
+        assert!(bench.watch(0, |_| 1).len() > 3);
     });
 }

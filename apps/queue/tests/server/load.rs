@@ -196,7 +196,7 @@ fn a_transaction_that_sits_on_memory_is_ended_once_another_waits_for_it() {
             let channel = connection.channel()?;
             channel.declare_queue("q")?;
             channel.tx_select()?;
-            (0..20).try_for_each(|it| {
+            (0..40).try_for_each(|it| {
                 channel.publish(Message::to_queue("q", &body(it, 50_000))).map(drop)
             })?;
             anyhow::Ok(channel)
@@ -213,7 +213,32 @@ fn a_transaction_that_sits_on_memory_is_ended_once_another_waits_for_it() {
             code_of(time::timeout(Duration::from_secs(30), || idle.wait_until_closed())),
             506
         );
-        assert!(numbers_of(&drain(&server.channel()?, "q")?).into_iter().eq(0..20));
+        assert!(numbers_of(&drain(&server.channel()?, "q")?).into_iter().eq(0..40));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_client_with_nagles_algorithm_is_not_kept_waiting_for_acknowledgements() {
+    run(|| {
+        let server = Server::start();
+        server.channel()?.declare_queue("q")?;
+        let mut raw = Raw::open(&server)?;
+        raw.stream.set_nodelay(false)?;
+        raw.consume("q")?;
+        let frames = publish_frames(1, b"q", &[0, 0], 1, b"x");
+        let (first, rest) = frames.split_at(frames.len() - 9);
+        let mut round = || {
+            let started = time::now();
+            raw.write(first)?;
+            raw.write(rest)?;
+            raw.next(FrameKind::Body)?;
+            anyhow::Ok(time::now() - started)
+        };
+        // Enough to outlast two trials without prompts.
+        let rounds = (0..300).map(|_| round()).collect::<Result<Vec<_>>>()?;
+        let stalls = rounds.iter().filter(|&&took| took >= Duration::from_millis(35)).count();
+        assert!(stalls < 60, "{stalls} of 300 rounds took as long as a delayed acknowledgement");
         Ok(())
     });
 }

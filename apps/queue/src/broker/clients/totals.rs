@@ -65,7 +65,8 @@ impl Clients {
 
     pub fn return_unroutable(&mut self, key: ChannelKey, message: &Bytes) {
         self.totals.returned += 1;
-        self.notify(key, Notice::Returned(Loaded::whole(message)));
+        let message = self.connection_of(key).staged.extend_to(message);
+        self.notify(key, Notice::Returned(Loaded::whole(&message)));
     }
 
     pub fn count_empty_get(&mut self) {

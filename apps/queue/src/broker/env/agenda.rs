@@ -36,6 +36,10 @@ impl Agenda {
         }
     }
 
+    pub fn schedule_call(&mut self, key: CallKey) {
+        self.calls.push_back(key);
+    }
+
     pub fn schedule_channel(&mut self, key: ChannelKey) {
         if self.due_channels.insert(key, ()).is_none() {
             self.channels.push_back(key);
@@ -64,7 +68,7 @@ impl Agenda {
     pub fn wake(&mut self, wait: Wait) {
         for waiter in self.take_waiters(wait) {
             match waiter {
-                Waiter::Call(key) => self.calls.push_back(key),
+                Waiter::Call(key) => self.schedule_call(key),
                 Waiter::Channel(key) => self.schedule_channel(key),
                 Waiter::Queue(key) => {
                     self.waiting_queues.remove(key);

@@ -9,6 +9,8 @@ const BYTES_PER_UNIT: usize = 512;
 #[derive(Default)]
 pub struct Effort {
     spent: u64,
+    /// How much less than a whole step it may spend.
+    forgone: u64,
 }
 
 impl Effort {
@@ -29,12 +31,22 @@ impl Effort {
     /// Fails once the step has had its share. It has to keep what it has done, and go on from there.
     #[inline]
     pub fn check(&self) -> Result<(), Wait> {
-        if self.spent < Self::STEP { Ok(()) } else { Err(Wait::Turn) }
+        if self.left() > 0 { Ok(()) } else { Err(Wait::Turn) }
+    }
+
+    #[inline]
+    pub fn left(&self) -> u64 {
+        Self::STEP.saturating_sub(self.spent + self.forgone)
+    }
+
+    /// Gives the running step only this much.
+    pub fn shorten_to(&mut self, units: u64) {
+        self.forgone = Self::STEP - units;
     }
 
     /// Ends the step, and returns its cost.
     #[inline]
     pub fn end_step(&mut self) -> u64 {
-        std::mem::take(&mut self.spent)
+        std::mem::take(self).spent
     }
 }

@@ -9,6 +9,8 @@ use crate::broker::port::{Client, Command, Halt, Origin, Reply, Wait};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, ConnectionKey, Error, Fault};
 
+const CANCEL_COST: usize = 4;
+
 /// A client that has seen its close answered has had its confirms, and its acks are durable.
 pub(super) fn close_channel(owners: &mut Owners, key: ChannelKey) -> Result<Answer, Halt> {
     owners.clients.send_confirms(key, owners.env.batch.synced());
@@ -23,6 +25,8 @@ pub(super) fn close_channel(owners: &mut Owners, key: ChannelKey) -> Result<Answ
 /// Requeues all that the channel holds, and tells whether it had written to the store.
 fn reset_channel(owners: &mut Owners, key: ChannelKey) -> Result<bool, Wait> {
     while let Some((_, &consumer)) = owners.clients[key].state.consumers.first_key_value() {
+        owners.env.effort.check()?;
+        owners.env.effort.spend(CANCEL_COST);
         consume::cancel(owners, consumer);
     }
     if owners.clients[key].staged().is_some() {
@@ -76,16 +80,28 @@ pub(in crate::broker) fn interrupt_channel(owners: &mut Owners, key: ChannelKey,
 /// For one that is leaving, once all its commands have run. If that takes another turn, a channel
 /// of it is woken then.
 pub(in crate::broker) fn remove_connection(owners: &mut Owners, key: ConnectionKey) {
-    for channel in owners.clients[key].channels() {
-        if let Err(wait) = reset_channel(owners, channel) {
-            return owners.env.agenda.wait(Waiter::Channel(channel), wait);
-        }
-    }
-    for queue in owners.queues.owned_by(key) {
-        delete::abandon_queue(owners, queue);
+    let channels = owners.clients[key].channels();
+    if let Err(wait) = let_go_of_all(owners, key, &channels) {
+        return owners.env.agenda.wait(Waiter::Channel(channels[0]), wait);
     }
     limits::release_connection(owners, key);
     owners.clients.remove_connection(key, &mut owners.env.agenda);
+}
+
+/// A connection without channels has nothing, and so never waits.
+fn let_go_of_all(
+    owners: &mut Owners,
+    key: ConnectionKey,
+    channels: &[ChannelKey],
+) -> Result<(), Wait> {
+    for &channel in channels {
+        reset_channel(owners, channel)?;
+    }
+    while let Some(queue) = owners.queues.first_owned_by(key) {
+        owners.env.effort.check()?;
+        delete::abandon_queue(owners, queue);
+    }
+    Ok(())
 }
 
 pub(in crate::broker) fn force_close(owners: &mut Owners, keys: &[ConnectionKey], reason: &str) {

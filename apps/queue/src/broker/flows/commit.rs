@@ -17,7 +17,9 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
                 Some(_) => Some(Bytes::copy_from_slice(&env.batch.load(&rejected.item)?)),
                 None => None,
             };
+        env.effort.spend_on_message(message.as_ref().map_or(0, Bytes::len));
         clients.note_rejected(channel, message)?;
+        env.effort.check()?;
     }
     let bytes = clients[channel].staged().expect("it has been found to be transactional").bytes;
     if bytes > 0

@@ -104,6 +104,9 @@ fn feed(
             return Ok(None);
         }
         let offset = queues[key].seek(clients.place_in_stream(consumer), &mut env.batch)?;
+        if queues[key].is_condemned(offset, &env.batch) {
+            return Ok(Some(false));
+        }
         let Some(stored) = queues[key].message_from(offset, &mut env.batch)? else {
             return Ok(Some(false));
         };

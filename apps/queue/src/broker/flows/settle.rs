@@ -6,9 +6,6 @@ use crate::broker::port::{Halt, Verdict, Wait};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error};
 
-/// A verdict on a channel that holds more than this may take several turns.
-const AT_ONCE_MAX: usize = 4096;
-
 /// With `multiple`, every delivery up to `tag`, or all if that is 0.
 #[inline]
 pub fn settle(
@@ -53,12 +50,14 @@ fn settle_up_to(
     mut settle: impl FnMut(&mut Owners, Delivery),
 ) -> Result<(), Wait> {
     let clients = &mut owners.clients;
-    if clients[channel].state.unacked.len() <= AT_ONCE_MAX && !clients.is_settling(channel) {
+    let fits_in_step = clients[channel].state.unacked.len() as u64 <= owners.env.effort.left();
+    if fits_in_step && !clients.is_settling(channel) {
         while let Some(delivery) = owners.clients.take_oldest_delivery(channel, tag) {
             settle(owners, delivery);
         }
         return Ok(());
     }
+    owners.env.effort.check()?;
     let last = clients.begin_settling(channel, tag, covers_later);
     while let Some(delivery) = owners.clients.take_oldest_delivery(channel, last) {
         if requeues && owners.clients.note_requeuing_to(channel, delivery.queue) {

@@ -1,17 +1,18 @@
-//! The memory of messages on their way in: unfinished, among commands that have not run, or in an
-//! open transaction. All connections share one bound.
+//! The memory of messages on their way in: unfinished, among commands that have not run, in an open
+//! transaction, or being returned. All connections share one bound.
 //!
-//! At the bound, a connection that holds more than a little reads no further. That alone would
+//! At the bound, a connection that takes more than a little reads no further. That alone would
 //! deadlock on half-sent messages, so one connection at a time gets the *overdraft*, and reads on.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use plainsail::WaitError;
 use plainsail::sync::{Permit, Semaphore};
 
-/// What a connection may hold whatever the others do.
+/// What a connection may add whatever the others do.
 const ALLOWANCE_BYTES: usize = 256 << 10;
 
 pub struct Inbound {
@@ -33,6 +34,20 @@ impl Inbound {
 
     pub fn bytes_max(&self) -> usize {
         self.bytes_max
+    }
+}
+
+/// What a connection's reader remembers between reads.
+#[derive(Default)]
+pub struct Standing {
+    /// What it took while there was room, and still holds.
+    rightful_bytes: usize,
+    pub(in crate::broker) overdraft: Option<Permit>,
+}
+
+impl Standing {
+    pub fn has_overdraft(&self) -> bool {
+        self.overdraft.is_some()
     }
 }
 
@@ -65,8 +80,11 @@ impl Account {
         self.bytes() >= self.all.bytes_max / 4
     }
 
-    pub fn needs_overdraft(&self) -> bool {
-        self.holds_much() && self.all.bytes() > self.all.bytes_max
+    /// Not for what it took while there was room, so an idle connection never does.
+    pub fn needs_overdraft(&self, standing: &mut Standing) -> bool {
+        let (held, has_room) = (self.bytes(), self.all.bytes() <= self.all.bytes_max);
+        standing.rightful_bytes = if has_room { held } else { held.min(standing.rightful_bytes) };
+        held > standing.rightful_bytes + ALLOWANCE_BYTES
     }
 
     pub fn try_overdraft(&self) -> Option<Permit> {
@@ -97,6 +115,12 @@ impl Charge {
         self.bytes
     }
 
+    /// The message, which counts against the same account until its last handle is dropped.
+    pub fn extend_to(&self, message: &Bytes) -> Bytes {
+        let _charge = self.account.charge(message.len());
+        Bytes::from_owner(Charged { message: message.clone(), _charge })
+    }
+
     #[inline]
     pub fn set(&mut self, bytes: usize) {
         // Adding wraps around, so this serves for less as for more.
@@ -118,4 +142,37 @@ impl Drop for Charge {
 pub struct Credit {
     pub(in crate::broker) _place: Permit,
     pub(in crate::broker) _memory: Charge,
+}
+
+struct Charged {
+    message: Bytes,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.message
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_connection_that_grows_past_the_bound_needs_the_overdraft() {
+        let all = Inbound::new(4 << 20);
+        let (worker, publisher) = (Account::new(&all), Account::new(&all));
+        let (mut staged, mut standing) = (worker.charge(1 << 20), Standing::default());
+        assert!(!worker.needs_overdraft(&mut standing));
+
+        let returned = publisher.charge(0).extend_to(&vec![0; 4 << 20].into());
+        assert!(publisher.needs_overdraft(&mut Standing::default()));
+        for (bytes, needs) in [(1 << 20, false), (2 << 20, true), (1, false), (1 << 20, true)] {
+            staged.set(bytes);
+            assert_eq!(worker.needs_overdraft(&mut standing), needs, "{bytes}");
+        }
+        drop(returned);
+        assert!(!worker.needs_overdraft(&mut standing));
+    }
 }

@@ -8,6 +8,6 @@ mod wait;
 
 pub use by_number::ByNumber;
 pub use commands::*;
-pub use inbound::{Account, Charge, Credit, Inbound};
+pub use inbound::{Account, Charge, Credit, Inbound, Standing};
 pub use notices::*;
 pub use wait::{AwaitedDeadLetters, Halt, Wait};

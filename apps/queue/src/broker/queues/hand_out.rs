@@ -76,7 +76,7 @@ impl Queues {
     ) -> Result<Option<(Item, T)>, Halt> {
         let queue = &mut self.slots[key];
         // Most queues have all their messages in one place, which spares them the merging.
-        if queue.dead_letters.len() == 0 && !queue.owes_drops && queue.long_requeues == 0 {
+        if queue.dead_letters.len() == 0 && queue.long_requeues == 0 && !queue.has_to_drop() {
             if let Some(cursor) = queue.backlog.only_lane()
                 && let Some(stored) = env.batch.peek(cursor)?
             {

@@ -96,7 +96,10 @@ impl Queues {
         {
             self.discard_front(key, front, Reason::MaxLength, env)?;
         }
-        self.slots[key].owes_drops = false;
+        // A stream's readers may have been waiting for this.
+        if std::mem::take(&mut self.slots[key].owes_drops) {
+            env.agenda.schedule_queue(key);
+        }
         Ok(())
     }
 

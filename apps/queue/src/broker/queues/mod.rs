@@ -37,6 +37,8 @@ use crate::store::{Id, LaneId, StoreError};
 use backlog::Memory;
 use traffic::Rates;
 
+const REMOVAL_COST: usize = 32;
+
 pub struct Queues {
     slots: SlotMap<QueueKey, Queue>,
     by_vhost: SecondaryMap<VhostKey, InOneVhost>,
@@ -109,9 +111,11 @@ impl Queues {
         keys
     }
 
-    pub fn owned_by(&self, owner: ConnectionKey) -> Vec<QueueKey> {
+    /// Of those that have not been abandoned.
+    pub fn first_owned_by(&self, owner: ConnectionKey) -> Option<QueueKey> {
         let first = (owner, slotmap::KeyData::from_ffi(0).into());
-        self.by_owner.range(first..).take_while(|it| it.0 == owner).map(|it| it.1).collect()
+        let owned = self.by_owner.range(first..).take_while(|it| it.0 == owner);
+        owned.map(|it| it.1).find(|&key| !self[key].is_abandoned)
     }
 
     /// The queue that the lanes of this owner belong to.
@@ -152,7 +156,12 @@ impl Queues {
         }
         queue.policy = policy.map(|(name, _)| name.into());
         queue.backlog.set_max_age(rules.max_age_ms);
+        let limits = |rules: &Rules| (rules.max_messages, rules.max_bytes, rules.overflow);
+        let has_new_limits = limits(&queue.rules) != limits(&rules);
         queue.rules = rules;
+        if has_new_limits {
+            self.condemn_excess(key);
+        }
         env.agenda.schedule_queue(key);
     }
 
@@ -171,6 +180,7 @@ impl Queues {
     pub fn remove(&mut self, key: QueueKey, env: &mut Env) {
         self.drop_delayed(key, &mut env.batch);
         self.drop_dead_letters(key, env);
+        env.effort.spend(REMOVAL_COST);
         let queue = self.slots.remove(key).expect("the queue exists");
         if let count @ 1.. = queue.waitlist.waiting() {
             log::warn!("{:?} is deleted with {count} messages on its waitlist", queue.describe());

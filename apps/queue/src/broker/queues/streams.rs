@@ -45,6 +45,11 @@ impl Queue {
         }
     }
 
+    /// Whether retention is about to drop the message at this offset, as far as that can be told.
+    pub fn is_condemned(&self, offset: u64, batch: &Batch) -> bool {
+        self.owes_drops && offset < self.offsets(batch).end - self.depth()
+    }
+
     /// The first message that is kept at or after `offset`.
     pub fn message_from(&self, offset: u64, batch: &mut Batch) -> Result<Option<Stored>, Miss> {
         let first = offset.max(self.offsets(batch).start);

@@ -105,6 +105,30 @@ fn next_stored(
 }
 
 #[test]
+fn neither_a_lowered_limit_nor_a_requeue_lets_the_excess_out() {
+    with_env(|env, store_key| {
+        let (mut queues, key) = stored_queue(env);
+        let add = |queues: &mut Queues, bodies: &[u8], env: &mut Env| {
+            for body in bodies.chunks(1) {
+                let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
+                queues.enqueue(&message, true, &[key], env);
+            }
+            env.batch.store(store_key).sync().unwrap();
+        };
+        add(&mut queues, b"abcd", env);
+        let mut policy = FieldTable::default();
+        policy.insert("x-max-length".into(), Value::LongInt(2));
+        queues.apply_policy(key, Some(("cap", &policy)), env);
+        let (held, found) = next_stored(&mut queues, key, env, store_key);
+        assert_eq!(found.0, b'c');
+
+        add(&mut queues, b"e", env);
+        queues.release(key, held, Fate::Requeued, env);
+        assert_eq!(next_stored(&mut queues, key, env, store_key).1, (b'd', false));
+    });
+}
+
+#[test]
 fn tracks_and_lanes_go_with_their_last_message_and_their_numbers_go_on() {
     with_env(|env, store_key| {
         let (mut queues, key) = stored_queue(env);

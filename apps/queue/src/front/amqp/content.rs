@@ -126,10 +126,11 @@ impl Assembly {
             .map(|message| Action::Publish(Publication { message, is_persistent, is_mandatory })))
     }
 
-    /// Doubles the buffer as usual, but not past the message's size.
+    /// The buffer grows eightfold, as each move copies it, but not past the message's size.
     fn append(&mut self, part: &[u8]) {
         if self.message.capacity() - self.message.len() < part.len() {
-            let ahead = self.message.len().min(self.body_bytes_missing as usize);
+            let ahead =
+                (7 * (self.message.len() + part.len())).min(self.body_bytes_missing as usize);
             self.message.reserve_exact(part.len() + ahead);
         }
         self.message.extend_from_slice(part);

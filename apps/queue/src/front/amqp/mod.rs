@@ -6,6 +6,7 @@ mod handshake;
 mod intake;
 mod outlet;
 mod peer;
+mod prompter;
 mod reader;
 mod refusal;
 mod requests;
@@ -28,6 +29,7 @@ use crate::config::Config;
 use handshake::{Accepted, Names};
 use intake::{Flow, Intake};
 use outlet::Chunk;
+use prompter::Prompter;
 use reader::Reader;
 use refusal::Ending;
 
@@ -103,9 +105,10 @@ fn converse(
     let Accepted { handle, agreement, output, chunks } = accepted;
     let silence_max = agreement.heartbeat.map_or(Duration::MAX, |interval| interval * 2);
     let receipts = handle.receipts();
+    let prompter = Prompter::new(stream);
     plainsail::scope(|scope| {
         let reader = scope.spawn_local_named("AMQP reader", || {
-            let reader = Reader::new(stream, &handle, silence_max, config.limits.read_timeout);
+            let reader = Reader::new(&prompter, &handle, silence_max, config.limits.read_timeout);
             let ended = reader.run(frames, Intake::new(&agreement, config));
             match &ended {
                 Ok(Flow::ClientClosed) => {
@@ -133,6 +136,7 @@ fn converse(
                 config.limits.write_timeout,
                 chunks,
                 &receipts,
+                &prompter,
                 &agreement,
             );
             scope.cancel();

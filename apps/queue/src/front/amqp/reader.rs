@@ -3,14 +3,14 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use plainsail::net::Stream;
-use plainsail::sync::Permit;
 use plainsail::{WaitError, time};
 use plainsail_amqp::wire::FrameReader;
 
 use super::intake::{Flow, Intake};
+use super::prompter::Prompter;
 use super::refusal::{Ending, RESOURCE_ERROR};
 use crate::broker::ConnectionHandle;
+use crate::broker::port::Standing;
 
 /// How often a connection that holds much looks up from a silent socket.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -18,23 +18,30 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_BYTES_MIN: usize = 64 << 10;
 
 pub(super) struct Reader<'a> {
-    stream: &'a Stream,
+    prompter: &'a Prompter<'a>,
     handle: &'a ConnectionHandle,
     silence_max: Duration,
     stall_max: Duration,
-    overdraft: Option<Permit>,
+    standing: Standing,
     /// While it holds much: when it last made progress, and what it held then.
     progress: Option<(Instant, usize)>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(
-        stream: &'a Stream,
+        prompter: &'a Prompter<'a>,
         handle: &'a ConnectionHandle,
         silence_max: Duration,
         stall_max: Duration,
     ) -> Self {
-        Reader { stream, handle, silence_max, stall_max, overdraft: None, progress: None }
+        Reader {
+            prompter,
+            handle,
+            silence_max,
+            stall_max,
+            standing: Standing::default(),
+            progress: None,
+        }
     }
 
     /// Parks until the connection ends.
@@ -50,7 +57,7 @@ impl<'a> Reader<'a> {
                 }
                 Some(_) => {}
                 // Nothing will answer this, and Nagle's algorithm may be holding back the rest.
-                None => self.stream.acknowledge_input(),
+                None => self.prompter.prompt(),
             }
             match flow? {
                 Flow::Open => self.read(frames)?,
@@ -62,19 +69,20 @@ impl<'a> Reader<'a> {
     fn read(&mut self, frames: &mut FrameReader) -> Result<(), Ending> {
         let mut silence_left = self.silence_max;
         while self.handle.account().holds_much() && silence_left > LOOK_INTERVAL {
-            if self.handle.await_memory(&mut self.overdraft)? {
+            if self.handle.await_memory(&mut self.standing)? {
                 self.progress = None;
             }
             self.check_progress()?;
-            match time::timeout(LOOK_INTERVAL, || frames.fill(self.stream)) {
+            match time::timeout(LOOK_INTERVAL, || self.prompter.read(|stream| frames.fill(stream)))
+            {
                 Err(error) if WaitError::of(&error) == Some(WaitError::TimedOut) => {
                     silence_left -= LOOK_INTERVAL
                 }
                 read => return Ok(read?),
             }
         }
-        (self.overdraft, self.progress) = (None, None);
-        Ok(time::timeout(silence_left, || frames.fill(self.stream))?)
+        (self.standing, self.progress) = Default::default();
+        Ok(time::timeout(silence_left, || self.prompter.read(|stream| frames.fill(stream)))?)
     }
 
     /// Ends a connection that sits on memory for which others wait.
@@ -86,7 +94,7 @@ impl<'a> Reader<'a> {
             held.abs_diff(before) < PROGRESS_BYTES_MIN && !self.handle.has_commands_in_broker()
         });
         let (since, _) = *self.progress.insert(stalled.unwrap_or((now, held)));
-        let is_in_the_way = self.overdraft.is_some() || account.holds_a_quarter_of_all();
+        let is_in_the_way = self.standing.has_overdraft() || account.holds_a_quarter_of_all();
         if now - since < self.stall_max || !is_in_the_way || !account.are_others_waiting() {
             return Ok(());
         }

@@ -12,6 +12,7 @@ use plainsail_amqp::wire::{
 
 use super::handshake::Agreement;
 use super::outlet::Chunk;
+use super::prompter::Prompter;
 use super::{CLOSE_GRACE, refusal};
 use crate::broker::Receipts;
 
@@ -41,6 +42,7 @@ pub(super) fn write_chunks(
     stall_max: Duration,
     chunks: Receiver<Chunk>,
     receipts: &Receipts,
+    prompter: &Prompter<'_>,
     agreement: &Agreement,
 ) -> io::Result<()> {
     let mut stream = Impatient { stream, stall_max };
@@ -75,7 +77,7 @@ pub(super) fn write_chunks(
                 }
             }
             Chunk::Receipt(receipt) => receipts.hand_in(receipt),
-            Chunk::Acknowledge => stream.stream.acknowledge_input(),
+            Chunk::Acknowledge => prompter.prompt(),
             Chunk::Close(frame) => {
                 stream.write_all(&frame)?;
                 // The reader cancels this when the client answers. Closes that cross are each owed

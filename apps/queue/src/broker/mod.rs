@@ -203,6 +203,8 @@ impl Broker {
                 recv(inputs) -> received => input = Some(received.unwrap_or(Input::Stop)),
                 after(pause) => {},
             }?;
+            // The lease vouches only for what had been asked before it was checked.
+            let waiting = inputs.len();
             self.store().await_lease()?;
             let env = &mut self.owners.env;
             env.timers.read_clocks();
@@ -213,7 +215,9 @@ impl Broker {
             for event in event.into_iter().chain(events.try_iter()) {
                 self.take_event(event)?;
             }
-            for (count, input) in (1..).zip(input.into_iter().chain(inputs.try_iter())) {
+            for (count, input) in
+                (1..).zip(input.into_iter().chain(inputs.try_iter().take(waiting)))
+            {
                 if self.take_input(input).is_break() {
                     return Ok(());
                 }

@@ -9,7 +9,7 @@ interface View {
   /** What follows the page's own name in the address. */
   name: string;
   /** `vhosts` are those that the user may look into. */
-  server: { vhosts: string[] };
+  server: { vhosts: string[]; isCluster: boolean };
   /** Settings of the page, which are there again after Back or a reload. */
   remember<T extends object>(key: string, initial: T): T;
   /** Runs `refresh` now, after each action, and every few seconds while the page is shown. */
@@ -56,6 +56,7 @@ interface Queue extends Depths {
   auto_delete: boolean;
   arguments: Record<string, unknown>;
   policy: string | null;
+  operator_policy: string | null;
   effective_policy_definition: Record<string, unknown>;
   consumers: number;
   messages_dlx: number;
@@ -181,6 +182,27 @@ interface Permission {
   configure: string;
   write: string;
   read: string;
+}
+
+interface Cluster {
+  leader: string | null;
+  term: number;
+  tolerates: number;
+  alarms: string[];
+  nodes: ClusterNode[];
+}
+
+interface ClusterNode {
+  node: string;
+  role: "leader" | "follower" | "learner";
+  reachable: boolean;
+  damaged: boolean;
+  disk_free_alarm: boolean;
+  lag: number | null;
+  disk_free: number | null;
+  uptime: number | null;
+  version: string | null;
+  copying: { files_done: number; files: number } | null;
 }
 
 interface Coroutine {

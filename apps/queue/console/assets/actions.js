@@ -1,9 +1,9 @@
 // Buttons and forms that change something, the questions before that, and the notice afterwards.
 
-import { Silence } from "./api.js";
+import { Silence, get } from "./api.js";
 import { h } from "./dom.js";
 import { refresh } from "./live.js";
-import { checkbox } from "./widgets.js";
+import { checkbox, warning } from "./widgets.js";
 
 /** @import { Attributes, Children } from "./dom.js" */
 
@@ -164,6 +164,19 @@ export async function ask(question, verb, fields) {
   });
 }
 
+/**
+ * Like `ask`, for a change to what is at `url`. Storing the answer would bring back a thing that was
+ * deleted while the question was open, or undo another's change, so it throws then.
+ * @template T @param {string} url @param {Children} question @param {string} verb @param {(now: T) => Children} fields
+ */
+export async function edit(url, question, verb, fields) {
+  const before = await get(url);
+  const entries = await ask(question, verb, fields(before));
+  if (entries && JSON.stringify(await get(url)) !== JSON.stringify(before))
+    throw new Error("Somebody has changed it meanwhile, so nothing was stored. Look again.");
+  return entries;
+}
+
 /** A button that asks first. @param {string} label @param {Children} question @param {Action} action */
 export function danger(label, question, action) {
   const confirm = async () => ((await ask(question, label)) ? action() : undefined);
@@ -190,12 +203,7 @@ export function destroy(label, assess, action) {
       const lines = Object.values(counts).filter(([count, text]) => count > 0 && text);
       const answer = await ask(
         [
-          hasGrown &&
-            h(
-              "p",
-              { class: "warning callout" },
-              "More has arrived since you were asked. Look again.",
-            ),
+          hasGrown && warning("More has arrived since you were asked. Look again."),
           h("p", {}, question),
           lines.length > 0 &&
             h(

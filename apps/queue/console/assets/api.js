@@ -7,6 +7,8 @@ const TIMEOUT_MS = 15_000;
 const BAD_LOGIN = ["not_authorized", "unauthorized"];
 /** From a proxy, or from a server that is stopping, overloaded or without a leader. */
 const UNSURE_STATUSES = [502, 503, 504];
+/** Those of their codes which say that the request has not run. */
+const NOT_RUN = ["overloaded", "no_leader"];
 
 /** The server has said no, and changed nothing. */
 export class Refusal extends Error {
@@ -24,10 +26,10 @@ export class Refusal extends Error {
 
 /** There was no answer, so a change may or may not have been made. */
 export class Silence extends Error {
-  /** @param {string} method @param {string} [reason] */
-  constructor(method, reason) {
+  /** @param {boolean} mayHaveActed @param {string} [reason] */
+  constructor(mayHaveActed, reason) {
     super(reason ? `The server is not available: ${reason}.` : "The server does not answer.");
-    this.mayHaveActed = method !== "GET";
+    this.mayHaveActed = mayHaveActed;
   }
 }
 
@@ -56,9 +58,10 @@ export function path(parts, ...names) {
 
 /** @param {string} method @param {string} url @param {BodyInit} [body] */
 export async function request(method, url, body, authorization = login.get() ?? "") {
-  const silent = () => Promise.reject(new Silence(method));
+  const isChange = method !== "GET";
+  const silent = () => Promise.reject(new Silence(isChange));
   // An import or a purge may rightly take longer.
-  const isQuick = method === "GET" || url.startsWith("v1/") || url === "api/login";
+  const isQuick = !isChange || url.startsWith("v1/") || url === "api/login";
   const response = await fetch(url, {
     method,
     headers: { authorization, "content-type": "application/json" },
@@ -74,8 +77,9 @@ export async function request(method, url, body, authorization = login.get() ?? 
   // A health check that fails has answered.
   if (health === "failed") return text;
   const message = reason ?? error?.message ?? `status ${status}`;
-  if (UNSURE_STATUSES.includes(status)) throw new Silence(method, message);
   const refusal = new Refusal(message, status, error?.code ? error : { code: error });
+  if (UNSURE_STATUSES.includes(status))
+    throw new Silence(isChange && !NOT_RUN.includes(refusal.code), message);
   if (refusal.isBadLogin && authorization === login.get())
     dispatchEvent(new Event("login-refused"));
   throw refusal;

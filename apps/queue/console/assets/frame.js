@@ -1,9 +1,10 @@
 // The frame around the pages: the menu, which page an address leads to, and the banner for trouble.
 
 import { button, notice, tell } from "./actions.js";
-import { Refusal, Silence, get } from "./api.js";
+import { Refusal, Silence, find, get } from "./api.js";
 import { h, show } from "./dom.js";
 import { Refreshers } from "./live.js";
+import { cluster } from "./pages/cluster.js";
 import { connection, connections } from "./pages/connections.js";
 import { coroutines } from "./pages/coroutines.js";
 import { definitions } from "./pages/definitions.js";
@@ -17,25 +18,27 @@ import { transaction } from "./pages/transaction.js";
 import { transactions } from "./pages/transactions.js";
 import { users } from "./pages/users.js";
 import { repeatUnanswered } from "./round.js";
-import { has, loadMe, me } from "./session.js";
+import { grantIn, has, loadMe, me } from "./session.js";
 import { address, field, name, options } from "./widgets.js";
 
 /** @typedef {(view: View) => import("./dom.js").Children} Page */
 
 /** What the frame knows of the server. */
-const server = { vhosts: /** @type {string[]} */ ([]), alarm: "" };
+const server = { vhosts: /** @type {string[]} */ ([]), isCluster: false, alarm: "" };
+const hasVhost = () => server.vhosts.length > 0;
 const isAdministrator = () => has("administrator");
 
 /** @type {Record<string, { title: string, list: Page, item?: Page, isOpen?: () => boolean, under?: string }>} */
 const PAGES = {
   overview: { title: "Overview", list: overview },
   stuck: { title: "Stuck queues", list: stuck, under: "overview" },
-  queues: { title: "Queues", list: queues, item: queue },
-  transactions: { title: "Transactions", list: transactions, item: transaction },
-  exchanges: { title: "Exchanges", list: exchanges, item: exchange },
-  routing: { title: "Routing", list: routing },
-  policies: { title: "Policies", list: policies },
-  connections: { title: "Connections", list: connections, item: connection },
+  queues: { title: "Queues", list: queues, item: queue, isOpen: hasVhost },
+  transactions: { title: "Transactions", list: transactions, item: transaction, isOpen: hasVhost },
+  exchanges: { title: "Exchanges", list: exchanges, item: exchange, isOpen: hasVhost },
+  routing: { title: "Routing", list: routing, isOpen: hasVhost },
+  policies: { title: "Policies", list: policies, isOpen: hasVhost },
+  connections: { title: "Connections", list: connections, item: connection, isOpen: hasVhost },
+  cluster: { title: "Cluster", list: cluster, isOpen: () => server.isCluster },
   users: { title: "Users and vhosts", list: users, isOpen: isAdministrator },
   definitions: { title: "Definitions", list: definitions, isOpen: isAdministrator },
   coroutines: { title: "Coroutines", list: coroutines, isOpen: isAdministrator },
@@ -119,7 +122,14 @@ export function showFrame(logOut) {
     show(chooser, options(server.vhosts));
     chooser.value = place().vhost;
   };
+  /** What decides a page's offers. A page is built anew only if this changes, as that empties its forms. */
+  const rights = () => {
+    const { page, vhost } = place();
+    return JSON.stringify([me.tags, hasVhost(), vhost, page !== "users" && grantIn(vhost)]);
+  };
+  let builtFor = "";
   const route = () => {
+    builtFor = rights();
     const { page, vhost, item, closedVhost } = place();
     const { title, list, item: one = list, under = page } = PAGES[page];
     history.replaceState(history.state, "", address(page, vhost, item || undefined));
@@ -160,10 +170,10 @@ export function showFrame(logOut) {
     const [hasChanged, health] = await Promise.all([loadMe(), get("health/checks/alarms")]);
     server.alarm = health.reason ? `Alarm: ${health.reason}.` : "";
     if (hasChanged || !isStarted) {
+      server.isCluster = has("monitoring") && (await find("cluster")) !== null;
       await loadVhosts();
       show(exit, button(`Log out ${me.name}`, logOut));
-      // An administrator's own page is what changes its permissions, and has forms that are in use.
-      if (isStarted && place().page === "users" && !place().closedVhost) showVhosts();
+      if (rights() === builtFor) showVhosts();
       else route();
       isStarted = true;
     }

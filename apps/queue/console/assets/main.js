@@ -60,7 +60,7 @@ whenLoginEnds(() => {
   login.forget();
   sessionStorage.setItem(
     FAREWELL,
-    `The server no longer accepts your login. It has expired, the server has restarted, or your account has changed.${rounds}`,
+    `The server no longer accepts your login. It has expired, the server has restarted or failed over, or your account has changed.${rounds}`,
   );
   location.reload();
 });

@@ -59,7 +59,7 @@ export const has = (tag) => me.tags.some((own) => HOLDERS[tag].includes(own));
 export const grantIn = (vhost) => me.permissions.find((it) => it.vhost === vhost);
 
 /** A pattern that only the server can read is taken to match. @param {string} pattern @param {string} name */
-export function matches(pattern, name) {
+function matches(pattern, name) {
   try {
     return /\[\[:|\\[ApPQzZ]/.test(pattern) || new RegExp(pattern).test(name);
   } catch {

@@ -35,12 +35,13 @@ export const select = (label, name, values, chosen) =>
 
 /** An object typed into a field, or an empty one. @param {string} text @param {string} label @returns {Record<string, unknown>} */
 export function typedObject(text, label) {
+  let fault = "";
   try {
     if (/^\s*(\{|$)/.test(text)) return parse(text.trim() || "{}");
-  } catch {
-    // The message below says more than the parser's.
+  } catch (error) {
+    fault = ` ${/** @type {Error} */ (error).message}.`;
   }
-  throw new Error(`${label} must be JSON, such as ${JSON_EXAMPLE}.`);
+  throw new Error(`${label} must be JSON, such as ${JSON_EXAMPLE}.${fault}`);
 }
 
 /**
@@ -73,6 +74,13 @@ export const hint = (...children) => h("p", { class: "hint" }, children);
 
 /** @param {Children[]} children */
 export const empty = (...children) => h("p", { class: "empty" }, children);
+
+/** @param {Children[]} children */
+export const warning = (...children) => h("p", { class: "warning callout" }, children);
+
+/** A client may send any value where text is expected. @param {unknown} value */
+export const asText = (value) =>
+  typeof value === "string" ? value : JSON.stringify(value ?? null);
 
 /** @param {Children} text */
 export const tag = (text) => h("span", { class: "tag" }, text);

@@ -6,7 +6,7 @@ import { h, show } from "../dom.js";
 import { duration, number } from "../format.js";
 import { has, me } from "../session.js";
 import { listing, table } from "../tables.js";
-import { address, figures, hint, link, name, section, tags, title } from "../widgets.js";
+import { address, asText, figures, hint, link, name, section, tags, title } from "../widgets.js";
 
 const ROWS_MAX = 100;
 const SEARCHED = "name,user,client_properties.connection_name,client_properties.product";
@@ -51,7 +51,7 @@ export const consumerTable = (view, consumers, shared = "Queue") => [
 ];
 
 /** @param {Connection} connection */
-const client = ({ client_properties: it }) => name(String(it.connection_name ?? it.product ?? "–"));
+const client = ({ client_properties: it }) => name(asText(it.connection_name ?? it.product ?? "–"));
 
 /** @param {Connection} connection */
 const age = (connection) => duration(Math.max(Date.now() - connection.connected_at, 0));

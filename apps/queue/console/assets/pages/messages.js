@@ -1,20 +1,31 @@
 // The messages that wait in a queue: looking at them, moving them, sending them back and deleting one.
 
 import { ask, button, danger, form, harmless } from "../actions.js";
-import { get, manage } from "../api.js";
+import { get, manage, path } from "../api.js";
 import { h, show } from "../dom.js";
-import { counted, number } from "../format.js";
+import { counted, duration, number } from "../format.js";
 import { card } from "../message.js";
 import { may, mayPush } from "../session.js";
 import { pager } from "../tables.js";
-import { empty, field, hint, input, name, options, section, tag } from "../widgets.js";
+import {
+  asText,
+  empty,
+  field,
+  hint,
+  input,
+  name,
+  options,
+  section,
+  tag,
+  warning,
+} from "../widgets.js";
 
 const PAGE_SIZE = 10;
 const SHOWN_BYTES_MAX = 16_384;
 /** The server's limit on browsing, and on sending back at once. */
 const REACH = 10_000;
 
-/** @param {Browsed} message @returns {{ queue: string, reason: string } | undefined} */
+/** @param {Browsed} message @returns {{ queue: string, reason: unknown } | undefined} */
 function lastDeath(message) {
   const deaths = message.properties.headers?.["x-death"];
   return Array.isArray(deaths) && typeof deaths[0]?.queue === "string" ? deaths[0] : undefined;
@@ -34,6 +45,22 @@ async function move(url, what) {
   return `Moved ${counted(moved, "message")} to ${what.to}.`;
 }
 
+/** A warning, if messages expire in the queue. @param {View} view @param {string} to */
+async function expiry(view, to) {
+  /** @type {Queue} */
+  const { arguments: own, effective_policy_definition: given } = await get(
+    path`queues/${view.vhost}/${to}`,
+  );
+  const setting = (/** @type {string} */ key) =>
+    [own[`x-${key}`], given[key]].filter((it) => it !== undefined);
+  const lives = setting("message-ttl").map(Number);
+  const fate = setting("dead-letter-exchange").length > 0 ? "dead-lettered" : "dropped";
+  return (
+    lives.length > 0 &&
+    warning("Messages that wait in ", name(to), ` for ${duration(Math.min(...lives))} are ${fate}.`)
+  );
+}
+
 /** @param {View} view @param {string} url */
 export function mover(view, url) {
   const fields = [
@@ -41,9 +68,14 @@ export function mover(view, url) {
     input("How many", "count", { type: "number", min: 1, placeholder: "all" }),
   ];
   return form("Move", fields, async ({ text }) => {
-    const [to, count] = [text("to"), Number(text("count")) || undefined];
-    const which = count ? `the first ${counted(count, "message")}` : "all messages";
-    const question = [`Move ${which} from `, name(view.name), " to the end of ", name(to), "?"];
+    const to = text("to");
+    const [{ messages_ready: ready }, caveat] = await Promise.all([get(url), expiry(view, to)]);
+    // No more go than the question names, whatever arrives meanwhile.
+    const count = Math.min(Number(text("count")) || ready, ready);
+    if (count === 0)
+      throw new Error("No messages are waiting. Delayed and unacked ones cannot be moved.");
+    const which = `Move the first ${counted(count, "message")} from `;
+    const question = [h("p", {}, which, name(view.name), " to the end of ", name(to), "?"), caveat];
     return (await ask(question, "Move")) ? move(url, { to, count }) : undefined;
   });
 }
@@ -52,26 +84,37 @@ export function mover(view, url) {
 async function sendAllBack(url) {
   const question = `Send the dead letters in this queue, up to ${number(REACH)}, back to the queues they died in? Other messages stay.`;
   if (!(await ask(question, "Send back"))) return undefined;
-  const { moved, skipped, stopped } = await manage("POST", `${url}/redrive`, { count: REACH });
+  const advice = "Move or delete that message, or send others back one by one.";
+  const { moved, skipped, stopped } = await manage("POST", `${url}/redrive`, {
+    count: REACH,
+  }).catch((error) => {
+    throw error.code === "bad_request"
+      ? new Error(`The first stays: ${error.message}. ${advice}`)
+      : error;
+  });
   return [
     `Sent ${counted(moved, "message")} back.`,
     skipped > 0 && `Passed over ${counted(skipped, "message")} with no queue to go back to.`,
-    stopped && `The next stays: ${stopped}.`,
+    stopped && `The next stays: ${stopped}. ${advice}`,
   ]
     .filter(Boolean)
     .join(" ");
 }
 
-/** @param {View} view @param {string} url @param {Browsed} message @param {number} place */
-function actionsOn(view, url, message, place) {
+/** @param {View} view @param {string} url @param {Browsed} message @param {number} place @param {() => void} onGone */
+function actionsOn(view, url, message, place, onGone) {
   const [ids, back] = [[message.id], wayBack(view, message)];
+  const gone = (/** @type {string} */ outcome) => (onGone(), outcome);
   const sendBack = () =>
-    manage("POST", `${url}/redrive`, { ids }).then(() => `Sent the message back to ${back}.`);
+    manage("POST", `${url}/redrive`, { ids }).then(() => gone(`Sent the message back to ${back}.`));
   const moveIt = async () => {
-    const answer = await ask(`Move message #${place}?`, "Move", target());
-    return answer && move(url, { to: answer.text("to"), ids });
+    const to = (await ask(`Move message #${place}?`, "Move", target()))?.text("to");
+    const caveat = to && (await expiry(view, to));
+    if (!to || (caveat && !(await ask(caveat, "Move anyway")))) return undefined;
+    return gone(await move(url, { to, ids }));
   };
-  const remove = () => manage("POST", `${url}/delete`, { ids }).then(() => "Deleted the message.");
+  const remove = () =>
+    manage("POST", `${url}/delete`, { ids }).then(() => gone("Deleted the message."));
   return [
     back && button("Send back", sendBack),
     may(view.vhost, "write") && button("Move it", moveIt),
@@ -87,7 +130,7 @@ function facts(message, place) {
     message.exchange && h("span", {}, "exchange ", name(message.exchange)),
     h("span", {}, "key ", name(message.routing_key)),
     message.redelivered && tag(count > 1 ? `came back ${counted(count, "time")}` : "redelivered"),
-    death && tag([`${death.reason} in `, name(death.queue)]),
+    death && tag([`${asText(death.reason)} in `, name(death.queue)]),
   ];
 }
 
@@ -103,6 +146,8 @@ export function messages(view, url) {
   let seen;
 
   const go = (/** @type {number} */ offset) => () => ([kept.offset, pausedAt] = [offset, ""]);
+  /** A list that is held still is not fetched again. @param {string} id */
+  const forget = (id) => seen && (seen.list = seen.list.filter((it) => it.id !== id));
   const draw = () => {
     if (!seen) return;
     const { list, offset, queue } = seen;
@@ -116,7 +161,7 @@ export function messages(view, url) {
           key: message.id,
           form: /** @type {import("../message.js").Form} */ (kept.form),
           facts: facts(message, place),
-          actions: mayTake && actionsOn(view, url, message, place),
+          actions: mayTake && actionsOn(view, url, message, place, () => forget(message.id)),
         },
       );
     });
@@ -134,10 +179,7 @@ export function messages(view, url) {
         hasDeadLetters &&
         button("Send dead letters back", () => ((pausedAt = ""), sendAllBack(url))),
     );
-    show(
-      note,
-      pausedAt && h("p", { class: "warning callout" }, `These are the messages as of ${pausedAt}.`),
-    );
+    show(note, pausedAt && warning(`These are the messages as of ${pausedAt}.`));
     const [back, onward] = [
       offset > 0 && go(offset - PAGE_SIZE),
       hasMore && go(offset + PAGE_SIZE),

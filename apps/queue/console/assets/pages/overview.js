@@ -55,8 +55,8 @@ const linkTo = ({ vhost, name: queue }) => [
   vhost !== "/" && [" in ", name(vhost)],
 ];
 
-/** @param {View} view @param {Overview} now @param {Paged<Suspect>} stuck */
-function verdict(view, now, stuck) {
+/** @param {View} view @param {Overview} now @param {Paged<Suspect>} stuck @param {string[]} ofCluster */
+function verdict(view, now, stuck, ofCluster) {
   const blocked = counted(now.blocked_connections, "connection");
   const alarms = [
     view.server.vhosts.length === 0 &&
@@ -69,6 +69,7 @@ function verdict(view, now, stuck) {
       !now.mem_alarm &&
       now.blocked_connections > 0 &&
       `The disk is slower than the publishers, which holds up ${blocked}.`,
+    ...ofCluster.map((text) => `Alarm: ${text}.`),
   ].flatMap((text) => (text ? finding("alarm", text) : []));
   const worst = stuck.items.map((queue) =>
     h(
@@ -100,17 +101,18 @@ export function overview(view) {
   const [health, totals] = [h("div", { class: "verdict" }), h("div")];
   const charts = h("div", { class: "charts" });
   view.live(async () => {
-    const [now, nodes, stuck] = await Promise.all([
+    const [now, nodes, stuck, cluster] = await Promise.all([
       get("overview"),
       has("monitoring") ? get("nodes") : [],
       get("suspects", { ...STUCK, page: 1, page_size: FINDINGS_MAX }),
+      view.server.isCluster ? get("cluster") : { alarms: [] },
     ]);
     record(
       now,
       nodes.find((/** @type {{ name: string }} */ it) => it.name === now.node) ?? nodes[0],
     );
     const { queues, connections, consumers } = /** @type {Overview} */ (now).object_totals;
-    show(health, verdict(view, now, stuck));
+    show(health, verdict(view, now, stuck, cluster.alarms));
     show(
       totals,
       figures([

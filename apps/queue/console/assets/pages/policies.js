@@ -1,10 +1,9 @@
 // Policies, which give arguments to the queues and exchanges whose names match.
 
-import { ask, button, danger, form } from "../actions.js";
-import { find, get, manage, path } from "../api.js";
+import { ask, button, edit, form } from "../actions.js";
+import { find, manage, path } from "../api.js";
 import { h } from "../dom.js";
-import { counted } from "../format.js";
-import { has, matches } from "../session.js";
+import { has } from "../session.js";
 import { listing } from "../tables.js";
 import {
   field,
@@ -12,16 +11,25 @@ import {
   hint,
   input,
   name,
-  queueLinks,
   section,
   select,
   title,
   typedObject,
 } from "../widgets.js";
+import { preview } from "./preview.js";
 
 const SCOPES = ["queues", "classic_queues", "quorum_queues", "streams", "exchanges", "all"];
-/** The keys that can drop messages which are there already. */
-const LIMIT = /^(max-length|max-length-bytes|max-age|message-ttl|expires)$/;
+
+/** A dialog stays open while this is wrong. @param {Event} event */
+function checkDefinition({ target }) {
+  const box = /** @type {HTMLTextAreaElement} */ (target);
+  try {
+    typedObject(box.value, "The definition");
+    box.setCustomValidity("");
+  } catch (error) {
+    box.setCustomValidity(/** @type {Error} */ (error).message);
+  }
+}
 
 /** @param {Policy} [old] */
 const fieldsOf = (old) => [
@@ -32,43 +40,17 @@ const fieldsOf = (old) => [
     "Definition",
     h(
       "textarea",
-      { name: "definition", rows: 3, required: true, placeholder: '{"max-length": 10000}' },
+      {
+        name: "definition",
+        rows: 3,
+        required: true,
+        placeholder: '{"max-length": 10000}',
+        input: checkDefinition,
+      },
       old && JSON.stringify(old.definition),
     ),
   ),
 ];
-
-/** What the user should know before the policy is stored. @param {string} vhost @param {Omit<Policy, "name">} policy */
-async function effect(vhost, { pattern, "apply-to": scope, definition }) {
-  if (scope === "exchanges") return [];
-  /** @type {Queue[]} */
-  const all = await get(path`queues/${vhost}`, { columns: "name,type,messages" });
-  const hit = all.filter(
-    (it) =>
-      (["all", "queues"].includes(scope) || scope.startsWith(it.type)) && matches(pattern, it.name),
-  );
-  const total = hit.reduce((sum, it) => sum + it.messages, 0);
-  const limits = Object.keys(definition).filter((key) => LIMIT.test(key));
-  if (hit.length === 0) return h("p", {}, "It matches no queue yet.");
-  return [
-    h(
-      "p",
-      {},
-      `It matches ${counted(hit.length, "queue")} with ${counted(total, "message")}: `,
-      queueLinks(
-        vhost,
-        hit.map((it) => it.name),
-      ),
-      ".",
-    ),
-    limits.length > 0 &&
-      h(
-        "p",
-        { class: "warning callout" },
-        `What is over ${limits.join(" or ")} is dropped or dead-lettered at once.`,
-      ),
-  ];
-}
 
 /** @param {View} view @param {"policies" | "operator-policies"} kind @param {boolean} mayChange */
 function policyList(view, kind, mayChange) {
@@ -83,7 +65,7 @@ function policyList(view, kind, mayChange) {
     };
     const question = [
       h("p", {}, "Apply the policy ", name(policy), "?"),
-      await effect(view.vhost, wanted),
+      await preview(view.vhost, kind, policy, { ...wanted, name: policy }),
     ];
     if (!(await ask(question, "Apply"))) return undefined;
     await manage("PUT", urlOf(policy), wanted);
@@ -97,20 +79,26 @@ function policyList(view, kind, mayChange) {
     if (await find(urlOf(policy))) throw new Error(`The policy ${policy} exists already.`);
     return save(policy, entries);
   });
+  const remove = async (/** @type {string} */ policy) => {
+    const question = [
+      h("p", {}, "Delete the policy ", name(policy), "?"),
+      await preview(view.vhost, kind, policy),
+    ];
+    if (!(await ask(question, "Delete"))) return undefined;
+    await manage("DELETE", urlOf(policy));
+    return `Deleted the policy ${policy}.`;
+  };
   const actions = (/** @type {Policy} */ it) => [
     button("Change", async () => {
-      const entries = await ask(["Change the policy ", name(it.name), "."], "Check", fieldsOf(it));
+      const entries = await edit(
+        urlOf(it.name),
+        ["Change the policy ", name(it.name), "."],
+        "Check",
+        fieldsOf,
+      );
       return entries && save(it.name, entries);
     }),
-    danger(
-      "Delete",
-      [
-        "Delete the policy ",
-        name(it.name),
-        "? What it matches loses these settings, and follows the next policy that matches.",
-      ],
-      () => manage("DELETE", urlOf(it.name)).then(() => `Deleted the policy ${it.name}.`),
-    ),
+    button("Delete", () => remove(it.name), { class: "danger" }),
   ];
   /** @type {import("../tables.js").Column<Policy>[]} */
   const columns = [

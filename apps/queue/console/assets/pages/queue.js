@@ -31,9 +31,11 @@ const waiting = (queue) => queue.messages_ready + queue.messages_delayed + queue
 /** @param {View} view @param {string} url */
 function purging(view, url) {
   const assess = async () => {
-    const count = waiting(await get(url));
+    /** @type {Queue} */
+    const queue = await get(url);
+    const count = waiting(queue);
     const question = [
-      `Remove the ${counted(count, "message")} waiting in `,
+      `Remove the ${counted(count, "message")} ${queue.messages_delayed > 0 ? "waiting or delayed" : "waiting"} in `,
       name(view.name),
       "? This cannot be undone.",
     ];
@@ -53,12 +55,18 @@ function purging(view, url) {
 function deletion(view, url) {
   /** @returns {Promise<import("../actions.js").Stakes>} */
   const assess = async () => {
-    /** @type {[Queue, number, string[]]} */
-    const [queue, bound, sources] = await Promise.all([
+    /** @type {[Queue, number, string[], { transactions: Transaction[] }]} */
+    const [queue, bound, sources, { transactions }] = await Promise.all([
       get(url),
       bindingCount(`${url}/bindings`),
       get(`${url}/dead-letter-sources`),
+      call("querytransaction", { vhost: view.vhost }),
     ]);
+    const user = transactions.find(
+      (it) => !it.temporary && [...it.pull, ...it.push].includes(view.name),
+    );
+    if (user)
+      throw new Error(`The transaction ${user.transaction} uses this queue. Delete that first.`);
     const spared = queue.durable ? queue.messages_waitlisted : 0;
     const all = queue.messages + queue.messages_delayed + queue.messages_waitlisted - spared;
     return {
@@ -130,7 +138,15 @@ function pusher({ vhost, name: queue }) {
 
 /** @param {Queue} queue @param {Finding[]} found */
 function summary(queue, found) {
-  const { type, durable, exclusive, auto_delete, policy, message_stats: stats } = queue;
+  const {
+    type,
+    durable,
+    exclusive,
+    auto_delete,
+    policy,
+    operator_policy,
+    message_stats: stats,
+  } = queue;
   const own = Object.entries(queue.arguments).filter(([key]) => key !== "x-queue-type");
   return [
     tags(
@@ -142,7 +158,11 @@ function summary(queue, found) {
       ],
       Object.fromEntries(own),
     ),
-    policy && tags([`policy: ${policy}`], queue.effective_policy_definition),
+    (policy || operator_policy) &&
+      tags(
+        [policy && `policy: ${policy}`, operator_policy && `operator policy: ${operator_policy}`],
+        queue.effective_policy_definition,
+      ),
     h(
       "div",
       { class: "verdict" },

@@ -1,17 +1,26 @@
 // The list of queues, and creating one.
 
 import { form } from "../actions.js";
-import { find, manage, path } from "../api.js";
+import { find, get, manage, path } from "../api.js";
+import { h, show } from "../dom.js";
 import { duration, number, rate } from "../format.js";
 import { may } from "../session.js";
 import { listing } from "../tables.js";
-import { foldout, input, link, select, title, typedArguments } from "../widgets.js";
+import { field, foldout, input, link, options, title, typedArguments } from "../widgets.js";
 
 /** @param {View} view */
 function creation(view) {
+  const type = h("select", { name: "type" });
+  view.live(async () => {
+    if (type.length > 0) return;
+    /** @type {{ name: string, default_queue_type: string }[]} */
+    const similar = await get("vhosts", { name: view.vhost });
+    const usual = similar.find((it) => it.name === view.vhost)?.default_queue_type;
+    show(type, options(["classic", "quorum", "stream"], usual));
+  });
   const fields = [
     input("Name", "name", { required: true }),
-    select("Type", "type", ["classic", "quorum", "stream"]),
+    field("Type", type),
     may(view.vhost, "write", "amq.default") &&
       input("Dead letters go to the queue", "dead", { placeholder: "optional" }),
     input("Arguments", "arguments", { placeholder: '{"x-message-ttl": 60000}' }),
@@ -57,6 +66,12 @@ export function queues(view) {
       sort: "messages_unacknowledged",
       isNumber: true,
       cell: (queue) => number(queue.messages_unacknowledged),
+    },
+    {
+      title: "Delayed",
+      sort: "messages_delayed",
+      isNumber: true,
+      cell: (queue) => number(queue.messages_delayed),
     },
     {
       title: "Oldest",

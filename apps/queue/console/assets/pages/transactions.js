@@ -5,10 +5,11 @@ import { call } from "../api.js";
 import { h, show } from "../dom.js";
 import { number } from "../format.js";
 import { take } from "../round.js";
-import { may, mayPush } from "../session.js";
+import { grantIn, may, mayPush } from "../session.js";
 import { contains, listing, pageOf, searchBox, table } from "../tables.js";
 import {
   address,
+  empty,
   foldout,
   hint,
   input,
@@ -104,6 +105,8 @@ function definition(view) {
 /** @param {View} view */
 export function transactions(view) {
   const { vhost } = view;
+  if (!grantIn(vhost))
+    return [title("Transactions"), empty("Seeing them takes permissions in this virtual host.")];
   /** @type {import("../tables.js").Column<Transaction>[]} */
   const columns = [
     {

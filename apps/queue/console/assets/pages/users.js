@@ -1,6 +1,6 @@
 // Users, virtual hosts, and who may do what in them.
 
-import { ask, button, danger, destroy, form } from "../actions.js";
+import { ask, button, danger, destroy, edit, form } from "../actions.js";
 import { find, get, manage, path } from "../api.js";
 import { h, show } from "../dom.js";
 import { counted, number } from "../format.js";
@@ -48,17 +48,16 @@ function userActions(user) {
   const [url, isMe] = [() => path`users/${user.name}`, user.name === me.name];
   const setPassword = async () => {
     const question = ["Give ", name(user.name), " a new password? Its tags and permissions stay."];
-    const password = (await ask(question, "Set password", passwordField()))?.text("password");
+    const password = (await edit(url(), question, "Set password", passwordField))?.text("password");
     if (!password) return undefined;
     const change = () => manage("PUT", url(), { password });
     await (isMe ? changeOwnPassword(change, password) : change());
     return `Set the password of ${user.name}.`;
   };
   const setTags = async () => {
-    const { tags: now } = await get(url());
-    const tags = (
-      await ask(["Choose the tags of ", name(user.name), "."], "Set tags", tagChoices(now))
-    )?.all("tag");
+    const question = ["Choose the tags of ", name(user.name), "."];
+    const choices = (/** @type {User} */ now) => tagChoices(now.tags);
+    const tags = (await edit(url(), question, "Set tags", choices))?.all("tag");
     const warning = "You would no longer be an administrator, and could not undo this yourself.";
     if (!tags || (isMe && !tags.includes("administrator") && !(await ask(warning, "Step down"))))
       return undefined;
@@ -110,12 +109,14 @@ function vhostDeletion(view, vhost) {
   const assess = async () => {
     const count = (/** @type {string} */ list) =>
       get(list, { page: 1, page_size: 1 }).then((it) => it.total_count);
-    /** @type {[Depths, number, number]} */
+    /** @type {[Depths & { protected_from_deletion: boolean }, number, number]} */
     const [depths, queues, connections] = await Promise.all([
       get(url()),
       count(path`queues/${vhost}`),
       count(`${url()}/connections`),
     ]);
+    if (depths.protected_from_deletion)
+      throw new Error(`The virtual host ${vhost} is protected from deletion.`);
     const all = depths.messages + depths.messages_delayed + depths.messages_waitlisted;
     return {
       question: [
@@ -192,10 +193,11 @@ function permissionSection(view, vhost) {
   });
   const actions = (/** @type {Permission} */ it) => [
     button("Change", async () => {
-      const entries = await ask(
+      const entries = await edit(
+        path`permissions/${it.vhost}/${it.user}`,
         ["What may ", name(it.user), " do in ", name(it.vhost), "?"],
         "Replace",
-        patternFields(it),
+        patternFields,
       );
       return entries && grant(it.user, it.vhost, entries);
     }),
@@ -238,13 +240,15 @@ export function users(view) {
   // Whoever has just made a vhost wants to let users into that one.
   let chosen = view.vhost;
   view.live(async () => {
-    show(vhost, options([...new Set(view.server.vhosts)]));
+    /** @type {{ name: string }[]} */
+    const all = await get("vhosts", { columns: "name" });
+    show(vhost, options(all.map((it) => it.name)));
     vhost.value = chosen;
   });
   return [
     title("Users and virtual hosts"),
     userSection(view),
-    vhostSection(view, (created) => view.server.vhosts.push((chosen = created))),
+    vhostSection(view, (created) => (chosen = created)),
     permissionSection(view, vhost),
   ];
 }

@@ -135,7 +135,7 @@ def tab(faults: list[str]) -> Iterator[Page]:
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: faults.append(f"a script ran: {dialog.message}"))
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda it: "//127.0.0.1:" in it.url or faults.append(it.url))
+        page.on("request", lambda it: "//127." in it.url or faults.append(it.url))
         yield page
 
 

@@ -113,3 +113,29 @@ def test_a_limited_user_is_offered_only_what_it_may_do(console: Console) -> None
     expect(console.button("Delete")).to_have_count(0)
     expect(console.banner).to_be_hidden()
     console.api("DELETE users/user-V")
+
+
+def test_an_open_dialog_does_not_undo_a_revocation(console: Console) -> None:
+    user = console.add_user([], read=".*")
+    console.open("users")
+    console.press("Change", console.row(user))
+    expect(console.dialog).to_be_visible()
+    console.api("DELETE permissions/V/user-V")
+    console.agree("Replace")
+    expect(console.page.locator(".notice .error")).to_be_visible()
+    assert console.api("GET users/user-V/permissions") == []
+    console.api("DELETE users/user-V")
+
+
+def test_a_form_has_the_vhosts_default_and_outlasts_a_grant_elsewhere(console: Console) -> None:
+    console.api("PUT vhosts/V", {"default_queue_type": "quorum"})
+    console.open("queues")
+    console.unfold("New queue")
+    expect(console.page.get_by_label("Type", exact=True)).to_have_value("quorum")
+    draft = console.page.get_by_label("Name", exact=True)
+    draft.fill("draft")
+    console.api("PUT vhosts/new-V", {})
+    console.refresh()
+    expect(console.page.locator("option", has_text=f"new-{console.vhost}")).to_be_attached()
+    expect(draft).to_have_value("draft")
+    console.api("DELETE vhosts/new-V")

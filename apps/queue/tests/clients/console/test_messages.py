@@ -115,3 +115,23 @@ def test_delete_says_that_a_waitlist_is_kept(console: Console, amqp: Broker) -> 
     console.agree("Delete")
     console.visit("full.waitlist")
     expect(console.bodies).to_have_text(["outside"])
+
+
+def test_a_move_takes_what_it_named_and_warns_of_expiry(console: Console, amqp: Broker) -> None:
+    brief = amqp.queue({"x-message-ttl": 60_000})
+    console.fill("q", "one", "two")
+    console.api("PUT operator-policies/V/op", {"pattern": "^q$", "definition": {"max-length": 9}})
+    amqp.publish("q", b"odd", headers={"x-death": [{"queue": "a", "reason": {"toString": 1}}]})
+    amqp.assert_depth("q", 3)
+    console.open("queues", "q")
+    expect(console.page.get_by_text("operator policy: op")).to_be_visible()
+    console.press("Hold still")
+    console.press("Delete it", console.row("odd"))
+    console.agree("Delete it")
+    expect(console.bodies).to_have_text(["one", "two"])
+    console.unfold("Move messages")
+    console.submit("Move", To_the_queue=brief)
+    expect(console.dialog.locator("p")).to_contain_text(["2 messages", "for 1 min are dropped"])
+    console.call("push", queue="q", messages=["late"])
+    console.agree("Move")
+    console.says("Moved 2 messages")

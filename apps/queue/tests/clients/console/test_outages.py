@@ -67,7 +67,7 @@ def test_a_restart_leads_to_the_login_and_back_to_the_open_round(
     console.open("transactions", "work")
     console.submit("Stage", Body="kept")
     console.agree("Take over")
-    console.says("Staged 1 message.")
+    expect(console.bodies).to_have_text(["kept"])
     server.kill()
     console.press("Commit")
     console.says("The commit in work is repeated")

@@ -29,12 +29,12 @@ PAGES = [
 def test_a_connection_is_found_by_its_client_or_its_consumer_and_closed(
     console: Console, own_address: str
 ) -> None:
-    def connect(name: str) -> pika.BlockingConnection:
+    def connect(name: object) -> pika.BlockingConnection:
         parameters = pika.URLParameters(f"amqp://{own_address}/{console.vhost}")
         parameters.client_properties = {"connection_name": name}
         return pika.BlockingConnection(parameters)
 
-    with connect("mailer"):
+    with connect("mailer"), connect({"toString": 1}):
         connection = connect("billing")
         channel = connection.channel()
         channel.basic_consume(channel.queue_declare("jobs").method.queue, print, consumer_tag="w-7")
@@ -42,7 +42,7 @@ def test_a_connection_is_found_by_its_client_or_its_consumer_and_closed(
         for text, clients in (
             ("MAIL", ["mailer"]),
             ("nobody", []),
-            ("guest", ["mailer", "billing"]),
+            ("guest", ["mailer", "billing", '{"toString":1}']),
         ):
             console.page.get_by_label("Search by name, client or user").fill(text)
             cells = console.page.locator("[data-title=Client]")

@@ -42,8 +42,8 @@ def test_a_policy_says_what_it_would_drop_and_is_changed_and_deleted(console: Co
     console.open("policies")
     console.unfold("New policy")
     console.submit("Create policy", Name="cap", Pattern="^ord", Definition='{"max-length": 2}')
-    expect(console.dialog).to_contain_text("matches 1 queue with 3 messages: orders.")
-    expect(console.dialog).to_contain_text("over max-length is dropped")
+    expect(console.dialog).to_contain_text("applies to 1 queue with 3 messages: orders.")
+    expect(console.dialog).to_contain_text("over max-length 2 is dropped")
     console.agree("Apply")
     console.press("Change")
     assert console.depths() == {"orders": 2, "other": 3}
@@ -56,6 +56,31 @@ def test_a_policy_says_what_it_would_drop_and_is_changed_and_deleted(console: Co
     console.agree("Delete")
     console.says("Deleted the policy cap.")
     assert console.api("GET policies/V") == []
+
+
+def test_a_policy_says_which_other_it_displaces_or_lets_in(console: Console) -> None:
+    console.fill("orders", "1", "2", "3")
+    console.fill("other")
+    big = {"max-length": 100, "dead-letter-exchange": "amq.fanout"}
+    console.api("PUT policies/V/big", {"pattern": "^orders", "priority": 5, "definition": big})
+    console.api("PUT policies/V/small", {"pattern": "", "definition": {"max-length": 1}})
+    console.open("policies")
+    console.press("Delete", console.row("big"))
+    expect(console.dialog).to_contain_text("small may take over 1 queue with 3 messages: orders.")
+    expect(console.dialog).to_contain_text("Under small, what is over max-length 1 is dropped")
+    console.agree("Cancel")
+    console.press("Change", console.row("big"))
+    console.dialog.get_by_label("Pattern").fill("^none")
+    for definition in ("{,}", '{"max-length": 9}'):
+        console.dialog.get_by_label("Definition").fill(definition)
+        console.agree("Check")
+    expect(console.dialog).to_contain_text("small may take over 1 queue")
+    console.agree("Cancel")
+    console.unfold("New policy")
+    fields = {"Pattern": "(?i)^ORD", "Priority": "6", "Definition": '{"max-length": 2}'}
+    console.submit("Create policy", Name="cap", **fields)
+    expect(console.dialog).to_contain_text("applies to 1 queue")
+    expect(console.dialog).to_contain_text("orders. They lose dead-letter-exchange.")
 
 
 def test_a_route_shows_the_key_that_matched_and_never_an_old_answer(

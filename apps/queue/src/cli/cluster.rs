@@ -113,9 +113,17 @@ fn lock(data: &Path) -> Result<NodeFolder> {
 }
 
 fn rejoin(data: &Path) -> Result<()> {
-    let aside = lock(data)?.set_aside().context("cannot set the data aside")?;
+    let folder = lock(data)?;
+    // A folder that is too damaged to tell is a node's, as only that has a file to fail on.
+    ensure!(
+        !matches!(folder.contents(), Ok(Contents::Unreplicated)),
+        "{data:?} is the folder of a single server, and no other node has its data"
+    );
+    let aside = folder.set_aside().context("cannot set the data aside")?;
     Ok(output::listing(&[
-        format!("the data is now in {aside:?}; delete that once the node has caught up"),
+        format!(
+            "the data is now in {aside:?}; delete that once you have seen the cluster to have it"
+        ),
         "start the node as before, and it copies everything from the others".into(),
     ])?)
 }

@@ -52,6 +52,8 @@ pub fn form(node: &Node, has_data: bool) -> Result<bool> {
 
 fn next_step(node: &Node, has_data: bool) -> Result<Step> {
     let (settings, mut reports) = (&node.settings, node.peers.reachable());
+    let knows_us = |it: &&Report| it.standing().is_some() && it.listed.contains(&settings.address);
+    let caller = reports.iter().find(knows_us).map(|it| it.address.clone());
     reports.retain(|report| settings.listed.contains(&report.address));
     let mut members: Vec<_> =
         reports.iter().filter_map(|report| Some((report.standing()?, &report.address))).collect();
@@ -59,7 +61,8 @@ fn next_step(node: &Node, has_data: bool) -> Result<Step> {
         ensure!(
             !has_data,
             "the data folder {:?} has the data of a single server, and {address} already belongs to \
-             a cluster; data cannot be merged, so give this node an empty folder",
+             a cluster; data cannot be merged, so if this is the data to keep, stop the other nodes \
+             and give them empty folders, and otherwise give this node one",
             node.folder.path()
         );
         if members.iter().any(|(other, _)| other.cluster != first.cluster) {
@@ -70,9 +73,13 @@ fn next_step(node: &Node, has_data: bool) -> Result<Step> {
         return Ok(Step::Join { cluster: standing.cluster, source: source.clone() });
     }
 
+    if let Some(caller) = caller {
+        let reason = format!("{caller} has this node in its cluster; add it to --cluster to join");
+        return Ok(Step::Wait(reason));
+    }
     ensure!(
-        settings.listed.len() != 2,
-        "two nodes would stop whenever either did; list three or more in --cluster"
+        settings.listed.len() >= 3,
+        "fewer than three nodes would stop whenever one did; list three or more in --cluster"
     );
     let mut with_data = Vec::from_iter(has_data.then_some(&settings.address));
     for address in settings.listed.iter().filter(|&address| *address != settings.address) {

@@ -7,6 +7,7 @@ use std::io;
 use plainsail::time;
 
 use super::raft::{Change, Consensus};
+use super::status::LAG_MAX;
 use super::{Node, gossip};
 use crate::store::replica::{Members, NodeId};
 
@@ -109,11 +110,19 @@ impl Node {
         if let ([.., voters], false) = (&members.voters[..], voting.is_empty()) {
             let rest: BTreeSet<_> =
                 voters.iter().copied().filter(|id| !voting.contains(id)).collect();
-            let live =
-                rest.iter().filter(|&id| *id == own.node || standings.contains_key(id)).count();
+            let recent = consensus
+                .committed()
+                .saturating_sub(LAG_MAX)
+                .max(consensus.replica().base().id.index);
+            let keeps_up =
+                |id| standings.contains_key(&id) && consensus.matched(id) >= Some(recent);
+            let live = rest.iter().filter(|&&id| id == own.node || keeps_up(id)).count();
+            if rest.len() < 2 {
+                return Err(Refusal::Unsafe(format!("without {address}, there would be one copy")));
+            }
             if live * 2 <= rest.len() {
                 return Err(Refusal::Unsafe(format!(
-                    "without {address}, {live} of {} voters could be reached, which is no majority",
+                    "without {address}, {live} of {} voters are keeping up, which is no majority",
                     rest.len()
                 )));
             }

@@ -248,6 +248,7 @@ impl Node {
                     was_voter: replica.was_voter(),
                     vote: replica.vote(),
                     applied: replica.applied().id.index,
+                    last: replica.last_id(),
                     free_bytes: replica.free_bytes(),
                     is_damaged: replica.is_damaged(),
                     reign: (reign.is_some() && has_lease && reign == consensus.own_term())

@@ -10,7 +10,7 @@ use plainsail::time;
 use serde::{Deserialize, Serialize};
 
 use super::settings::Timing;
-use crate::store::replica::{Members, NodeId, Vote};
+use crate::store::replica::{EntryId, Members, NodeId, Vote};
 
 /// A node that is not a member is forgotten after this long without a word.
 const MEMORY: Duration = Duration::from_secs(60);
@@ -45,6 +45,7 @@ pub struct Standing {
     pub was_voter: bool,
     pub vote: Vote,
     pub applied: u64,
+    pub last: EntryId,
     pub free_bytes: u64,
     pub is_damaged: bool,
     /// Only from a leader that serves clients.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Node;
-use super::peers::{Progress, Report};
+use super::peers::{Progress, Report, Standing};
 use super::routes::Route;
 
 /// Expiry and delays go by the leader's clock, so a failover shifts them by the skew.
 const SKEW_MAX: Duration = Duration::from_secs(1);
 /// Entries come in thousands a second, and reports are a little old.
-const LAG_MAX: u64 = 20_000;
+pub(super) const LAG_MAX: u64 = 20_000;
 
 /// `docs/cluster.md` describes the fields.
 #[derive(Serialize)]
@@ -93,9 +93,15 @@ impl Node {
             self.settings.listed.iter().filter(|_| leader.is_none() && members.addresses.len() < 2);
         let addresses = members.addresses.values().chain(joining).chain(expected);
         let addresses: BTreeSet<_> = addresses.chain([&own.address]).collect();
-        let applied =
-            reachable.iter().filter(is_ours).filter_map(|it| Some(it.standing()?.applied));
-        let furthest = applied.max().unwrap_or(0);
+        let standings = || reachable.iter().filter(is_ours).filter_map(Report::standing);
+        let furthest = standings().map(|it| it.applied).max().unwrap_or(0);
+        // Without a leader nothing is applied, and 0 has to mean the log that is best to recover from.
+        let best = standings().map(|it| it.last).max().filter(|_| leader.is_none());
+        let lag = |it: &Standing| match best {
+            Some(best) if it.last < best => best.index.saturating_sub(it.last.index).max(1),
+            Some(_) => 0,
+            None => furthest.saturating_sub(it.applied),
+        };
 
         let (mut alarms, mut nodes) = (Vec::new(), Vec::new());
         for address in addresses {
@@ -117,7 +123,7 @@ impl Node {
                     false => Role::Learner,
                 },
                 reachable: fresh.is_some(),
-                lag: standing.map(|it| furthest.saturating_sub(it.applied)),
+                lag: standing.map(lag),
                 disk_free: standing
                     .map(|it| it.free_bytes.saturating_sub(self.settings.segment_bytes)),
                 disk_free_alarm: standing

@@ -95,7 +95,8 @@ fn check_belonging(node: &Node, consensus: &Consensus) -> Result<()> {
     ensure!(
         !node.settings.is_most(strangers.len()),
         "the data folder {path:?} belongs to another cluster than {strangers:?} do; give this node \
-         its own folder, or run `plainsail-queue cluster rejoin` on this one"
+         its own folder, or run `plainsail-queue cluster rejoin` on this one; but if this is the \
+         data to keep, stop those nodes and give them empty folders"
     );
     Ok(())
 }

@@ -54,10 +54,7 @@ pub fn recover(space: &Space) -> Result<Recovered, StoreError> {
             file.sync()
         })?;
     }
-    if let Some(torn) = recovered.torn.take() {
-        set_aside(folder, segment, &torn)?;
-    }
-    Ok(recovered)
+    recovered.set_torn_tail_aside(folder).map(|()| recovered)
 }
 
 /// Changes nothing. It blocks, so call it on the blocking pool.
@@ -112,6 +109,10 @@ fn missing(folder: &Folder, name: Name) -> StoreError {
 }
 
 impl Recovered {
+    pub fn set_torn_tail_aside(&mut self, folder: &Folder) -> Result<(), StoreError> {
+        self.torn.take().map_or(Ok(()), |torn| set_aside(folder, self.last_segment, &torn))
+    }
+
     fn replay(
         &mut self,
         folder: &Folder,

@@ -28,6 +28,8 @@ pub fn backup(from: &Path, to: &Path, meter: Meter<'_>) -> Result<Findings, Stor
     let (is_node, is_running) = (source.has(Name::Ledger)?, source.try_lock(Name::Lock)?.is_none());
     if is_node && is_running {
         await_confirmed(&source, meter)?;
+    } else if is_node {
+        log::warn!("this node is stopped, so the copy lacks what its cluster has confirmed since");
     }
     let target = Target::create(to, from)?;
     let lock = loop {

@@ -156,7 +156,7 @@ impl NodeFolder {
         let checkpoint = blocking(|| Checkpoint::read(folder))??;
         let checkpoint = checkpoint.ok_or_else(|| missing(Name::Checkpoint))?;
         let (mut places, mut unvouched) = (VecDeque::new(), 0);
-        let replayed = blocking(|| {
+        let mut replayed = blocking(|| {
             recover::read_noting(folder, &mut |start, header| {
                 let length = (BATCH_HEADER_BYTES + header.payload.len()) as u32;
                 places.push_back(Place { start, length });
@@ -168,6 +168,7 @@ impl NodeFolder {
         let first_sequence = replayed.next_sequence - places.len() as u64;
         let log = Log::new(ledger, checkpoint.segment, first_sequence, places);
         let log = log.ok_or_else(|| damaged(Name::Ledger, "it does not fit the segments"))?;
+        replayed.set_torn_tail_aside(folder)?;
         self.space.insist(|| changes::end_log_at(folder, doubtful, log.end()))?;
         Ok(Recovered { log, checkpoint, latest: replayed.catalog })
     }

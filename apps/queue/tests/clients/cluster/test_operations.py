@@ -38,6 +38,7 @@ def test_a_single_server_becomes_a_cluster_that_grows_and_shrinks(cluster: Clust
     single.push("kept", BODIES)
     assert "in no cluster" in cluster.command("cluster", "status", code=1)
     single.stop()
+    assert "single server" in cluster.command("cluster", "rejoin", "--data", single.data, code=1)
     assert cluster.start() is single
 
     for node in [cluster.add(), cluster.add()]:
@@ -54,6 +55,12 @@ def test_a_single_server_becomes_a_cluster_that_grows_and_shrinks(cluster: Clust
 
     single.start(alone=True)
     assert "cluster" in single.refusal()
+
+    for node in cluster.made:
+        node.wipe()
+    cluster.nodes = [single]
+    single.start()
+    assert "three or more" in single.refusal()
 
 
 def test_every_node_tells_the_truth_with_and_without_a_leader(cluster: Cluster) -> None:

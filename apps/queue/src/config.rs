@@ -94,7 +94,7 @@ impl User {
         let Some(path) = &self.password_file else { return Ok(()) };
         ensure!(self.password.0.is_empty(), "give either password or password_file");
         let text = plainsail::fs::read_to_string(path)
-            .with_context(|| format!("cannot read {path:?} as UTF-8"))?;
+            .with_context(|| format!("cannot read the password in {path:?}"))?;
         let line = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         ensure!(!line.contains(['\r', '\n', '\0']), "{path:?} has to hold one line of UTF-8");
         self.password = Secret(line.into());

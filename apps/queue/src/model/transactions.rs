@@ -36,6 +36,9 @@ pub struct TransactionState {
     /// The last few, oldest first.
     #[serde(default)]
     pub lockouts: Vec<Lockout>,
+    /// The open round's last commit was refused for want of room.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_met_a_limit: bool,
 }
 
 /// A transaction's place in one stream.

@@ -45,7 +45,9 @@ pub(super) fn delete_queue(
     let spared = if queue.is_stored && queue.has_limit() { waitlisted } else { 0 };
     let messages = queue.depth() + queue.delays.count + queue.dead_letters.len() as u64;
     let messages = messages + waitlisted - spared;
-    if if_empty && messages + spared > 0 {
+    // A round that has pulled from it could no longer commit.
+    let is_pulled = || owners.transactions.held().any(|(queue, _)| queue == key);
+    if if_empty && (messages + spared > 0 || is_pulled()) {
         return refuse("not empty");
     }
     if let Some(name) = owners.transactions.depending_on(key) {

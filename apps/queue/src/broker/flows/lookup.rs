@@ -95,7 +95,12 @@ pub fn authorize_use(actor: &Actor, definition: &TransactionDefinition) -> Resul
 /// One that the actor may use.
 pub fn transaction(owners: &Owners, actor: &Actor, name: &str) -> Result<TransactionKey, Error> {
     let key = owners.transactions.find(actor.vhost.key, name).ok_or_else(|| {
-        let text = format!("there is no transaction {name:?}; create it first");
+        let advice = if name.starts_with("amq.worker-") {
+            "call /v1/createworker"
+        } else {
+            "create it first"
+        };
+        let text = format!("there is no transaction {name:?}; {advice}");
         Error::new(Fault::NoSuchTransaction, text)
     })?;
     authorize_use(actor, owners.transactions[key].definition()).map(|()| key)

@@ -70,9 +70,12 @@ pub(super) fn arrivals(
         Target::Exchange { name, is_mandatory } => {
             let actor = owners.accounts.actor(&user.name, vhost)?;
             actor.authorize(Right::Write, Resource::Exchange(name))?;
-            let exchange = &owners.topology[owners.topology.exchange(vhost, name.as_bytes())?];
-            for Push { message, .. } in messages {
-                lookup::authorize_route(&actor, exchange, &Message::view(message))?;
+            if !name.is_empty() {
+                let exchange =
+                    &owners.topology[owners.topology.exchange(vhost, name.as_bytes())?];
+                for Push { message, .. } in messages {
+                    lookup::authorize_route(&actor, exchange, &Message::view(message))?;
+                }
             }
             Via::Exchange { is_mandatory: *is_mandatory }
         }

@@ -124,11 +124,6 @@ impl Queue {
         self.role == Role::Plain
     }
 
-    /// Whether only a request can delete it.
-    pub fn is_lasting(&self) -> bool {
-        self.is_stored && !self.definition.auto_delete && self.rules.expires.is_none()
-    }
-
     /// The messages that wait, less any that are about to be dropped. Until those that are over a limit
     /// in bytes have been looked up, they are taken to be of average size.
     pub fn depth(&self) -> u64 {

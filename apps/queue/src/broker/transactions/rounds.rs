@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Held, Transaction};
-use crate::broker::env::Batch;
+use crate::broker::env::{Batch, Env};
 use crate::broker::port::Halt;
 use crate::model::{Error, Fault, Fingerprint, Message, QueueKey};
 use crate::store::{Cursor, Id, Stored};
@@ -18,6 +18,8 @@ const ROUND_PUSHED_BYTES_MAX: usize = 64 << 20;
 const NO_ID: Fingerprint = [0; _];
 /// A staged record's stamp is its delay, with this bit if it has to find a queue.
 const MANDATORY: u64 = 1 << 62;
+/// Likewise, for one that goes through an exchange, which may be the default one.
+const ROUTED: u64 = MANDATORY >> 1;
 
 /// How a pushed message finds its queues.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,14 +49,12 @@ pub(super) struct Round {
     /// Staged records that a commit has read back so far.
     gathered: Vec<(Stored, Bytes)>,
     gathered_bytes: usize,
-    /// Its last commit was refused for want of room.
-    has_met_a_limit: bool,
 }
 
 impl Round {
     pub fn new(staged: Cursor) -> Round {
         let (held, pull_records, read, gathered, gathered_bytes) = Default::default();
-        Round { held, pull_records, read, staged, gathered, gathered_bytes, has_met_a_limit: false }
+        Round { held, pull_records, read, staged, gathered, gathered_bytes }
     }
 }
 
@@ -114,7 +114,10 @@ impl Transaction {
 
     pub fn stage(&mut self, arrivals: &[Arrival], batch: &mut Batch) {
         for Arrival { via, message, id, delay_ms } in arrivals {
-            let flag = if *via == (Via::Exchange { is_mandatory: true }) { MANDATORY } else { 0 };
+            let flag = match *via {
+                Via::Queue(_) => 0,
+                Via::Exchange { is_mandatory } => ROUTED | if is_mandatory { MANDATORY } else { 0 },
+            };
             let record = [&id.unwrap_or(NO_ID)[..], message].concat();
             batch.append_to(&mut self.round.staged, delay_ms | flag, &record);
         }
@@ -132,23 +135,25 @@ impl Transaction {
             let id = record.first_chunk().copied().filter(|id| *id != NO_ID);
             let message = record.slice(NO_ID.len()..);
             let Message { exchange, routing_key, .. } = Message::view(&message);
-            let via = match exchange.is_empty() {
+            let via = match exchange.is_empty() && stored.stamp & ROUTED == 0 {
                 true => Via::Queue(self.target(&String::from_utf8_lossy(routing_key))?),
                 false => Via::Exchange { is_mandatory: stored.stamp & MANDATORY != 0 },
             };
-            Ok(Arrival { via, message, id, delay_ms: stored.stamp & !MANDATORY })
+            Ok(Arrival { via, message, id, delay_ms: stored.stamp & !(MANDATORY | ROUTED) })
         };
         self.round.gathered.iter().map(arrival).collect()
     }
 
-    pub fn note_refused_commit(&mut self, refusal: Fault) {
-        self.round.has_met_a_limit =
-            matches!(refusal, Fault::QueueFull | Fault::TooManyIds | Fault::DiskFull);
+    pub fn note_refused_commit(&mut self, refusal: Fault, env: &mut Env) {
+        let is_limit = matches!(refusal, Fault::QueueFull | Fault::TooManyIds | Fault::DiskFull);
+        if std::mem::replace(&mut self.state.has_met_a_limit, is_limit) != is_limit {
+            self.save_state(env);
+        }
     }
 
     /// Whether the round could not commit for a cause that says nothing about its messages.
     pub fn has_met_a_limit(&self) -> bool {
-        self.round.has_met_a_limit
+        self.state.has_met_a_limit
     }
 
     /// Before `end_round`.
@@ -165,7 +170,7 @@ impl Transaction {
         let round = &mut self.round;
         round.pull_records.drain(..).for_each(|id| batch.forget(id));
         std::mem::take(&mut round.gathered).iter().for_each(|(stored, _)| batch.remove(stored));
-        (round.gathered_bytes, round.has_met_a_limit) = (0, false);
+        (round.gathered_bytes, self.state.has_met_a_limit) = (0, false);
         batch.remove_waiting(&mut round.staged);
         for (queue, name) in self.sources.iter().zip(&self.definition.pull) {
             if let Some(read) = round.read.remove(queue)

@@ -103,7 +103,10 @@ impl Browse {
 
 impl Move {
     pub fn run(self, client: &Client, json: bool) -> Result<()> {
-        let body = json!({"to": self.to, "count": self.choice.count, "ids": self.choice.ids});
+        let body = match self.choice {
+            Choice { ids: Some(ids), .. } => json!({"to": self.to, "ids": ids}),
+            Choice { count, .. } => json!({"to": self.to, "count": count}),
+        };
         report(&post(client, &self.from, "move", body)?, "moved", json)
     }
 }

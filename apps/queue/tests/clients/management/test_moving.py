@@ -88,6 +88,7 @@ def test_a_move_that_cannot_be_whole_moves_nothing(server: Server) -> None:
         ("q", {"to": "stream", "count": 0}, 400),
         ("q", {"to": "stream", "cuont": 1}, 400),
         ("q", {"to": "stream", "ids": ["1"]}, 400),
+        ("q", {"to": "stream", "ids": None}, 400),
         ("stream", {"to": "q"}, 400),
     ]:
         assert server.api(f"POST queues/%2F/{queue}/move", body)[0] == status, body

@@ -5,6 +5,8 @@ mod sift;
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 pub use definitions::{Definitions, Findings, ImportMode, Stop};
 
 use super::{accounts, declare, policies, vhosts};
@@ -62,8 +64,16 @@ pub fn import(
     for (tier, all) in [(Tier::Plain, wanted.policies), (Tier::Operator, wanted.operator_policies)]
     {
         for InVhost { vhost, thing } in all {
+            let new = json!(thing);
             let (vhost, policy) = (topology.vhost(&vhost)?.clone(), Policy::new(tier, thing));
-            topology.put_policy(&vhost, policy.expect("it is sound"), None, &mut env.batch);
+            let old =
+                topology.put_policy(&vhost, policy.expect("it is sound"), None, &mut env.batch);
+            if let Some(old) =
+                old.map(|it| json!(it)).filter(|it| mode == ImportMode::AtStart && *it != new)
+            {
+                let (noun, vhost) = (tier.noun(), &*vhost.name);
+                log::warn!(vhost; "the definitions file replaces the {noun} {old} by {new}");
+            }
             governed.insert(vhost.key);
         }
     }

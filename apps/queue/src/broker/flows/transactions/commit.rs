@@ -44,7 +44,7 @@ pub fn commit_round(
     if repeated.is_none() {
         let outcome = take_effect(owners, user, key, commit);
         if let Err(Halt::Failed(refusal)) = &outcome {
-            owners.transactions[key].note_refused_commit(refusal.fault);
+            owners.transactions[key].note_refused_commit(refusal.fault, &mut owners.env);
         }
         outcome?;
     }

@@ -8,8 +8,9 @@ use crate::broker::accounts::{Actor, Resource};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::broker::queues::{Fate, Queues};
+use crate::broker::queues::{Fate, Queue, Queues};
 use crate::model::documents::Definition;
+use crate::model::rules::EXPIRES;
 use crate::model::streams::{Place, Start};
 use crate::model::transactions::{Cause, StreamPosition, TransactionState};
 use crate::model::{Error, Fault, QueueKey, TransactionDefinition, TransactionKey, VhostKey};
@@ -113,6 +114,14 @@ pub fn alter_transaction(
         );
         return Err(Error::precondition(text).into());
     }
+    for stream in named[0].iter().map(|&key| &owners.queues[key]) {
+        let (name, end) = (&stream.definition.name, || stream.offsets(&owners.env.batch).end);
+        if change.seeks.contains_key(name) && offsets[name] > end() {
+            let text =
+                format!("cannot seek past the end of {name:?}, whose next offset is {}", end());
+            return Err(Error::precondition(text).into());
+        }
+    }
     owners.env.batch.require_room_to_declare(1)?;
 
     actor.log_change(format_args!("transaction {name:?} is altered"));
@@ -163,7 +172,11 @@ fn lasting_queues_of(
     of: &TransactionDefinition,
 ) -> Result<[Vec<QueueKey>; 2], Error> {
     let named = queues_of(queues, vhost, of)?;
-    match named.iter().flatten().find(|&&key| !queues[key].is_lasting()) {
+    // A policy's `expires` spares a queue that a transaction names.
+    let is_lasting = |Queue { is_stored, definition, .. }: &Queue| {
+        *is_stored && !definition.auto_delete && !definition.arguments.contains_key(EXPIRES)
+    };
+    match named.iter().flatten().find(|&&key| !is_lasting(&queues[key])) {
         Some(&fleeting) => Err(Error::precondition(format!(
             "queue {:?} may vanish by itself; a transaction needs durable queues that do not expire",
             queues[fleeting].definition.name

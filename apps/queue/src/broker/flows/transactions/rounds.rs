@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::define;
-use crate::access::User;
+use crate::access::{User, refused};
 use crate::broker::flows::lookup;
 use crate::broker::flows::push::{self, Pushes};
 use crate::broker::owners::Owners;
@@ -12,7 +12,7 @@ use crate::broker::queues::Fate;
 use crate::broker::transactions::{Arrival, Held};
 pub use crate::broker::transactions::{Presented, Step};
 use crate::model::transactions::Cause;
-use crate::model::{Error, TransactionKey};
+use crate::model::{Error, TransactionDefinition, TransactionKey};
 
 /// The call's transaction, and the step to give again if it repeats the last call.
 pub(super) fn check_token(
@@ -82,10 +82,16 @@ pub fn take_over(
     name: &str,
     request_id: Option<&str>,
 ) -> Result<Step, Halt> {
-    let key = lookup::transaction(owners, &lookup::actor(owners, user, vhost)?, name)?;
+    let actor = lookup::actor(owners, user, vhost)?;
+    let key = lookup::transaction(owners, &actor, name)?;
     let request = request_id.map(|id| xxh3_64(id.as_bytes()));
     if let Some(answer) = request.and_then(|it| owners.transactions[key].repeat_takeover(it)) {
         return Ok(answer?);
+    }
+    if owners.transactions[key].is_open() {
+        actor.log_change(format_args!(
+            "transaction {name:?} is taken over, and its round rolled back"
+        ));
     }
     owners.transactions[key].note_takeover(request);
     lock_out(owners, key, Cause::Takeover);
@@ -116,8 +122,9 @@ pub(in crate::broker) fn check_timeouts(owners: &mut Owners, key: TransactionKey
     if !transaction.is_open() {
         return define::remove_transaction(owners, key);
     }
-    let name = &transaction.definition().name;
-    log::warn!("transaction {name:?} was idle for too long, and is rolled back");
+    let (TransactionDefinition { name, pull, .. }, vhost) =
+        (transaction.definition(), &*transaction.vhost().name);
+    refused!(vhost, pull:?; "transaction {name:?} was idle for too long, and is rolled back");
     lock_out(owners, key, Cause::Timeout);
     owners.transactions[key].issue_token(&mut owners.env);
 }

@@ -31,7 +31,9 @@ fn given_flag<'de, D: Deserializer<'de>>(input: D) -> Result<Option<bool>, D::Er
 }
 
 /// Tells `null` from a field that is left out.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Option<T>, D::Error> {
+pub(super) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(input).map(Some)
 }
 

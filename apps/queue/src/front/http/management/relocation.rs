@@ -45,9 +45,11 @@ fn these(ids: &[String]) -> Result<Choice> {
     if !(1..=COUNT_MAX).contains(&(ids.len() as u64)) {
         return Err(Error::bad_request(format!("ids has to list 1 to {COUNT_MAX} messages")));
     }
-    let parse = |id: &String| u64::from_str_radix(id, 16).ok().filter(|_| id.len() == 16);
-    let ids: Option<BTreeSet<_>> = ids.iter().map(parse).collect();
-    ids.map(Choice::These).ok_or_else(|| Error::bad_request("give each id as browsing shows it"))
+    let parse = |id: &String| {
+        let number = u64::from_str_radix(id.trim(), 16).ok().filter(|_| id.trim().len() == 16);
+        number.ok_or_else(|| Error::bad_request(format!("{id:?} is no id as browsing shows them")))
+    };
+    ids.iter().map(parse).collect::<Result<BTreeSet<_>>>().map(Choice::These)
 }
 
 fn move_messages(call: &mut Call<'_, '_>) -> Result<Response> {
@@ -56,6 +58,8 @@ fn move_messages(call: &mut Call<'_, '_>) -> Result<Response> {
     struct Form {
         to: String,
         count: Option<u64>,
+        /// `null` is refused, as a choice that came out as nothing must not move everything.
+        #[serde(default, deserialize_with = "super::forms::given")]
         ids: Option<Vec<String>>,
     }
     let Form { to, count, ids } = call.body()?;

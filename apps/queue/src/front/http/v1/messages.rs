@@ -10,6 +10,7 @@ use plainsail_amqp::wire::{PropertiesEditor, TextProperty};
 use serde_json::{Map, Value};
 
 use super::input::{self, MESSAGES_MAX, bad_field};
+use crate::access::DEFAULT_EXCHANGE;
 use crate::broker::flows::push::{Push, Pushes, Target};
 use crate::broker::flows::transactions::pull::Pulled;
 use crate::client::types::{self, Received};
@@ -37,7 +38,7 @@ const SETTABLE: [&str; 7] = [
 pub(super) fn to_queue(place: &str, batch: &types::Batch, config: &Config) -> Result<Pushes> {
     let types::Batch { queue, messages } = batch;
     input::name(&format!("{place}queue"), queue)?;
-    let messages = encode(place, ("", queue), messages, config)?;
+    let messages = encode(place, (None, queue), messages, config)?;
     Ok(Pushes { target: Target::Queue(queue.clone()), messages })
 }
 
@@ -48,18 +49,21 @@ pub(super) fn to_exchange(
     config: &Config,
 ) -> Result<Pushes> {
     let types::Publication { exchange, routing_key, mandatory, messages } = batch;
-    input::name(&format!("{place}exchange"), exchange)?;
+    let exchange = if exchange == DEFAULT_EXCHANGE { "" } else { exchange };
+    if !exchange.is_empty() {
+        input::name(&format!("{place}exchange"), exchange)?;
+    }
     let routing_key = routing_key.as_deref().unwrap_or_default();
     input::short_text(&format!("{place}routing_key"), routing_key)?;
-    let messages = encode(place, (exchange, routing_key), messages, config)?;
+    let messages = encode(place, (Some(exchange), routing_key), messages, config)?;
     let target =
-        Target::Exchange { name: exchange.clone(), is_mandatory: mandatory.unwrap_or(true) };
+        Target::Exchange { name: exchange.into(), is_mandatory: mandatory.unwrap_or(true) };
     Ok(Pushes { target, messages })
 }
 
 fn encode(
     place: &str,
-    (exchange, routing_key): (&str, &str),
+    (exchange, routing_key): (Option<&str>, &str),
     messages: &[types::Message],
     config: &Config,
 ) -> Result<Vec<Push>> {
@@ -92,7 +96,7 @@ fn encode(
         message.id.iter().try_for_each(|id| input::new_name(&field(".id"), id))?;
         if let Some(own_key) = &message.routing_key {
             input::short_text(&field(".routing_key"), own_key)?;
-            if exchange.is_empty() {
+            if exchange.is_none() {
                 return Err(bad_field(&field(".routing_key"), "it is only for /v1/publish"));
             }
         }
@@ -100,7 +104,7 @@ fn encode(
         let properties =
             properties_of(message).map_err(|(name, problem)| bad_field(&field(name), problem))?;
         let mut whole = Message {
-            exchange: exchange.as_bytes(),
+            exchange: exchange.unwrap_or_default().as_bytes(),
             routing_key: routing_key.as_bytes(),
             properties: &properties,
             body: &body,
@@ -108,7 +112,7 @@ fn encode(
         };
         // An exchange routes by CC headers too, and an expiration is a TTL.
         let head;
-        if !exchange.is_empty() || !message.amqp.is_empty() {
+        if exchange.is_some() || !message.amqp.is_empty() {
             head = head_as_published(&whole).map_err(|error| bad_field(&field(""), error))?;
             whole = Message { body: &body, ..Message::view(&head) };
         }

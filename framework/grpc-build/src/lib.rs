@@ -49,10 +49,20 @@ fn generate(
     folders: &[impl AsRef<Path>],
     output: &Path,
 ) -> io::Result<Vec<PathBuf>> {
+    let exists =
+        |file: &Path| file.exists() || folders.iter().any(|it| it.as_ref().join(file).exists());
+    if let Some(file) = files.iter().map(AsRef::as_ref).find(|file| !exists(file)) {
+        return Err(io::Error::new(io::ErrorKind::NotFound, format!("{file:?} does not exist")));
+    }
     // Its `Debug` names the file, the line and the column.
     let failure = |error: protox::Error| io::Error::other(format!("{error:?}"));
     let mut compiler = parse(files, folders).map_err(failure)?;
-    let descriptors = compiler.file_descriptor_set();
+    let mut descriptors = compiler.file_descriptor_set();
+    let infos = descriptors.file.iter_mut().flat_map(|file| &mut file.source_code_info);
+    for place in infos.flat_map(|info| &mut info.location) {
+        let attached = place.leading_comments.iter_mut().chain(&mut place.trailing_comments);
+        attached.for_each(|comment| *comment = without_doctests(comment));
+    }
     let places = |name| folders.iter().map(move |folder| folder.as_ref().join(name));
     let sources = compiler.files().flat_map(|file| places(file.name()));
     let sources = sources.filter(|path| path.exists()).collect();
@@ -74,6 +84,22 @@ fn generate(
         .include_file("protos.rs")
         .compile_fds(descriptors)?;
     Ok(sources)
+}
+
+/// rustdoc would run an indented or fenced example in a comment as Rust.
+fn without_doctests(comment: &str) -> String {
+    let mut is_fenced = false;
+    let convert = |line: &str| {
+        let is_fence = ["```", "~~~"].iter().any(|fence| line.trim().starts_with(fence));
+        is_fenced ^= is_fence;
+        match (is_fence, is_fenced) {
+            (true, true) => " ```text\n".into(),
+            (true, false) => " ```\n".into(),
+            (false, true) => format!("{line}\n"),
+            (false, false) => format!(" {}\n", line.trim()),
+        }
+    };
+    comment.lines().map(convert).collect()
 }
 
 fn parse(
@@ -146,6 +172,16 @@ mod tests {
         for wanted in ["pub struct SStub(", "pub fn default_(", "pub fn r#type("] {
             assert!(code.contains(wanted), "{wanted} is not in {code}");
         }
+    }
+
+    #[test]
+    fn an_example_in_a_comment_is_no_doctest() {
+        let comment = "//\n//     grpcurl\n// ```\n//   {}\n// ```\nservice";
+        let code = code_for(&SOURCE.replace("service", comment)).unwrap();
+        assert!(
+            code.contains("/// grpcurl\n/// ```text\n") && !code.contains("  grpcurl"),
+            "{code}"
+        );
     }
 
     #[test]

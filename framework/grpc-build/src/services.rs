@@ -124,7 +124,9 @@ fn call(service: &str, method: &Method) -> String {
             format!("({path}, input)"),
         ),
         (true, false) => (
-            format!("inputs: impl IntoIterator<Item: ::core::borrow::Borrow<{input_type}>>"),
+            format!(
+                "inputs: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<{input_type}>>"
+            ),
             reply,
             format!("::<{input_type}, _>({path}, inputs)"),
         ),

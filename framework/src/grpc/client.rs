@@ -147,7 +147,8 @@ impl Channel {
     ) -> io::Result<(SendHalf, PendingResponse)> {
         let (mut head, ()) = types::Request::new(()).into_parts();
         head.method = Method::POST;
-        head.uri = [&*self.url, path].concat().try_into().map_err(io::Error::other)?;
+        let malformed = |_| io::Error::other("a channel needs a whole URL, like http://host:port");
+        head.uri = [&*self.url, path].concat().try_into().map_err(malformed)?;
         head.headers = self.metadata.clone();
         let mut refusals = 0..REFUSALS_MAX;
         loop {

@@ -30,11 +30,11 @@ pub(crate) struct Outgoing {
     pub trailers: HeaderMap,
 }
 
-/// Whether a request or a response with these headers is gRPC's. gRPC-Web is not.
+/// Whether a request or a response with these headers is gRPC's, with protobuf. gRPC-Web is not.
 pub(crate) fn is_call(headers: &HeaderMap) -> bool {
     let kind = headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
     let rest = kind.and_then(|kind| kind.strip_prefix(CONTENT_TYPE.as_bytes()));
-    matches!(rest, Some([] | [b'+' | b';', ..]))
+    matches!(rest.map(|rest| rest.strip_prefix(b"+proto").unwrap_or(rest)), Some([] | [b';', ..]))
 }
 
 pub(super) fn decode(name: &str, value: &[u8]) -> Option<Vec<u8>> {

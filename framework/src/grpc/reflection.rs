@@ -187,11 +187,12 @@ impl Catalog {
 
 fn reflect(
     call: &Call<'_>,
-    questions: Inputs<Question>,
+    mut questions: Inputs<Question>,
     answers: &mut Sender<Answer>,
 ) -> Result<()> {
-    for question in questions {
-        let question = question?;
+    // A tool may keep its stream open for as long as it runs.
+    let stop = call.stop_signal();
+    while let Some(question) = stop.until(|| questions.next().transpose())?.flatten() {
         let nothing = || {
             Found::Nothing(Failure {
                 code: Code::NotFound as i32,

@@ -166,7 +166,10 @@ impl Status {
     pub(super) fn of_refusal(refusal: &Error) -> Status {
         let named = CODES.iter().find(|(_, name, _)| *name == refusal.code());
         let code = named.map_or(Code::of_refusal(refusal.status()), |(code, ..)| *code);
-        Status::new(code, refusal.message())
+        match refusal.message() {
+            "" if named.is_none() => Status::new(code, refusal.status().to_string()),
+            message => Status::new(code, message),
+        }
     }
 
     pub(super) fn of_plain_response(status: StatusCode) -> Status {

@@ -140,7 +140,8 @@ impl Dialer {
             Some("https") => self.connector()?.connect(host, dial(443)?)?,
             other => {
                 return Err(invalid(format!(
-                    "the scheme {other:?} is unknown, or needs the tls feature"
+                    "the scheme {:?} is unknown, or needs the tls feature",
+                    other.unwrap_or_default()
                 )));
             }
         };

@@ -262,13 +262,18 @@ fn health_follows_the_program_and_a_watcher_does_not_delay_a_stop() {
     simulated(|| {
         let faults = Counter::default();
         let counter = faults.clone();
-        let router = Router::new().grpc(service()).grpc_health(move |_| counter.get() != 1);
+        let router = Router::new()
+            .grpc(service())
+            .grpc_health(move |_| counter.get() != 1)
+            .grpc_reflection();
         let (site, channel) = start(router)?;
         let check =
             |name: &str| channel.unary::<i32>("/grpc.health.v1.Health/Check", &name.to_owned());
         assert_eq!([*check("")?, *check("test.Test")?], [SERVING; 2]);
         assert_eq!(code_of(check("other")), Some(Code::NotFound));
 
+        let reflection = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
+        let _tool = channel.streaming::<(), ()>(reflection)?;
         let mut changes = channel.server_streaming::<i32>(WATCH, &())?;
         assert_eq!(changes.next().transpose()?, Some(SERVING));
         for expected in [NOT_SERVING, SERVING] {

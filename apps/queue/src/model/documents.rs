@@ -1,6 +1,6 @@
 //! What the broker keeps in the store besides messages: one JSON document for each thing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plainsail::time::ClockMark;
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,9 @@ pub struct Configured {
     #[serde(default)]
     pub roles: BTreeMap<String, Role>,
     pub vhosts: Vec<String>,
+    /// A hash of each policy in the definitions file.
+    #[serde(default)]
+    pub policies: BTreeSet<u64>,
 }
 
 /// What the settings say that a user may do. `None` is as an administrator of the listed vhosts.

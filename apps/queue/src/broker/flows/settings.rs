@@ -7,6 +7,7 @@ use std::io;
 
 use plainsail::WaitError;
 use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::import::{self, Definitions, Findings, ImportMode};
 use super::{accounts, vhosts};
@@ -54,13 +55,16 @@ pub fn follow_settings(
     let is_listed = |name: &str| users.as_ref().is_none_or(|all| all.contains_key(name));
     let members: Vec<_> = next.users.keys().filter(|name| is_listed(name)).collect();
     set_permissions(owners, &members, &newcomers, [&last, &next]);
+    if let Some(mut file) = definitions {
+        yield_to_settings(owners, &users.filter(|_| has_list).unwrap_or_default(), &mut file);
+        let policies = keep_changed_policies(owners, &mut file.0, &last.policies);
+        if import_at_start(owners, file.0, file.1)? {
+            next.policies = policies;
+        }
+    }
     if json!(next) != json!(last) {
         owners.env.batch.define(id, None, Definition::Configured(next));
         owners.env.batch.sync_point();
-    }
-    if let Some(mut file) = definitions {
-        yield_to_settings(owners, &users.filter(|_| has_list).unwrap_or_default(), &mut file);
-        import_at_start(owners, file.0, file.1)?;
     }
     if !owners.accounts.users().all().iter().any(User::can_administer) {
         log::warn!("there is no administrator; add a new name to users in the settings");
@@ -214,7 +218,26 @@ fn yield_to_settings(
     file.topic_permissions.retain(|it| !is_gone(&it.thing.user));
 }
 
-fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings) -> io::Result<()> {
+/// Leaves out those that were `applied` before, as putting an old limit back would drop a backlog.
+/// Returns the hashes of all.
+fn keep_changed_policies(
+    owners: &Owners,
+    file: &mut Definitions,
+    applied: &BTreeSet<u64>,
+) -> BTreeSet<u64> {
+    let mut hashes = BTreeSet::new();
+    for (tier, policies) in [&mut file.policies, &mut file.operator_policies].into_iter().enumerate() {
+        policies.retain(|policy| {
+            let hash = xxh3_64(json!([tier, policy]).to_string().as_bytes());
+            hashes.insert(hash);
+            !applied.contains(&hash) || owners.topology.vhost(&policy.vhost).is_err()
+        });
+    }
+    hashes
+}
+
+/// Tells whether the file is imported.
+fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings) -> io::Result<bool> {
     match import::import(owners, wanted, findings, ImportMode::AtStart) {
         Ok(findings) if ImportMode::AtStart.goes_ahead(&findings) => findings.log(),
         Ok(Findings { problems, .. }) => {
@@ -225,8 +248,11 @@ fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings)
             return Err(io::Error::other(text));
         }
         // Only a server that runs can be drained.
-        Err(Halt::Failed(error)) => log::error!("the definitions are not imported: {error}"),
+        Err(Halt::Failed(error)) => {
+            log::error!("the definitions are not imported: {error}");
+            return Ok(false);
+        }
         Err(Halt::Wait(_)) => unreachable!("an import at the start waits for nothing"),
     }
-    Ok(())
+    Ok(true)
 }

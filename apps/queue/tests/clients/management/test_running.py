@@ -159,6 +159,23 @@ def test_a_start_in_kubernetes(server: Server) -> None:
     assert server.take("q") == ["kept"] and "stays as it is" in server.log()
 
 
+def test_a_start_applies_only_the_policies_that_changed_in_the_file(server: Server) -> None:
+    def capped(most: int) -> dict[str, object]:
+        return {"vhost": "/", "name": "cap", "pattern": "^q$", "definition": {"max-length": most}}
+
+    def restart_with(most: int) -> None:
+        (server.folder / "definitions.json").write_text(json.dumps({"policies": [capped(most)]}))
+        server.crash_and_restart(definitions="definitions.json")
+
+    restart_with(1)
+    server.ok("PUT policies/%2F/cap", capped(10))
+    server.fill("q", "a", "b", "c")
+    restart_with(1)
+    assert server.ok("GET queues/%2F/q")["messages"] == 3
+    restart_with(2)
+    assert server.take("q") == ["b", "c"]
+
+
 def test_a_listed_proxy_names_its_client(server: Server) -> None:
     server.add_user()
     server.crash_and_restart(proxies={"amqp": ["127.0.0.1/32"]})

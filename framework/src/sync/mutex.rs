@@ -10,31 +10,31 @@ use crate::runtime::{Permits, WaitError, note_wait};
 /// While another thread is waking the first waiter, a running caller may take its turn. That ends
 /// as soon as the waiter runs, so nobody starves.
 pub struct Mutex<T: ?Sized> {
-    turn: Permits,
-    /// Locked only by the holder of `turn`, so it never blocks.
+    permit: Permits,
+    /// Locked only by the holder of `permit`, so it never blocks.
     value: parking_lot::Mutex<T>,
 }
 
 /// Access to the value in a [`Mutex`], which is unlocked when this is dropped.
 #[must_use = "the mutex is unlocked as soon as this is dropped"]
 pub struct MutexGuard<'a, T: ?Sized> {
-    // Declared before `turn`, so released before it.
+    // Declared before `permit`, so released before it.
     value: parking_lot::MutexGuard<'a, T>,
-    turn: Turn<'a, T>,
+    permit: Permit<'a, T>,
 }
 
-struct Turn<'a, T: ?Sized>(&'a Mutex<T>);
+struct Permit<'a, T: ?Sized>(&'a Mutex<T>);
 
-impl<T: ?Sized> Drop for Turn<'_, T> {
+impl<T: ?Sized> Drop for Permit<'_, T> {
     fn drop(&mut self) {
-        self.0.turn.give(1);
+        self.0.permit.give(1);
     }
 }
 
 impl<T> Mutex<T> {
     /// An unlocked mutex. Never parks.
     pub const fn new(value: T) -> Self {
-        Mutex { turn: Permits::new(1), value: parking_lot::Mutex::new(value) }
+        Mutex { permit: Permits::new(1), value: parking_lot::Mutex::new(value) }
     }
 
     /// The value, once nobody else can reach it. Never parks.
@@ -48,12 +48,12 @@ impl<T: ?Sized> Mutex<T> {
     #[track_caller]
     pub fn lock(&self) -> Result<MutexGuard<'_, T>, WaitError> {
         note_wait("a mutex");
-        self.turn.take(1).map(|()| self.guard())
+        self.permit.take(1).map(|()| self.guard())
     }
 
     /// Takes the lock if it is free and nobody is waiting. Never parks.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.turn.try_take(1).then(|| self.guard())
+        self.permit.try_take(1).then(|| self.guard())
     }
 
     /// The value, without locking. Never parks.
@@ -62,13 +62,13 @@ impl<T: ?Sized> Mutex<T> {
     }
 
     fn guard(&self) -> MutexGuard<'_, T> {
-        MutexGuard { value: self.value.lock(), turn: Turn(self) }
+        MutexGuard { value: self.value.lock(), permit: Permit(self) }
     }
 }
 
 impl<'a, T: ?Sized> MutexGuard<'a, T> {
     pub(super) fn unlock(guard: Self) -> &'a Mutex<T> {
-        guard.turn.0
+        guard.permit.0
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one coroutine that has all queue state. It knows no sockets and no frames.
 //!
-//! `docs/broker.md` explains its parts and its words. Imports go down this list:
+//! `docs/broker.md` explains its parts, and `docs/architecture.md` its words.
+//! Imports go down this list:
 //!
 //! | Part | Job |
 //! |---|---|

@@ -226,7 +226,9 @@ fn keep_changed_policies(
     applied: &BTreeSet<u64>,
 ) -> BTreeSet<u64> {
     let mut hashes = BTreeSet::new();
-    for (tier, policies) in [&mut file.policies, &mut file.operator_policies].into_iter().enumerate() {
+    for (tier, policies) in
+        [&mut file.policies, &mut file.operator_policies].into_iter().enumerate()
+    {
         policies.retain(|policy| {
             let hash = xxh3_64(json!([tier, policy]).to_string().as_bytes());
             hashes.insert(hash);
@@ -237,7 +239,11 @@ fn keep_changed_policies(
 }
 
 /// Tells whether the file is imported.
-fn import_at_start(owners: &mut Owners, wanted: Definitions, findings: Findings) -> io::Result<bool> {
+fn import_at_start(
+    owners: &mut Owners,
+    wanted: Definitions,
+    findings: Findings,
+) -> io::Result<bool> {
     match import::import(owners, wanted, findings, ImportMode::AtStart) {
         Ok(findings) if ImportMode::AtStart.goes_ahead(&findings) => findings.log(),
         Ok(Findings { problems, .. }) => {

@@ -73,7 +73,9 @@ fn compare(
     round_sizes: &[u64],
 ) -> Result<Table> {
     let run = move |way: Way| as_client(move || measure(&way, pace.duration));
-    let mut contenders = brokers.contenders(3, move |target| {
+    // RabbitMQ's quorum queues end such a run with messages missing, probably by their delivery limit.
+    let kinds = if workers > WORKERS { 2 } else { 3 };
+    let mut contenders = brokers.contenders(kinds, move |target| {
         run(Way { target: target.clone(), api: None, per_commit: 1, workers })
     });
     contenders.push(Contender {

@@ -19,6 +19,7 @@ def work_for(duration: float) -> int:
     count, end = 0, time.monotonic() + duration
     while time.monotonic() < end:
         method, properties, body = next(deliveries)
+        assert method.delivery_tag is not None
         channel.basic_publish("", queue, body, properties)
         channel.basic_ack(method.delivery_tag)
         count += 1

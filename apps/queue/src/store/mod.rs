@@ -341,7 +341,7 @@ impl Store {
         loop {
             match attempt(self) {
                 Ok(found) => return Ok(found),
-                Err(Miss::Unreadable(error)) => return Err(*error),
+                Err(Miss::Unreadable(error)) => return Err(self.cache.take_failure(error)),
                 Err(Miss::Unsynced) => self.sync()?,
                 Err(Miss::Fetching) => {
                     self.cache.trim();

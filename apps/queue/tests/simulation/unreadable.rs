@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use plainsail::sim::Sim;
+use plainsail::sim::{self, Sim};
 use plainsail::{fs, time};
 use plainsail_amqp::AckMode;
 use serde_json::{Value, json};
@@ -77,4 +77,32 @@ fn one_that_cannot_be_dead_lettered_holds_up_neither_a_get_nor_a_purge() {
         assert_eq!(time::timeout(millis(3000), || channel.purge_queue("q"))?, 2);
         Ok(())
     });
+}
+
+/// The queue reads the same rows to add up its bytes.
+#[test]
+fn a_get_hears_of_a_damaged_index() {
+    let main = || {
+        let (cluster, api) = (Cluster::new(16 << 10, CACHE_BYTES), Api::new());
+        cluster.start();
+        api.call("createqueue", json!({"queue": "q"}));
+        for _ in 0..20 {
+            api.push("q", vec!["x".repeat(500); 10].into());
+        }
+        cluster.connect()?.0.channel()?.get("q", AckMode::Automatic)?;
+        time::sleep(millis(15_000))?;
+        cluster.stop(true);
+        for (path, size) in cluster.host.files() {
+            if path.extension().is_some_and(|kind| kind == "index") {
+                (40..size / 2).try_for_each(|byte| cluster.host.flip_bit(&path, byte * 8))?;
+            }
+        }
+        cluster.start();
+        let connection = cluster.connect()?.0;
+        let channel = connection.channel()?;
+        let failed = time::timeout(millis(3000), || channel.get("q", AckMode::Automatic));
+        assert_eq!(failed.err().and_then(|error| Some(error.reply()?.code)), Some(541));
+        anyhow::Ok(())
+    };
+    sim::check(0..8, main);
 }

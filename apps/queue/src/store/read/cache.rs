@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -34,6 +35,9 @@ const UNCOLLECTED_BYTES_MAX: usize = 1 << 20;
 const BOOKKEEPING_BYTES: usize = 128;
 /// After this, a read that failed says nothing about the next.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
+/// All who waited for the read hear of its failure. Were it told once, the same one could take it each
+/// time, and leave another to try for ever.
+const FAILURE_ECHO: Duration = Duration::from_millis(20);
 
 /// A message's bytes, in the cache.
 #[derive(Clone, Copy)]
@@ -76,8 +80,8 @@ pub enum Miss {
     Unsynced,
     /// It is being read from disk, or waits for memory to be read into.
     Fetching,
-    /// It could not be read. It stays in its lane, and the next request tries again.
-    Unreadable(Box<StoreError>),
+    /// It could not be read. It stays in its lane, and a later request tries again.
+    Unreadable(Arc<StoreError>),
 }
 
 /// A fetch that is queued or running.
@@ -101,8 +105,8 @@ pub struct Cache {
     queued: [VecDeque<Fetch>; 2],
     running: usize,
     /// A fetch can fail only because its message was removed meanwhile, so a failure counts only
-    /// when that very message is asked for again.
-    failures: BTreeMap<PageKey, (StoreError, Instant)>,
+    /// when that very message is asked for again. Each has the time at which it lapses.
+    failures: BTreeMap<PageKey, (Arc<StoreError>, Instant)>,
     has_failed: bool,
 }
 
@@ -280,11 +284,18 @@ impl Cache {
         self.has_failed
     }
 
+    /// The error of a [`Miss::Unreadable`], for a caller that gives up.
+    pub fn take_failure(&mut self, error: Arc<StoreError>) -> StoreError {
+        self.failures.clear();
+        Arc::into_inner(error).expect("only the cache had another handle")
+    }
+
     fn check_failure(&mut self, key: PageKey) -> Result<(), Miss> {
-        match self.failures.remove(&key) {
-            Some((error, when)) if time::now() - when < FAILURE_LIFETIME => {
+        match self.failures.get_mut(&key) {
+            Some((error, lapses)) if time::now() < *lapses => {
                 self.has_failed = true;
-                Err(Miss::Unreadable(error.into()))
+                *lapses = (time::now() + FAILURE_ECHO).min(*lapses);
+                Err(Miss::Unreadable(error.clone()))
             }
             _ => Ok(()),
         }
@@ -392,8 +403,9 @@ impl Cache {
                 if let Some(position) = loan {
                     self.loans.give_up(position);
                 }
-                self.failures.retain(|_, (_, when)| now - *when < FAILURE_LIFETIME);
-                self.failures.extend(is_awaited.then_some((key, (error, now))));
+                self.failures.retain(|_, (_, lapses)| now < *lapses);
+                let failure = (Arc::new(error), now + FAILURE_LIFETIME);
+                self.failures.extend(is_awaited.then_some((key, failure)));
             }
         }
         self.running -= 1;

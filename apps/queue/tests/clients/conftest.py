@@ -53,13 +53,16 @@ class Programs(dict[str, str]):
     """The paths of the server and the examples by name. Each is built when it is first needed."""
 
     def __missing__(self, name: str) -> str:
-        # With the whole workspace's features, as `cargo test` has them, to reuse that build.
-        target = ["--bin" if name == "plainsail-queue" else "--example", name]
+        # The whole workspace and an example give the features of `cargo test`, and so its build.
+        is_server = name == "plainsail-queue"
+        target = ["--bin", name, "--example", "echo"] if is_server else ["--example", name]
         command = ["cargo", "build", "--workspace", "--message-format=json-render-diagnostics"]
         with no_time_limit():
             output = subprocess.check_output([*command, *target], cwd=Path(__file__).parent)
         built = [json.loads(line) for line in output.splitlines()]
-        [self[name]] = [item["executable"] for item in built if item.get("executable")]
+        self.update(
+            {it["target"]["name"]: it["executable"] for it in built if it.get("executable")}
+        )
         return self[name]
 
 

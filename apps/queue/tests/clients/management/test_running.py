@@ -48,6 +48,7 @@ def test_the_log_says_who_did_what(server: Server) -> None:
     server.fill("kept")
     server.call("createtransaction", {"transaction": "t", "pull": ["kept"]})
     server.call("droptransaction", {"transaction": "t"})
+    server.call("push", {"queue": "missing", "messages": ["m"]})
     assert server.api("DELETE users/guest", login=SHOP)[0] == 401
     server.ok("DELETE users/shop")
     until(lambda: "DELETE /api/users/shop" in server.log())
@@ -61,6 +62,7 @@ def test_the_log_says_who_did_what(server: Server) -> None:
         ("configure access to queue 'other'", who),
         ("connection is closed", who | {"client": "till\n7"}),
         ('transaction "t" is deleted', {"user": "guest"}),
+        ("POST /v1/push is refused", {"user": "guest", "peer": "127.0.0.1"}),
         ("DELETE /api/users/guest is refused", {"user": "shop", "peer": "127.0.0.1"}),
         ("DELETE /api/users/shop", {"user": "guest", "peer": "127.0.0.1"}),
     ]:

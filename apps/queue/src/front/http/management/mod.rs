@@ -192,9 +192,9 @@ fn router_of<'a>(api: &Arc<Api>, routes: impl IntoIterator<Item = &'a Route>) ->
 
 /// A failed login is logged where it fails, and a look for something missing is no refusal.
 fn log_refusal(request: &Request<'_>, status: StatusCode, reason: &str) {
-    let is_change = request.path().starts_with("/api/") && !request.method().is_safe();
+    let is_look = request.method().is_safe() || request.path().starts_with("/v1/query");
     if let Some(user) = request.extensions().get::<Arc<User>>()
-        && (is_change || status == StatusCode::FORBIDDEN)
+        && (!is_look || status == StatusCode::FORBIDDEN)
     {
         let (user, peer, method, path) =
             (&*user.name, peer_of(request), request.method(), request.path());
@@ -206,8 +206,7 @@ fn log_refusal(request: &Request<'_>, status: StatusCode, reason: &str) {
 pub(super) fn reword_refusals(request: &mut Request<'_>, next: Next<'_>) -> Response {
     let mut response = next.run(request);
     let is_ours = request.path().starts_with("/api/");
-    if response.status().as_u16() < 400 || !(is_ours || response.status() == StatusCode::FORBIDDEN)
-    {
+    if response.status().as_u16() < 400 {
         return response;
     }
     let mut body: Value =

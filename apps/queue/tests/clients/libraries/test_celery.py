@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 from celery.result import AsyncResult
-from celery_app import create_app
 from workers import worker
 
+from libraries.celery_app import create_app
 from support import WAIT, Broker
 
 QUORUM = {"task_default_queue_type": "quorum", "task_default_exchange_type": "topic"}

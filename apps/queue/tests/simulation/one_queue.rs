@@ -277,8 +277,11 @@ impl Run {
             self.settle(0, 2)?;
             self.compare()?;
         }
-        // Its confirm shows that all before it is on disk.
-        self.client.1.publish_confirmed(Message::to_queue("fence", b""))?;
+        // A confirm shows that all before it is on disk. The first has the broker store its clock, without
+        // which a start would doubt the last hour for a minute.
+        for _ in 0..2 {
+            self.client.1.publish_confirmed(Message::to_queue("fence", b""))?;
+        }
         self.cluster.stop(is_clean);
         self.cluster.start();
         self.client = connect(&self.cluster)?;

@@ -90,14 +90,36 @@ fn compare(api: &Api, messages: u64) -> Result<()> {
         api.call("rollback", json!({"transaction": name}))["mark"].as_u64().unwrap_or(0)
     });
     ensure!([moved[0] + moved[1], moved[2], moved[3]] == [messages; 3], "the marks are {moved:?}");
-    let log = api.drain("log");
+    let log = drain(api, "log");
     let mut numbers: Vec<u64> = log.iter().map(|body| body.trim().parse().unwrap()).collect();
     numbers.sort_unstable();
     ensure!(numbers.iter().copied().eq(0..messages), "the stream has {numbers:?}");
-    ensure!(api.drain("a") == log && api.drain("b") == log, "a reader's output is not the stream");
-    ensure!(api.drain("in").is_empty(), "a message came back");
+    ensure!(
+        drain(api, "a") == log && drain(api, "b") == log,
+        "a reader's output is not the stream"
+    );
+    ensure!(drain(api, "in").is_empty(), "a message came back");
     ensure!(["in", "log"].iter().all(|queue| api.queue(queue)["delayed"] == 0));
     Ok(())
+}
+
+/// A cluster's leader may find damage only now. Its pull then stops short, and it hands over.
+fn drain(api: &Api, transaction: &str) -> Vec<String> {
+    let (mut all, mut refusals) = (Vec::new(), 0);
+    loop {
+        let step = api.call("rollback", json!({"transaction": transaction}));
+        let pull = json!({"transaction": transaction, "token": step["token"], "count": 10_000});
+        let pulled = api.outcome("pull", pull);
+        if pulled == "unreadable" && refusals < 20 {
+            refusals += 1;
+            pause(200);
+        } else if bodies(&pulled).is_empty() {
+            return all;
+        } else {
+            api.call("commit", json!({"transaction": transaction, "token": pulled["token"]}));
+            all.extend(bodies(&pulled));
+        }
+    }
 }
 
 fn produce(messages: u64) {

@@ -10,14 +10,17 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
+use plainsail::http::Method;
 use plainsail::sim::{self, DiskFaults, Sim};
 use plainsail::time;
 use plainsail_amqp::AckMode;
+use plainsail_queue::client::Client;
+use serde_json::json;
 
 use self::nodes::Nodes;
 use self::storm::{Fault, SKEW_MAX_MS, Storm, black_out};
 use crate::clients::{Habits, QUEUES};
-use crate::cluster::{Service, millis, random};
+use crate::cluster::{Service, any_host, millis, random};
 use crate::model::{Model, Order, Vantage};
 use crate::topology::Expected;
 use crate::{detours, pipeline, scenario};
@@ -93,6 +96,7 @@ fn run(twist: Twist) -> Result<()> {
         lose_the_leaders_disk(&nodes, twist)?;
     }
     clients.crash();
+    await_no_connections()?;
     // For the delays that are still running.
     time::sleep(millis(700 + if faults.contains(&Fault::Skew) { 2 * SKEW_MAX_MS } else { 0 }))?;
     let mut failures = Vec::new();
@@ -105,6 +109,19 @@ fn run(twist: Twist) -> Result<()> {
     nodes.await_whole()?;
     ensure!(nodes.record().agreements > 0, "no two nodes were compared");
     Ok(())
+}
+
+/// One that was reset on the way keeps its deliveries until its heartbeats are missed.
+fn await_no_connections() -> Result<()> {
+    for _ in 0..100 {
+        let client = Client::new(&format!("http://test:secret@{}:15672", any_host()))?;
+        let listed = time::timeout(millis(1000), || client.manage(Method::GET, "connections", b""));
+        if listed.is_ok_and(|all| all == json!([])) {
+            return Ok(());
+        }
+        time::sleep(millis(300))?;
+    }
+    bail!("the connections of clients that are gone stay open")
 }
 
 /// What has been confirmed is then only where the followers have synced it.

@@ -264,7 +264,9 @@ impl Replica {
         let is_in_one_segment =
             |a: &OnDisk, b: &OnDisk| a.place.start.segment() == b.place.start.segment();
         for batches in on_disk.chunk_by(is_in_one_segment) {
-            if let Err(error) = blocking(|| self.read_back(batches, &mut entries))? {
+            // Consensus takes any error for a broken disk, so a sender that is cancelled reads on.
+            let read = plainsail::shield(|| blocking(|| self.read_back(batches, &mut entries)));
+            if let Err(error) = read? {
                 // Entries that were cut or purged meanwhile are no sign of damage.
                 let (last, base) = (entries[entries.len() - 1].id, self.base().id);
                 let is_damage = entries[0].id.index > base.index && self.covers(last);

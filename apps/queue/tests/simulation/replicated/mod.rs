@@ -38,6 +38,14 @@ fn a_cluster_keeps_the_promises_under_every_fault() {
     sim::check(0..200, || run(Twist::None));
 }
 
+/// These seeds cut a follower off while its entries are being read from the disk.
+#[test]
+fn a_leader_outlives_a_read_for_a_follower_that_has_gone() {
+    for seed in [3287, 3610] {
+        Sim::new(seed).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
 #[test]
 fn a_cluster_gives_every_message_its_effect_exactly_once() {
     crate::log_if_asked();

@@ -63,6 +63,8 @@ pub struct Model {
     messages: Vec<Message>,
     copies: BTreeMap<(QueueName, MessageId), Copy>,
     pub transactions: Vec<Transaction>,
+    /// A lying disk drops the marks of deliveries too, and a wrong flag would hide what is lost.
+    pub excuses_flags: bool,
 }
 
 /// Checks that messages which arrive one after another keep each channel's order.
@@ -119,7 +121,7 @@ impl Model {
             copy.gone_at.is_none_or(|gone_at| gone_at > vantage.since),
             "message {id} came back to {queue} after its removal was durable"
         );
-        if !delivery.redelivered() {
+        if !delivery.redelivered() && !self.excuses_flags {
             let in_earlier_life =
                 copy.first_delivered_in_life.is_some_and(|life| life < vantage.life);
             let is_repeat =

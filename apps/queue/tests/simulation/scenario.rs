@@ -68,6 +68,7 @@ pub fn run(twist: Twist) -> Result<()> {
     }
     await_progress(&*cluster, &model)?;
     if twist == Twist::DropLastSyncs {
+        model.borrow_mut().excuses_flags = true;
         cluster.host.set_disk_faults(DiskFaults { ignores_syncs: true, ..DiskFaults::default() });
         time::sleep(millis(30))?;
     }

@@ -149,7 +149,8 @@ def console(tab: Page, faults: list[str], own_listeners: dict[str, str]) -> Iter
     yield console
     tab.unroute_all()
     if tab.url != "about:blank":
-        tab.evaluate("sessionStorage.clear()")
+        # Unlike `evaluate`, this outlasts the reload of a page whose login has just ended.
+        tab.wait_for_function("() => sessionStorage.clear() ?? true")
     tab.goto("about:blank")
     console.request("DELETE", f"/api/vhosts/{console.vhost}")
     assert faults == []

@@ -165,7 +165,7 @@ fn half_sent_messages_are_blocked_at_the_bound_and_all_get_through() {
         server.channel()?.declare_queue("q")?;
         let frames = publish_frames(1, b"q", &PERSISTENT, size, &vec![7; size]);
         let (most, rest) = frames.split_at(size - 1000);
-        let publishers = (0..12).map(|_| Raw::open(&server)).collect::<Result<Vec<_>>>()?;
+        let publishers = (0..24).map(|_| Raw::open(&server)).collect::<Result<Vec<_>>>()?;
         let before = server.peak_memory_bytes();
         plainsail::scope(|scope| {
             let publish = |raw: &Raw| {
@@ -180,9 +180,10 @@ fn half_sent_messages_are_blocked_at_the_bound_and_all_get_through() {
                 .try_for_each(|it| anyhow::Ok(it.join()??))
         })?;
         let channel = server.channel()?;
-        eventually("all messages", || (depth(&channel, "q").unwrap() == 12).then_some(()));
+        eventually("all messages", || (depth(&channel, "q").unwrap() == 24).then_some(()));
         let growth = server.peak_memory_bytes() - before;
-        assert!(growth < 9 * size, "memory grew by {growth} bytes");
+        // Two thirds of what they send. What the allocator keeps varies by a few messages.
+        assert!(growth < 16 * size, "memory grew by {growth} bytes");
         server.await_log("no connection waits for memory any more");
         Ok(())
     });

@@ -63,8 +63,8 @@ pub struct Model {
     messages: Vec<Message>,
     copies: BTreeMap<(QueueName, MessageId), Copy>,
     pub transactions: Vec<Transaction>,
-    /// A lying disk drops the marks of deliveries too, and a wrong flag would hide what is lost.
-    pub excuses_flags: bool,
+    /// A lying disk drops marks and removals too, and a report of those would hide what is lost.
+    pub seeks_only_losses: bool,
 }
 
 /// Checks that messages which arrive one after another keep each channel's order.
@@ -118,10 +118,10 @@ impl Model {
         assert!(delivery.body() == body_of(id, size), "message {id} in {queue} is corrupt");
         assert!(is_persistent || life == vantage.life, "transient message {id} survived a restart");
         assert!(
-            copy.gone_at.is_none_or(|gone_at| gone_at > vantage.since),
+            self.seeks_only_losses || copy.gone_at.is_none_or(|gone_at| gone_at > vantage.since),
             "message {id} came back to {queue} after its removal was durable"
         );
-        if !delivery.redelivered() && !self.excuses_flags {
+        if !delivery.redelivered() && !self.seeks_only_losses {
             let in_earlier_life =
                 copy.first_delivered_in_life.is_some_and(|life| life < vantage.life);
             let is_repeat =

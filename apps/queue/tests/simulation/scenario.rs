@@ -28,13 +28,17 @@ pub enum Twist {
     FlipBit,
     /// The disk lies from early on.
     DropSyncs,
-    /// It lies only just before the power fails, which can leave a folder that looks sound.
+    /// It lies only just before the power fails, and nothing else goes wrong. That can leave a folder
+    /// that looks sound.
     DropLastSyncs,
 }
 
 pub fn run(twist: Twist) -> Result<()> {
     let mut random = random();
-    let cluster = Cluster::new(16 << random.u32(10..13), 16 << random.u32(10..16));
+    let (segment_bytes, memory_bytes) = (16 << random.u32(10..13), 16 << random.u32(10..16));
+    // A roll on a lying disk leaves a folder that the broker refuses, which would hide the loss.
+    let lies_last = twist == Twist::DropLastSyncs;
+    let cluster = Cluster::new(if lies_last { 4 << 20 } else { segment_bytes }, memory_bytes);
     let (model, side) = (Rc::new(RefCell::new(Model::default())), Rc::new(Expected::new()));
     cluster.start();
     declare(&*cluster)?;
@@ -53,7 +57,10 @@ pub fn run(twist: Twist) -> Result<()> {
     cluster.host.set_disk_faults(calm_disk.clone());
     let (nemesis, rounds) =
         (Nemesis { cluster: &cluster, clients, calm_disk }, random.usize(3..14));
-    if habits.gives_ttls {
+    if lies_last {
+        model.borrow_mut().seeks_only_losses = true;
+        cluster.host.set_disk_faults(DiskFaults { ignores_syncs: true, ..DiskFaults::default() });
+    } else if habits.gives_ttls {
         nemesis.rage_with_a_steady_clock(rounds)?;
     } else {
         nemesis.rage(rounds)?;
@@ -67,17 +74,15 @@ pub fn run(twist: Twist) -> Result<()> {
         }
     }
     await_progress(&*cluster, &model)?;
-    if twist == Twist::DropLastSyncs {
-        model.borrow_mut().excuses_flags = true;
-        cluster.host.set_disk_faults(DiskFaults { ignores_syncs: true, ..DiskFaults::default() });
-        time::sleep(millis(30))?;
-    }
     clients.crash();
     if matches!(twist, Twist::DropSyncs | Twist::DropLastSyncs) || random.bool() {
         cluster.host.lose_power();
     }
 
-    side.check(&cluster.connect()?)?;
+    // It would report the lie before the model could.
+    if !lies_last {
+        side.check(&cluster.connect()?)?;
+    }
     let flipped = (twist == Twist::FlipBit).then(|| flip_a_bit(&cluster)).transpose()?;
     match (
         drain_and_compare(&cluster, &model, flipped.is_some()),

@@ -9,6 +9,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, Statement};
 
 use crate::session::Session;
+use crate::transaction::control;
 use crate::{Error, Result};
 
 /// How long the server has to cancel a statement, or to roll back, before the socket is closed.
@@ -24,6 +25,8 @@ pub struct Connection {
     /// Undoes a transaction or savepoint that was left unfinished. It runs before anything else.
     pub(crate) owed_rollback: Option<String>,
     pub(crate) savepoints_made: u64,
+    /// That of `transaction`, whose statements must not run outside one.
+    pub(crate) is_in_closure: bool,
 }
 
 enum State {
@@ -35,7 +38,8 @@ enum State {
 
 impl Connection {
     pub(crate) fn new(session: Lease<Session>) -> Connection {
-        Connection { state: State::Ready(session), owed_rollback: None, savepoints_made: 0 }
+        let state = State::Ready(session);
+        Connection { state, owed_rollback: None, savepoints_made: 0, is_in_closure: false }
     }
 
     /// Runs one statement and returns its rows. It is prepared the first time that this
@@ -132,13 +136,17 @@ impl Connection {
         };
         if let Some(rollback) = &self.owed_rollback {
             if session.is_in_transaction() {
-                let undone = session.batch(rollback);
+                let undone = control(session, rollback);
                 // A refusal leaves the transaction failed, so that it can never commit.
                 if !matches!(undone, Err(Error::Refused(_))) {
                     undone?;
                 }
             }
             self.owed_rollback = None;
+        }
+        if self.is_in_closure && !session.is_in_transaction() {
+            session.check_open()?;
+            return Err(Error::EndedEarly);
         }
         Ok(session)
     }
@@ -172,10 +180,10 @@ fn start_cancelling(session: Lease<Session>) -> State {
 }
 
 fn background() -> Builder {
-    Builder::new().name("postgres clean-up").without_context()
+    Builder::new().name("postgres clean-up").without_deadline()
 }
 
-fn clean_up<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn clean_up<T>(work: impl FnOnce() -> T) -> T {
     shield(|| time::timeout(CLEAN_UP_TIMEOUT, work))
 }
 

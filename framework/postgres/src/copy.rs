@@ -16,7 +16,7 @@ impl Connection {
     /// Runs a `COPY ... FROM STDIN` with all that `input` gives, and returns how many rows it added.
     /// If `input` fails, none are. A failure that is not about the data also ends the session.
     pub fn copy_in(&mut self, sql: &str, input: impl Read) -> Result<u64> {
-        self.with_session(|session| {
+        self.in_a_transaction(|session| {
             let statement = session.prepare(sql)?;
             session.unsettle();
             let copied = send_all(session, &statement, input);
@@ -38,16 +38,24 @@ impl Connection {
     /// Runs a `COPY ... TO STDOUT` into `output`, and returns how many bytes it wrote.
     pub fn copy_out(&mut self, sql: &str, output: impl Write) -> Result<u64> {
         let (mut output, mut written) = (io::BufWriter::with_capacity(CHUNK_BYTES, output), 0);
-        self.with_session(|session| {
+        self.in_a_transaction(|session| {
             let statement = session.prepare(sql)?;
             let parts = session.run(async |client| client.copy_out(&statement).await)?;
             receive_all(session, parts, |part: Bytes| {
                 written += part.len() as u64;
                 output.write_all(&part).map_err(Error::from)
-            })
+            })?;
+            Ok(output.flush()?)
         })?;
-        output.flush()?;
         Ok(written)
+    }
+
+    /// The driver stops reading a COPY's replies before its commit, which may yet fail.
+    fn in_a_transaction<T>(&mut self, copy: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        match self.is_in_transaction()? {
+            true => self.with_session(copy),
+            false => self.transaction(|connection| connection.with_session(copy)),
+        }
     }
 
     /// Like [`query`](Self::query), but gives `visit` each row as it arrives. If `visit` fails, the

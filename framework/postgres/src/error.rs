@@ -36,6 +36,9 @@ pub enum Error {
     /// A call on the pool left a transaction open, which was rolled back.
     #[error("BEGIN needs its COMMIT in the same call; use `transaction`, or hold a `connection`")]
     LeftOpen,
+    /// A statement in a transaction's closure ended the transaction. Nothing has run since.
+    #[error("a COMMIT or ROLLBACK within the closure of `transaction` has ended it too early")]
+    EndedEarly,
     /// The URL cannot be used. The text repeats no part of a password.
     #[error("bad PostgreSQL URL: {0}")]
     Url(String),

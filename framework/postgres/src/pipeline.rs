@@ -12,7 +12,7 @@ const BIND: u8 = b'B';
 const CLOSE: u8 = b'C';
 const EXECUTE: u8 = b'E';
 const SYNC: u8 = b'S';
-const COMMAND_COMPLETE: u8 = b'C';
+pub(crate) const COMMAND_COMPLETE: u8 = b'C';
 const EMPTY_QUERY: u8 = b'I';
 const ERROR: u8 = b'E';
 /// The driver does not read the status in it.

@@ -159,10 +159,7 @@ impl Postgres {
     fn once<T>(&self, call: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let mut connection = self.connection()?;
         let value = call(&mut connection)?;
-        connection.with_session(|session| match session.is_in_transaction() {
-            true => Err(Error::LeftOpen),
-            false => Ok(value),
-        })
+        if connection.is_in_transaction()? { Err(Error::LeftOpen) } else { Ok(value) }
     }
 }
 

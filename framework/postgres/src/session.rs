@@ -15,7 +15,8 @@ use plainsail::pool::Resource;
 use plainsail::{WaitError, block_on, time};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio_postgres::config::TargetSessionAttrs;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::types::WrongType;
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, Row, Statement};
 
 use crate::error::with_cause;
@@ -230,6 +231,10 @@ impl Session {
         self.status.is_in_transaction() && self.driver.connection.is_ok()
     }
 
+    pub fn check_open(&self) -> Result<()> {
+        self.driver.check()
+    }
+
     pub fn is_transaction_failed(&self) -> bool {
         self.status.is_transaction_failed()
     }
@@ -252,12 +257,7 @@ impl Session {
     /// run for that reason alone.
     pub fn learn_from(&mut self, error: &Error, sql: &str) -> bool {
         match error {
-            Error::Refused(refusal)
-                if matches!(
-                    refusal.routine(),
-                    Some("RevalidateCachedQuery" | "FetchPreparedStatement")
-                ) && refusal.where_().is_none() =>
-            {
+            Error::Refused(refusal) if is_outdated(refusal) => {
                 self.statements.clear();
                 self.client.clear_type_cache();
                 return true;
@@ -270,7 +270,11 @@ impl Session {
                 self.abandon("its server has become read-only");
             }
             // A parameter's type is fixed when the statement is prepared.
-            Error::Driver(_) => self.statements.remove(sql),
+            Error::Driver(error) => {
+                self.statements.remove(sql);
+                return std::error::Error::source(error)
+                    .is_some_and(<dyn std::error::Error>::is::<WrongType>);
+            }
             _ if matches!(error.class(), Some("42" | "XX")) => {
                 self.statements.remove(sql);
                 self.client.clear_type_cache();
@@ -315,6 +319,16 @@ impl Session {
     }
 }
 
+/// Whether the server refused a statement for what has changed since it was prepared.
+fn is_outdated(refusal: &DbError) -> bool {
+    match refusal.routine() {
+        Some("RevalidateCachedQuery" | "FetchPreparedStatement") => refusal.where_().is_none(),
+        // A parameter's type has been dropped.
+        Some("getTypeBinaryInputInfo") => *refusal.code() == SqlState::INTERNAL_ERROR,
+        _ => false,
+    }
+}
+
 fn can_encode(statement: &Statement, params: Params<'_>, scratch: &mut BytesMut) -> bool {
     scratch.clear();
     let types = statement.params();
@@ -335,7 +349,10 @@ fn send_cancel_request(target: &Target, server: &Server, token: &CancelToken) ->
 
 impl Resource for Session {
     fn is_reusable(&self) -> bool {
-        self.driver.connection.is_ok() && !self.is_unsettled && !self.status.is_in_transaction()
+        self.driver.connection.is_ok()
+            && !self.is_unsettled
+            && !self.status.is_in_transaction()
+            && !self.status.has_lost_statements()
     }
 
     fn seems_open(&mut self) -> bool {

@@ -1,19 +1,33 @@
 //! Transactions as closures. One inside another is a savepoint.
 
+use crate::connection::clean_up;
+use crate::session::Session;
 use crate::{Connection, Error, Result};
 
 /// A transaction or savepoint that has begun. However it is left, it is undone unless it was ended.
 struct Open<'a> {
     connection: &'a mut Connection,
     rollback: Option<String>,
+    was_in_closure: bool,
 }
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
+        self.connection.is_in_closure = self.was_in_closure;
         if let Some(rollback) = self.rollback.take() {
             self.connection.owed_rollback = Some(rollback);
         }
     }
+}
+
+/// Runs a statement that ends a transaction, or that concerns a savepoint. The server answers a savepoint's
+/// at once, and they are not cut short: a cancel or a repeat of one would fail the whole transaction.
+pub(crate) fn control(session: &mut Session, sql: &str) -> Result<()> {
+    if matches!(sql, "COMMIT" | "ROLLBACK") {
+        return session.batch(sql);
+    }
+    plainsail::yield_now()?;
+    clean_up(|| session.batch(sql))
 }
 
 impl Connection {
@@ -33,18 +47,23 @@ impl Connection {
         outcome
     }
 
+    pub(crate) fn is_in_transaction(&mut self) -> Result<bool> {
+        self.with_session(|session| Ok(session.is_in_transaction()))
+    }
+
     fn run_and_commit<T, E: From<Error>>(
         &mut self,
         work: impl FnOnce(&mut Connection) -> Result<T, E>,
     ) -> Result<T, E> {
-        let is_nested =
-            self.with_session(|session| Result::<_>::Ok(session.is_in_transaction()))?;
-        let mut open = Open { connection: self, rollback: None };
+        let is_nested = self.is_in_transaction()?;
+        let mut open =
+            Open { was_in_closure: self.is_in_closure, connection: self, rollback: None };
         let commit = if is_nested {
             // Each has a name of its own, so that a late rollback cannot find the wrong one.
             open.connection.savepoints_made += 1;
             let name = format!("plainsail_{}", open.connection.savepoints_made);
-            open.connection.batch(&format!("SAVEPOINT {name}"))?;
+            let begin = format!("SAVEPOINT {name}");
+            open.connection.with_session(|session| control(session, &begin))?;
             open.rollback = Some(format!("ROLLBACK TO {name}; RELEASE {name}"));
             format!("RELEASE {name}")
         } else {
@@ -52,11 +71,12 @@ impl Connection {
             open.connection.batch("BEGIN")?;
             "COMMIT".into()
         };
+        open.connection.is_in_closure = true;
         let value = work(open.connection)?;
         // The server answers the COMMIT of a failed transaction with a rollback, and no error.
         open.connection.with_session(|session| match session.is_transaction_failed() {
             true => Err(Error::RolledBack),
-            false => session.batch(&commit),
+            false => control(session, &commit),
         })?;
         open.rollback = None;
         Ok(value)

@@ -4,7 +4,7 @@
 use std::io::IoSlice;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::{future, io};
 
@@ -14,11 +14,13 @@ use plainsail::net::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-use crate::pipeline::Pipeline;
+use crate::pipeline::{COMMAND_COMPLETE, Pipeline};
 
 /// A tag, and a length that counts its own four bytes.
 pub(crate) const HEADER_BYTES: usize = 5;
 const READY_FOR_QUERY: u8 = b'Z';
+/// The ends of the `CommandComplete` of what drops every prepared statement.
+const STATEMENTS_DROPPED: [&[u8]; 2] = [b"DISCARD ALL\0", b"DEALLOCATE ALL\0"];
 const READ_BYTES: usize = 16 << 10;
 
 /// What a session and its wire, which the driver owns, tell each other.
@@ -31,6 +33,7 @@ struct Shared {
     transaction: AtomicU8,
     /// The length of a pipeline that the wire has not yet begun.
     pipeline: AtomicUsize,
+    has_lost_statements: AtomicBool,
 }
 
 impl Status {
@@ -40,6 +43,11 @@ impl Status {
 
     pub fn is_transaction_failed(&self) -> bool {
         self.0.transaction.load(Ordering::Relaxed) == b'E'
+    }
+
+    /// The driver looks types up with statements of its own, which it cannot be made to prepare again.
+    pub fn has_lost_statements(&self) -> bool {
+        self.0.has_lost_statements.load(Ordering::Relaxed)
     }
 
     /// Makes the next `queries` one pipeline. No reply may be outstanding.
@@ -80,6 +88,11 @@ impl Scanner {
             input.extend_from_slice(&bytes[..count]);
             bytes = &bytes[count..];
             if self.header_bytes_seen == 0 && self.body_bytes_left == 0 {
+                if self.header[0] == COMMAND_COMPLETE
+                    && STATEMENTS_DROPPED.iter().any(|end| input.ends_with(end))
+                {
+                    self.status.0.has_lost_statements.store(true, Ordering::Relaxed);
+                }
                 pipeline.follow(self.header[0], input);
             }
         }

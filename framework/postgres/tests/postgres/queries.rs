@@ -1,6 +1,6 @@
 //! Statements, their cache and pipelines.
 
-use plainsail_postgres::types::ToSql;
+use plainsail_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use plainsail_postgres::{Error, Json, SqlState};
 
 use crate::{INSERT, Result, count, ids, pool_of, with_table};
@@ -27,6 +27,22 @@ fn values_go_both_ways_and_errors_name_their_cause() {
     });
 }
 
+/// A value of any type that takes text.
+#[derive(Debug)]
+struct Word;
+
+impl ToSql for Word {
+    fn to_sql(&self, _: &Type, output: &mut bytes::BytesMut) -> Result<IsNull> {
+        "ahoy".to_sql(&Type::TEXT, output)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn the_cache_is_bounded_and_follows_changes_of_schema() {
@@ -44,8 +60,20 @@ fn the_cache_is_bounded_and_follows_changes_of_schema() {
         assert_eq!(db.query_one(all, &[])?.len(), 2);
         db.batch("ALTER TABLE items ADD price int")?;
         assert_eq!(db.query_one(all, &[])?.len(), 3);
-        db.batch("DEALLOCATE ALL")?;
-        assert_eq!(db.query_one(all, &[])?.len(), 3);
+        let mut held = db.connection()?;
+        held.batch("DEALLOCATE ALL")?;
+        assert_eq!(held.query_one(all, &[])?.len(), 3);
+        drop(held);
+
+        db.execute(INSERT, &[&-1])?;
+        db.batch("ALTER TABLE items ALTER id TYPE bigint")?;
+        db.execute(INSERT, &[&-2_i64])?;
+        for _ in 0..2 {
+            db.batch("DROP DOMAIN IF EXISTS word; CREATE DOMAIN word AS text")?;
+            db.execute("SELECT $1::word", &[&Word])?;
+        }
+        db.batch("DISCARD ALL")?;
+        db.execute("SELECT $1::word", &[&Word])?;
         Ok(())
     });
 }

@@ -42,6 +42,24 @@ fn copy_takes_all_or_nothing_and_gives_it_back() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_stream_whose_commit_fails_is_no_success() {
+    with_table(|db, _| {
+        db.batch("CREATE TABLE late (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)")?;
+        let insert = "INSERT INTO late VALUES (1), (1) RETURNING id";
+        for outcome in [
+            db.copy_in("COPY late FROM STDIN", &b"1\n1\n"[..]).map(drop),
+            db.copy_out(&format!("COPY ({insert}) TO STDOUT"), io::sink()).map(drop),
+            db.for_each(insert, &[], |_| Ok(())),
+        ] {
+            assert!(outcome.unwrap_err().is_unique_violation());
+        }
+        assert_eq!((count(db, "late")?, db.stats().opened), (0, 1));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn rows_stream_and_a_visitor_can_stop_an_endless_query() {
     with_table(|db, _| {
         let (sql, mut sum) = ("SELECT generate_series(1, $1::bigint)", 0);

@@ -1,7 +1,9 @@
 //! What is committed, and what never is.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
 
+use plainsail::time;
 use plainsail_postgres::{Connection, Error};
 
 use crate::{INSERT, Result, ids, pool_of, with_table};
@@ -70,6 +72,28 @@ fn an_inner_transaction_fails_alone() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn an_inner_transaction_that_times_out_at_any_moment_fails_alone() {
+    with_table(|db, _| {
+        let mut kept = Vec::new();
+        db.transaction(|tx| {
+            for id in 0..150 {
+                let limit = Duration::from_micros(10 * id as u64);
+                let inner = || tx.transaction(|tx| tx.execute(INSERT, &[&id]));
+                match time::timeout(limit, inner) {
+                    Ok(_) => kept.push(id),
+                    Err(Error::Wait(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(())
+        })?;
+        assert_eq!(ids(db)?, kept);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_transaction_that_is_left_open_never_reaches_the_next_caller() {
     with_table(|db, _| {
         assert!(matches!(db.batch("BEGIN; INSERT INTO items VALUES (1)"), Err(Error::LeftOpen)));
@@ -77,6 +101,27 @@ fn a_transaction_that_is_left_open_never_reaches_the_next_caller() {
         db.connection()?.batch("BEGIN; INSERT INTO items VALUES (3)")?;
         db.batch("BEGIN; INSERT INTO items VALUES (4); COMMIT")?;
         assert_eq!((ids(db)?, db.stats().opened), (vec![4], 1));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn nothing_more_runs_in_a_closure_that_has_ended_its_transaction() {
+    with_table(|db, _| {
+        let mut held = db.connection()?;
+        for (id, end) in [(1, "COMMIT"), (2, "ROLLBACK")] {
+            let outcome = held.transaction(|tx| {
+                tx.execute(INSERT, &[&id])?;
+                tx.batch(end)?;
+                assert!(matches!(tx.execute(INSERT, &[&3]), Err(Error::EndedEarly)));
+                Ok(())
+            });
+            assert!(matches!(outcome, Err(Error::EndedEarly)));
+        }
+        held.execute(INSERT, &[&4])?;
+        drop(held);
+        assert_eq!(ids(db)?, [1, 4]);
         Ok(())
     });
 }

@@ -7,6 +7,7 @@
 //! }
 //! ```
 
+mod clashes;
 mod services;
 
 use std::path::{Path, PathBuf};
@@ -72,6 +73,7 @@ fn generate(
     }
     fs::write(output.join(DESCRIPTORS_FILE), compiler.encode_file_descriptor_set())?;
     let pool = compiler.descriptor_pool();
+    clashes::refuse(&pool)?;
     let taken_names = (pool.all_messages().map(|each| each.full_name().to_owned()))
         .chain(pool.all_enums().map(|each| each.full_name().to_owned()))
         .chain(pool.services().map(|each| each.full_name().to_owned()))
@@ -172,6 +174,29 @@ mod tests {
         for wanted in ["pub struct SStub(", "pub fn default_(", "pub fn r#type("] {
             assert!(code.contains(wanted), "{wanted} is not in {code}");
         }
+    }
+
+    #[test]
+    fn methods_that_differ_only_in_case_get_a_name_each() {
+        let code = code_for(&SOURCE.replace("rpc B", "rpc GetURL(A) returns (A); rpc GetUrl"));
+        let code = code.unwrap();
+        assert_eq!(["fn get_url(", "fn get_url_("].map(|name| code.matches(name).count()), [2, 2]);
+    }
+
+    #[test]
+    fn other_names_that_rust_would_spell_alike_are_refused_by_name() {
+        for (more, complaint) in [
+            ("message URL {} enum Url { X = 0; }", "URL and Url would both be `Url` in Rust"),
+            ("message Url {} service URL {}", "Url and URL would both be `Url`"),
+            ("message M { int32 Kind = 1; oneof kind { int32 a = 2; } }", "M.Kind and M.kind"),
+            ("enum E { MY_URL = 0; MyUrl = 1; }", "MY_URL and MyUrl"),
+        ] {
+            let error = code_for(&format!("{SOURCE}{more}")).unwrap_err().to_string();
+            assert!(error.contains(complaint), "{error}");
+        }
+        let apart = "message M { message URL {} int32 url = 1; } message Url {}
+                     enum E { option allow_alias = true; MY_URL = 0; MyUrl = 0; }";
+        code_for(&format!("{SOURCE}{apart}")).unwrap();
     }
 
     #[test]

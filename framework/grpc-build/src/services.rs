@@ -15,9 +15,10 @@ pub(crate) struct Generator {
 
 impl ServiceGenerator for Generator {
     fn generate(&mut self, mut service: Service, code: &mut String) {
+        // These would hide the traits' methods. `GetURL` and `GetUrl` come to one name too.
+        let mut taken = BTreeSet::from(["clone", "default"].map(String::from));
         for method in &mut service.methods {
-            // These would hide the traits' methods.
-            if ["clone", "default"].contains(&method.name.as_str()) {
+            while !taken.insert(method.name.clone()) {
                 method.name.push('_');
             }
         }

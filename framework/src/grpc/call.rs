@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
@@ -158,6 +159,19 @@ pub(super) fn begin(send_half: &SendHalf, middleware: Option<Box<HeaderMap>>) ->
     send_half.begin(StatusCode::OK, head(send_half, middleware), false)
 }
 
+/// The last message of a call that has succeeded, which is empty after a stream.
+fn last_reply(response: &Response) -> Option<&[u8]> {
+    let is_reply = response.header(header::CONTENT_TYPE) == Some(CONTENT_TYPE);
+    response.bytes().filter(|_| is_reply && response.status() == StatusCode::OK)
+}
+
+/// The size of all the messages that the caller gets, if `request` is a call and `response` ends it.
+pub(crate) fn reply_bytes(request: &mut Request<'_>, response: &Response) -> Option<u64> {
+    let exchange = request.body.http2().filter(|exchange| exchange.is_grpc())?;
+    let streamed = exchange.send_half().streamed_bytes.load(Ordering::Relaxed);
+    Some(streamed + last_reply(response).map_or(0, <[u8]>::len) as u64)
+}
+
 /// Ends a call with what the router made of it, which may be any refusal. `is_routed` tells a
 /// handler's 404 from the router's.
 pub(crate) fn respond(
@@ -166,10 +180,10 @@ pub(crate) fn respond(
     is_routed: impl FnOnce() -> bool,
 ) -> io::Result<()> {
     let status = response.status();
-    let is_reply = response.header(header::CONTENT_TYPE) == Some(CONTENT_TYPE);
+    let has_failed = last_reply(&response).is_none();
     let is_streamed = response.bytes().is_none();
     let (mut middleware, body) = response.into_parts();
-    let failure = (!is_reply || is_streamed || status != StatusCode::OK).then(|| {
+    let failure = has_failed.then(|| {
         if is_streamed && status.is_success() {
             return Status::new(Code::Internal, "a plain route cannot stream the answer to a call");
         }

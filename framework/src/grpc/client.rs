@@ -23,7 +23,8 @@ const UNARY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The way to a server, on which a generated client makes its calls. Clones share its connections.
 ///
 /// A call carries the caller's deadline, which covers a whole stream, and its [trace](crate::trace).
-/// One whose connection is refused or breaks fails at once, as `Unavailable`, and the next connects anew.
+/// One whose connection is refused, breaks or takes 20 s to make fails as `Unavailable`, and the next
+/// connects anew.
 #[derive(Clone)]
 pub struct Channel {
     client: http::Client,

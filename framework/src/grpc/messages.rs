@@ -3,6 +3,7 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{fmt, io};
 
@@ -174,8 +175,11 @@ impl<T: Message> Sender<T> {
     /// call is over, its [`Replies`](super::Replies) tell why.
     pub fn send(&mut self, message: &T) -> Result<(), Status> {
         call::begin(&self.send_half, None)?;
-        let bytes = encode(message)?.into();
-        Ok(with_deadline(self.deadline, || self.send_half.send(bytes))?)
+        let bytes = encode(message)?;
+        let length = bytes.len() as u64;
+        with_deadline(self.deadline, || self.send_half.send(bytes.into()))?;
+        self.send_half.streamed_bytes.fetch_add(length, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Says that there are no more. Never parks.

@@ -24,8 +24,8 @@ mod reflection;
 mod service;
 mod status;
 
-pub(crate) use call::respond;
 pub use call::{Call, Inputs};
+pub(crate) use call::{reply_bytes, respond};
 pub use client::{Channel, Replies, Reply};
 pub use messages::Sender;
 pub(crate) use metadata::{Outgoing, adopt_timeout, is_call};

@@ -24,6 +24,9 @@ const COLLECTED_BYTES_MAX: u64 = 64 << 20;
 /// How often a request is sent again that an HTTP/2 server did not take.
 #[cfg(feature = "http2")]
 pub(crate) const REFUSALS_MAX: u32 = 3;
+/// As in gRPC's own libraries. It is shorter than a unary call's default deadline.
+#[cfg(feature = "grpc")]
+const GRPC_CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// An HTTP client that keeps connections for reuse. Clones share them. It follows no redirects.
 ///
@@ -167,7 +170,15 @@ impl Client {
     #[cfg(feature = "grpc")]
     pub(crate) fn slot(&self, parts: &mut Parts) -> io::Result<http2::StreamSlot> {
         let origin = self.pools.of(client_head::prepare(parts)?, &parts.uri)?;
-        let lent = time::timeout(self.timeout, || origin.lend())?;
+        let lend = || origin.lend();
+        let lent =
+            time::timeout(self.timeout.min(GRPC_CONNECT_TIMEOUT), lend).map_err(|error| {
+                // Only the caller's own deadline may show as a wait that timed out.
+                if error.kind() != io::ErrorKind::TimedOut || http2::is_past_deadline() {
+                    return error;
+                }
+                io::Error::new(error.kind(), format!("{} does not answer", origin.pool.name()))
+            })?;
         client_head::add_context(&mut parts.headers);
         let Lent::Http2(slot) = lent else { return Err(invalid("gRPC needs HTTP/2")) };
         Ok(slot)

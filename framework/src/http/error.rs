@@ -9,7 +9,7 @@ use std::{fmt, io, iter};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{IntoResponse, Json, Response, StatusCode};
+use super::{IntoResponse, Json, Response, StatusCode, own_errors};
 use crate::WaitError;
 use crate::rpc::CallError;
 
@@ -23,34 +23,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// though it derefs to one. The causes of a 500 are logged if it becomes the answer, and not if you
 /// handle it.
 ///
-/// To answer an error of your own type in your own way, implement [`IntoResponse`] for it and return
-/// `Result<T, YourError>`, or use [`Router::map_error`](super::Router::map_error). Rust allows no
-/// `From<YourError>` for this type beside the conversion above, unless yours is no `std::error::Error`.
-///
-/// ```
-/// use plainsail::http::{Error, IntoResponse, Request, Response};
-///
-/// #[derive(Debug, thiserror::Error)]
-/// enum ShopError {
-///     #[error("sold out")]
-///     SoldOut,
-///     #[error(transparent)]
-///     Http(#[from] Error),
-/// }
-///
-/// impl IntoResponse for ShopError {
-///     fn into_response(self) -> Response {
-///         match self {
-///             ShopError::SoldOut => Error::conflict("sold out").into_response(),
-///             other => Error::from(other).into_response(),
-///         }
-///     }
-/// }
-///
-/// fn buy(request: &mut Request) -> Result<(), ShopError> {
-///     if request.json::<u32>()? > 3 { Err(ShopError::SoldOut) } else { Ok(()) }
-/// }
-/// ```
+/// To give an error type of your own its status, use [`answer_error!`](crate::answer_error), and for
+/// another crate's, [`Router::map_error`](super::Router::map_error). Rust allows no `From<YourError>` for
+/// this type beside the conversion above, unless yours is no `std::error::Error`.
 #[derive(Clone)]
 pub struct Error(Box<Outer>);
 
@@ -70,6 +45,9 @@ struct Inner {
     details: Map<String, Value>,
     #[serde(skip)]
     cause: Option<Arc<dyn StdError + Send + Sync>>,
+    /// The type of `cause`, if it has an answer of its own that `?` could not use.
+    #[serde(skip)]
+    ignored_type: Option<&'static str>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +73,7 @@ impl Error {
             message: message.into(),
             details: Map::new(),
             cause: None,
+            ignored_type: None,
         })
     }
 
@@ -120,7 +99,9 @@ impl Error {
 
     /// A 500. `cause` goes to the log, and not to the client.
     pub fn internal(cause: impl fmt::Display) -> Error {
-        Error::from(cause.to_string())
+        let mut error = Error::unexpected();
+        error.0.0.cause = Some(Arc::new(io::Error::other(cause.to_string())));
+        error
     }
 
     /// What `?` would make of an error that is not `Send + Sync`, such as a `Box<dyn std::error::Error>`:
@@ -186,6 +167,11 @@ impl Error {
         }
     }
 
+    fn unexpected() -> Error {
+        let message = "the server failed; its log has the cause";
+        Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
+    }
+
     pub(crate) fn too_large(limit: u64) -> Error {
         let message = format!("a request's body may have at most {limit} bytes");
         Error::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
@@ -206,7 +192,17 @@ impl Inner {
     }
 
     fn explanation(&self) -> String {
-        if self.is_unexpected() { joined(self.causes()) } else { self.message.clone() }
+        if !self.is_unexpected() {
+            return self.message.clone();
+        }
+        let causes = joined(self.causes());
+        match self.ignored_type {
+            None => causes,
+            Some(name) => format!(
+                "{causes} (`?` and `Error::from` cannot call the `IntoResponse` of {name}; write \
+                 `plainsail::answer_error!` in its place)"
+            ),
+        }
     }
 }
 
@@ -243,14 +239,22 @@ impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
     fn from(error: E) -> Error {
         let cause = error.into();
         let mut refusal = answer_to(&*cause);
-        refusal.0.0.cause.get_or_insert_with(|| cause.into());
+        let inner = &mut refusal.0.0;
+        if inner.cause.is_none() {
+            inner.ignored_type = own_errors::with_unreachable_answer::<E>(&*cause);
+            inner.cause = Some(cause.into());
+        }
         refusal
     }
 }
 
 fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
-    if let Some(refusal) = chain(cause).find_map(<dyn StdError>::downcast_ref::<Inner>) {
-        return Error::of(refusal.clone());
+    let chosen = chain(cause).find_map(|error| match error.downcast_ref::<Inner>() {
+        Some(refusal) => Some(Error::of(refusal.clone())),
+        None => own_errors::chosen_for(error)?,
+    });
+    if let Some(refusal) = chosen {
+        return refusal;
     }
     #[cfg(feature = "grpc")]
     if WaitError::behind(cause).is_none()
@@ -263,18 +267,24 @@ fn answer_to(cause: &(dyn StdError + 'static)) -> Error {
     // Another service shares our deadline, and may notice its end a moment before we do.
     let refusal = chain(cause).find_map(|error| error.downcast_ref::<CallError>()?.refusal());
     let is_late = refusal.is_some_and(|refusal| refusal.status() == StatusCode::GATEWAY_TIMEOUT);
-    match WaitError::behind(cause).or(is_late.then_some(WaitError::TimedOut)) {
+    match wait_behind(cause).or(is_late.then_some(WaitError::TimedOut)) {
         Some(WaitError::TimedOut) => {
             Error::new(StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded", "the deadline passed")
         }
         Some(WaitError::Cancelled) => {
             Error::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the server is stopping")
         }
-        _ => {
-            let message = "the server failed; its log has the cause";
-            Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
-        }
+        _ => Error::unexpected(),
     }
+}
+
+/// `#[error(transparent)]` keeps nothing of an error that has no source but its text.
+fn wait_behind(cause: &(dyn StdError + 'static)) -> Option<WaitError> {
+    WaitError::behind(cause).or_else(|| {
+        let text = chain(cause).last()?.to_string();
+        let waits = [WaitError::TimedOut, WaitError::Cancelled];
+        waits.into_iter().find(|wait| wait.to_string() == text)
+    })
 }
 
 /// It lets an enum of errors hold this one as its source.

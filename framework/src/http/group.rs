@@ -5,6 +5,7 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::layers::RouteMetrics;
 use super::{IntoResponse, Next, Request, Response, Router};
 
 type Middleware = Arc<dyn Fn(&mut Request<'_>, Next<'_>) -> Response + Send + Sync>;
@@ -43,6 +44,8 @@ pub(crate) struct Group {
     pub error_maps: Vec<ErrorMap>,
     pub max_body_bytes: Option<u64>,
     pub deadline: Option<Duration>,
+    /// Those of its layer of that rank.
+    pub(super) metrics: Option<Arc<RouteMetrics>>,
 }
 
 impl Group {
@@ -56,6 +59,7 @@ impl Group {
             error_maps: [&self.error_maps[..], &inner.error_maps].concat(),
             max_body_bytes: inner.max_body_bytes.or(self.max_body_bytes),
             deadline: inner.deadline.or(self.deadline),
+            metrics: inner.metrics.clone().or(self.metrics.clone()),
         }
     }
 }

@@ -45,6 +45,8 @@ mod layers;
 mod locality;
 #[cfg(feature = "multipart")]
 mod multipart;
+#[doc(hidden)]
+pub mod own_errors;
 mod progress;
 mod receive;
 mod request;

@@ -65,6 +65,11 @@ impl<'a> Request<'a> {
         Request { is_framed: true, ..self }
     }
 
+    #[inline]
+    pub(crate) fn into_extensions(self) -> Extensions {
+        self.extensions
+    }
+
     /// The same request, with copies of what middleware has inserted.
     #[cfg(feature = "grpc")]
     pub(crate) fn reborrow(&mut self) -> Request<'_> {
@@ -199,6 +204,7 @@ impl<'a> Request<'a> {
     }
 
     /// Leaves `value` for later middleware and the handler, which [`get`](Self::get) it by its type.
+    /// It is dropped once the response has been written, or queued if it is short, so it may be a guard.
     pub fn insert(&mut self, value: impl Any + Clone + Send + Sync) {
         self.extensions.insert(value);
     }

@@ -151,6 +151,7 @@ impl Response {
     }
 
     /// The body's length, if it is known before it is sent.
+    #[cfg(any(feature = "compression", feature = "http2"))]
     pub(super) fn length(&self) -> Option<u64> {
         match &self.body {
             Body::Bytes(bytes) => Some(bytes.len() as u64),
@@ -251,7 +252,7 @@ impl fmt::Debug for Response {
 #[diagnostic::on_unimplemented(
     message = "a handler cannot answer with `{Self}`",
     note = "wrap a `Serialize` value in `Json`, or return text, bytes, a status or a `Response`",
-    note = "for an error, return `plainsail::http::Result<T>` and use `?`, or implement `IntoResponse` for it"
+    note = "for an error, return `plainsail::http::Result<T>` and use `?`; `plainsail::answer_error!` gives a type of your own its status"
 )]
 pub trait IntoResponse {
     /// Never parks.

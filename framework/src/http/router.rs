@@ -176,7 +176,6 @@ impl Router {
     }
 
     /// Each with its path.
-    #[cfg(any(feature = "grpc", feature = "openapi"))]
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = (&str, &Endpoint)> {
         self.routes.iter().flat_map(|route| route.endpoints.iter().map(|each| (&*route.path, each)))
     }

@@ -26,6 +26,7 @@ impl Server {
         router: impl Into<Router>,
     ) -> io::Result<SocketAddr> {
         let router = router.into();
+        router.start_counting_failures();
         #[cfg(all(feature = "http2", feature = "tls"))]
         let endpoint = endpoint.into().offering_http2();
         self.listen_as("HTTP", endpoint, move |connection| serve(connection, &router))
@@ -116,7 +117,9 @@ impl Exchange<'_> {
         let (peer, is_shed) = (self.connection.peer(), self.connection.shed_if_overloaded());
         let length = if let Framing::Length(length) = framing { Some(length) } else { None };
         let mut body = RequestBody::new(self, head, framing);
-        let mut response = router.answer(&mut Request::new(head, &mut body, length, peer), is_shed);
+        let mut request = Request::new(head, &mut body, length, peer);
+        let mut response = router.answer(&mut request, is_shed);
+        let _kept_until_written = request.into_extensions();
         // The handler has acted, so a fault that shows only now cannot be answered with a refusal.
         let is_whole = body.finish();
         if matches!(response.body, Body::Upgrade(_)) && (head.is_http_10 || !is_whole) {

@@ -251,7 +251,8 @@ impl<T: Resource> Shared<T> {
             let _connector = connector;
             time::timeout_at(limit, open)
         };
-        Ok(background("pool connector").spawn_local(detached)?.join()?)
+        let connector = Builder::new().name("pool connector").without_deadline();
+        Ok(connector.spawn_local(detached)?.join()?)
     }
 
     /// Takes the lock under which the caller found that a connection is needed.

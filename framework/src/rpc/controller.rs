@@ -54,7 +54,7 @@ where
     message = "a controller cannot return `{Self}`",
     label = "its output has to be `Serialize`, or a `Result` of such a type",
     note = "add `#[derive(serde::Serialize)]` to the output's type",
-    note = "the error of a `Result` has to be `plainsail::http::Error`, or implement `IntoResponse`"
+    note = "the error of a `Result` has to be `plainsail::http::Error`, or implement `IntoResponse`, as `plainsail::answer_error!` does for it"
 )]
 pub trait Output<Kind> {
     /// What a successful call's JSON is made from.

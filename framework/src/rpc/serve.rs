@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::frame::{self, Call, LENGTH_BYTES, TERMS_PATH, Terms};
+use crate::http::types::Extensions;
 use crate::http::{
     Error, Head, IntoResponse, Json, Method, Patience, Request, Response, Router, Whole, parse_json,
 };
@@ -23,6 +24,7 @@ impl Server {
         router: impl Into<Router>,
     ) -> io::Result<SocketAddr> {
         let router = router.into();
+        router.start_counting_failures();
         self.listen_as("framed TCP", endpoint, move |connection| serve(connection, &router))
     }
 }
@@ -46,9 +48,10 @@ fn serve(connection: &mut Connection, router: &Router) -> io::Result<()> {
         }
         let payload = frame::payload(connection.input.available()).expect("it has arrived");
         let frame_bytes = LENGTH_BYTES + payload.len();
+        let mut kept_until_written = Extensions::new();
         let (reply, was_request) = match payload {
             [] => (Vec::new(), false),
-            payload => answer(payload, connection, &mut head, router)?,
+            payload => answer(payload, connection, &mut head, router, &mut kept_until_written)?,
         };
         connection.input.consume(frame_bytes);
         if !was_request {
@@ -91,6 +94,7 @@ fn answer(
     connection: &Connection,
     head: &mut Head,
     router: &Router,
+    extensions: &mut Extensions,
 ) -> io::Result<(Vec<u8>, bool)> {
     let call: Call<'_> = match serde_json::from_slice(payload) {
         Ok(call) => call,
@@ -112,9 +116,11 @@ fn answer(
     }
     let bytes = call.body.map_or(&[][..], |body| body.get().as_bytes());
     let mut body = Whole::new(bytes, limits.max_body_bytes, Some(connection));
-    let request = Request::new(head, &mut body, Some(bytes.len() as u64), connection.peer());
+    let length = Some(bytes.len() as u64);
+    let mut request = Request::new(head, &mut body, length, connection.peer()).framed();
     let is_shed = connection.shed_if_overloaded();
-    let response = head.trace().enter(|| router.answer(&mut request.framed(), is_shed));
+    let response = head.trace().enter(|| router.answer(&mut request, is_shed));
+    *extensions = request.into_extensions();
     Ok((encode_reply(call.id, &response, is_shed)?, true))
 }
 

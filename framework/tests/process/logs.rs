@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fs, io, mem, thread};
 
 use plainsail::config::Loader;
+use plainsail::grpc::{Channel, Description, Service};
 use plainsail::http::{self, Client, Router};
 use plainsail::metrics::Registry;
 use plainsail::server::Server;
@@ -168,6 +169,35 @@ fn a_streamed_body_is_logged_once_it_has_ended() {
         for (method, bytes) in [("GET", 4), ("HEAD", 0)] {
             let fields = format!("method={method} path=/ route=/ status=200 bytes={bytes} ");
             assert_eq!(later.matches(&fields).count(), 1, "{output}");
+        }
+    });
+}
+
+#[test]
+fn a_grpc_call_is_logged_with_the_bytes_of_the_messages_that_were_sent() {
+    let body = || {
+        let _log = logging::init()?;
+        let service = Service::new(Description { name: "S", files: &[] })
+            .unary("One", |_, _: u32| Ok(7_u32))
+            .server_streaming("Many", |_, count: u32, replies| {
+                (1..=count).try_for_each(|number| replies.send(&number))?;
+                Err(http::Error::conflict("no more"))
+            });
+        plainsail::run(move || {
+            let mut server = Server::default();
+            let address = server.http("127.0.0.1:0", Router::new().grpc(service).access_log())?;
+            plainsail::spawn(|| server.serve())?;
+            let channel = Channel::new(&format!("http://{address}"));
+            for path in ["/S/One", "/S/Many", "/S/None"] {
+                channel.server_streaming::<u32>(path, &3_u32)?.for_each(drop);
+            }
+            Ok(())
+        })
+    };
+    in_children(LEVEL, body, |status, output| {
+        passed(status, output);
+        for fields in ["/One status=200 bytes=7 ", "/Many status=409 bytes=21 ", "=404 bytes=0 "] {
+            assert!(output.contains(fields), "{output}");
         }
     });
 }

@@ -69,6 +69,26 @@ fn a_streamed_body_has_the_locals_that_middleware_set() {
 }
 
 #[test]
+fn what_middleware_inserts_lives_until_the_response_has_been_written() {
+    simulated(|| {
+        let guard = std::sync::Arc::new(());
+        let (lent, unread) = (guard.clone(), "x".repeat(8 << 20));
+        let router = Router::new().controller("/", move |(): ()| unread.clone());
+        let site = Site::start(router.wrap(move |request, next| {
+            request.insert(std::sync::Arc::downgrade(&lent));
+            next.run(request)
+        }))?;
+        let mut wire = Wire::to(site.http)?;
+        wire.send(crate::wire::post("/", ""))?;
+        time::sleep(SECOND)?;
+        assert_eq!(std::sync::Arc::weak_count(&guard), 1);
+        wire.reply()?;
+        assert_eq!(std::sync::Arc::weak_count(&guard), 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_callers_timeout_ends_the_handlers_scope_and_spares_its_background_work() {
     simulated(|| {
         let (report, reports) = channel(2);

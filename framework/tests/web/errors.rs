@@ -82,6 +82,76 @@ fn a_refusal_keeps_its_status_through_the_error_types_that_handlers_use() {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum TillError {
+    #[error("{0} cents are missing")]
+    Short(u32),
+    #[error("the drawer is stuck")]
+    Drawer(#[from] io::Error),
+    #[error(transparent)]
+    Http(#[from] Error),
+}
+
+plainsail::answer_error!(|error: &TillError| match error {
+    TillError::Short(cents) => Some(Error::conflict(error.to_string()).with("cents", *cents)),
+    _ => None,
+});
+
+#[test]
+fn a_type_of_the_programs_own_keeps_its_answer_however_it_leaves_the_handler() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot check out")]
+    struct Checkout(#[from] TillError);
+    type Boxed = Box<dyn std::error::Error>;
+
+    let pay = |(): ()| Err::<(), _>(TillError::Short(5));
+    let router = Router::new()
+        .controller("/controller", pay)
+        .post("/returned", move |_| pay(()))
+        .post("/question-mark", move |_| -> Result<()> { Ok(pay(())?) })
+        .post("/source", move |_| -> Result<()> { Ok(pay(()).map_err(Checkout)?) })
+        .post("/io", move |_| pay(()).map_err(io::Error::other))
+        .post("/box", move |_| pay(()).map_err(Boxed::from));
+    for path in ["/controller", "/returned", "/question-mark", "/source", "/io", "/box"] {
+        let reply = ask(&router, "POST", path, &[]);
+        let body = r#"{"error":{"code":"conflict","message":"5 cents are missing","cents":5}}"#;
+        assert_eq!((reply.status, &*reply.body), (409, body), "{path}");
+    }
+
+    let status = |error: TillError| Error::from(error).status();
+    assert_eq!(status(io::Error::other("jam").into()), 500);
+    assert_eq!(status(io::Error::from(WaitError::TimedOut).into()), 504);
+    assert_eq!(status(Error::not_found("").into()), 404);
+}
+
+#[test]
+fn a_wait_that_was_cut_short_shows_through_a_transparent_variant() {
+    #[derive(Debug, thiserror::Error)]
+    enum Hidden {
+        #[error(transparent)]
+        Io(io::Error),
+        #[error(transparent)]
+        Wait(WaitError),
+    }
+    for (wait, status) in [(WaitError::TimedOut, 504), (WaitError::Cancelled, 503)] {
+        assert_eq!(Error::from(Hidden::Wait(wait)).status(), status);
+        assert_eq!(Error::from(Hidden::Io(wait.into())).status(), status);
+        assert_eq!(Error::internal(wait).status(), 500);
+    }
+}
+
+#[test]
+fn the_log_says_when_a_question_mark_has_passed_over_a_types_own_answer() {
+    let logged = Error::from(ShopError::SoldOut).to_string();
+    assert!(logged.contains("errors::ShopError; write `plainsail::answer_error!`"), "{logged}");
+    let jam = || io::Error::other("jam");
+    let unanswered = "jam".parse::<u8>().unwrap_err();
+    for error in [TillError::Drawer(jam()).into(), jam().into(), "jam".into(), unanswered.into()] {
+        let logged = Error::to_string(&error);
+        assert!(!logged.contains("answer_error"), "{logged}");
+    }
+}
+
 #[test]
 fn a_router_maps_the_errors_that_a_question_mark_met() {
     let parse = |request: &mut Request<'_>| -> Result<String> {

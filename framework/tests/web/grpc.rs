@@ -3,6 +3,7 @@
 use plainsail::grpc::{Call, Channel, Code, Description, Inputs, Sender, Service, Status};
 use plainsail::http::{self, Client, Error, IntoResponse, Response, Router, types};
 use plainsail::server::Limits;
+use plainsail::sim::{self, Host};
 use plainsail::{time, trace};
 
 use crate::{
@@ -171,6 +172,22 @@ fn the_callers_deadline_and_trace_reach_the_handler_and_cover_a_whole_stream() {
         assert_eq!(Vec::from_iter(ticks.map(code_of)), [None, None, None, late]);
         assert!((32..=33).contains(&seconds_since(started)));
         assert_eq!(site.stats().requests, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_server_that_never_answers_a_connection_is_unavailable_unless_the_deadline_comes_first() {
+    simulated(|| {
+        let _mute = plainsail::net::TcpListener::bind("127.0.0.1:50051")?;
+        sim::partition(Host::current(), Host::new("far"));
+        for url in ["http://far:50051", "http://127.0.0.1:50051"] {
+            let (channel, started) = (Channel::new(url), time::now());
+            let call = || code_of(channel.unary::<()>("/a.B/C", &()));
+            assert_eq!((call(), seconds_since(started)), (Some(Code::Unavailable), 20), "{url}");
+            assert_eq!(code_of(channel.streaming::<(), ()>("/a.B/C")), Some(Code::Unavailable));
+            assert_eq!(time::timeout(SECOND, call), Some(Code::DeadlineExceeded), "{url}");
+        }
         Ok(())
     });
 }

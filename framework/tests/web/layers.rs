@@ -103,6 +103,20 @@ fn metrics_count_by_route_and_see_what_is_shed_before_any_middleware() {
 }
 
 #[test]
+fn a_routes_failures_are_counted_from_zero_before_its_first_request() {
+    simulated(|| {
+        let registry = Registry::new();
+        let measured = Router::new().put("/{id}", |_| ()).route_metrics(&registry);
+        let _site = Site::start(Router::new().get("/plain", |_| ()).nest("/orders", measured))?;
+        let text = registry.render();
+        let series = Vec::from_iter(text.lines().filter(|line| !line.starts_with('#')));
+        let start = r#"plainsail_http_requests_total{method="PUT",route="/orders/{id}",status="#;
+        assert_eq!(series, [500, 503, 504].map(|status| format!("{start}\"{status}\"}} 0")));
+        Ok(())
+    });
+}
+
+#[test]
 fn each_caller_has_a_burst_and_then_a_steady_rate() {
     simulated(|| {
         let router = routes().rate_limit(3, 6 * SECOND);

@@ -154,7 +154,6 @@ fn add_advice(request: &mut Request<'_>, next: Next<'_>) -> Response {
     const NO_SNIFFING: HeaderValue = HeaderValue::from_static("nosniff");
     let response = next.run(request).with_header(header::X_CONTENT_TYPE_OPTIONS, NO_SNIFFING);
     match response.status() {
-        StatusCode::UNAUTHORIZED => response.with_header(header::WWW_AUTHENTICATE, "Bearer"),
         StatusCode::SERVICE_UNAVAILABLE => response.with_header(header::RETRY_AFTER, "1"),
         _ => response,
     }

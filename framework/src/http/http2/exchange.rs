@@ -82,11 +82,12 @@ pub(super) fn serve(
         ahead: VecDeque::new(),
     };
     head.trace().into_scope(|| {
-        let peer = server.origin.peer;
+        let mut request = Request::new(&head, &mut exchange, length, server.origin.peer);
         let response = match taken {
-            Ok(()) => router.answer(&mut Request::new(&head, &mut exchange, length, peer), is_shed),
+            Ok(()) => router.answer(&mut request, is_shed),
             Err(refusal) => refusal.into_response(),
         };
+        let _kept_until_written = request.into_extensions();
         exchange.stop_counting();
         let sent = with_last_chance(|| {
             #[cfg(feature = "grpc")]
@@ -132,6 +133,11 @@ impl Exchange {
     #[cfg(feature = "grpc")]
     pub fn is_grpc(&self) -> bool {
         self.is_grpc
+    }
+
+    #[cfg(feature = "grpc")]
+    pub fn send_half(&self) -> &SendHalf {
+        &self.send_half
     }
 
     /// The stream's halves, and the route's limit on a body.

@@ -5,6 +5,8 @@
 //! whether the stream was reset.
 
 use std::io::{self, Write};
+#[cfg(feature = "grpc")]
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
@@ -35,6 +37,9 @@ pub(crate) struct SendHalf {
     handler: Option<Canceller>,
     #[cfg(feature = "grpc")]
     pub metadata: Mutex<Option<Box<crate::grpc::Outgoing>>>,
+    /// Of the gRPC messages that have been streamed.
+    #[cfg(feature = "grpc")]
+    pub streamed_bytes: AtomicU64,
 }
 
 enum Sending {
@@ -95,6 +100,8 @@ impl SendHalf {
             handler,
             #[cfg(feature = "grpc")]
             metadata: Mutex::default(),
+            #[cfg(feature = "grpc")]
+            streamed_bytes: AtomicU64::new(0),
         }
     }
 

@@ -9,7 +9,7 @@ use log::Level;
 
 use crate::http::group::Rank;
 use crate::http::response::Body;
-use crate::http::{HeaderName, Next, Request, Response, Router, StatusCode};
+use crate::http::{HeaderName, Method, Next, Request, Response, Router, StatusCode};
 use crate::time;
 use crate::trace::{self, Trace};
 
@@ -42,18 +42,28 @@ fn log_request(request: &mut Request<'_>, next: Next<'_>) -> Response {
 
 /// Apart, so that a parked handler's stack does not hold its frame.
 #[inline(never)]
-fn log_or_defer(request: &Request<'_>, response: &mut Response, started: Instant) {
+fn log_or_defer(request: &mut Request<'_>, response: &mut Response, started: Instant) {
+    let bytes = bytes_to_send(request, response);
     let method = request.method().as_str();
     let (path, route, peer) = (request.path(), request.route(), request.peer());
     let status = response.status();
-    let Body::Stream { write, .. } = &mut response.body else {
-        let bytes = if method == "HEAD" { Some(0) } else { response.length() };
+    let (None, Body::Stream { write, .. }) = (bytes, &mut response.body) else {
         return Line { method, path, route, peer, status, bytes, started }.log();
     };
     let (method, path, route) = (method.into(), path.into(), route.map(String::from));
     let mut line = LogOnDrop(Line { method, path, route, peer, status, bytes: Some(0), started });
     let inner = mem::replace(write, Box::new(|_| Ok(())));
     *write = Box::new(move |output| inner(&mut Counted { output, line: &mut line }));
+}
+
+/// `None` for an upgrade, and for a body that is yet to be streamed.
+fn bytes_to_send(request: &mut Request<'_>, response: &Response) -> Option<u64> {
+    #[cfg(feature = "grpc")]
+    if let Some(bytes) = crate::grpc::reply_bytes(request, response) {
+        return Some(bytes);
+    }
+    let length = response.bytes()?.len() as u64;
+    Some(if request.method() == Method::HEAD || response.has_no_body() { 0 } else { length })
 }
 
 struct Line<Text> {

@@ -8,3 +8,4 @@ mod rate_limit;
 mod route_metrics;
 
 pub use cors::Cors;
+pub(super) use route_metrics::RouteMetrics;

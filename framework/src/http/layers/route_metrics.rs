@@ -1,6 +1,7 @@
 //! Counts and latencies by route.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 
@@ -11,6 +12,13 @@ use crate::time;
 
 /// Clients choose paths and methods, and must not be able to make up labels.
 const OTHER: &str = "other";
+/// What the framework itself answers when it fails. A series that begins at 1 shows no increase, so
+/// an alarm would miss the first of them.
+const FAILURES: [StatusCode; 3] = [
+    StatusCode::INTERNAL_SERVER_ERROR,
+    StatusCode::SERVICE_UNAVAILABLE,
+    StatusCode::GATEWAY_TIMEOUT,
+];
 
 struct Series {
     method: &'static str,
@@ -19,7 +27,7 @@ struct Series {
     seconds: Histogram,
 }
 
-struct RouteMetrics {
+pub(in crate::http) struct RouteMetrics {
     registry: Registry,
     /// By route. The registry's own look-up formats the labels each time.
     known: RwLock<BTreeMap<String, Vec<Series>>>,
@@ -28,15 +36,26 @@ struct RouteMetrics {
 impl Router {
     /// Adds `plainsail_http_requests_total`, by `method`, `route` and `status`, and the histogram
     /// `plainsail_http_request_seconds`, by `method` and `route`, to `registry`. The time ends when the
-    /// response is ready. Wherever this is called, it goes outside your own middleware.
-    pub fn route_metrics(self, registry: &Registry) -> Router {
-        let metrics = RouteMetrics { registry: registry.clone(), known: RwLock::default() };
+    /// response is ready. Each route's counts of 500, 503 and 504 exist from when the router is given to
+    /// a server. Wherever this is called, it goes outside your own middleware.
+    pub fn route_metrics(mut self, registry: &Registry) -> Router {
+        let metrics =
+            Arc::new(RouteMetrics { registry: registry.clone(), known: RwLock::default() });
+        self.group.metrics = Some(metrics.clone());
         self.layer(Rank::Metrics, move |request, next| {
             let started = time::now();
             let response = next.run(request);
             metrics.record(request, response.status(), (time::now() - started).as_secs_f64());
             response
         })
+    }
+
+    pub(crate) fn start_counting_failures(&self) {
+        for (route, endpoint) in self.endpoints() {
+            if let Some(metrics) = endpoint.group.metrics.as_ref().or(self.group.metrics.as_ref()) {
+                metrics.start_counting_failures(route, method_label(&endpoint.method));
+            }
+        }
     }
 }
 
@@ -65,10 +84,22 @@ impl RouteMetrics {
 
     #[cold]
     fn register(&self, route: &str, method: &'static str, status: StatusCode) -> Series {
-        let labels = [("method", method), ("route", route), ("status", status.as_str())];
-        let requests = self.registry.counter("plainsail_http_requests_total", "Answers.", &labels);
+        self.start_counting_failures(route, method);
+        let requests = self.counter(route, method, status);
+        let labels = [("method", method), ("route", route)];
         let (name, help) = ("plainsail_http_request_seconds", "Time until a response is ready.");
-        let seconds = self.registry.histogram(name, help, &labels[..2], LATENCY_BOUNDS);
+        let seconds = self.registry.histogram(name, help, &labels, LATENCY_BOUNDS);
         Series { method, status, requests, seconds }
+    }
+
+    fn start_counting_failures(&self, route: &str, method: &str) {
+        for status in FAILURES {
+            self.counter(route, method, status);
+        }
+    }
+
+    fn counter(&self, route: &str, method: &str, status: StatusCode) -> Counter {
+        let labels = [("method", method), ("route", route), ("status", status.as_str())];
+        self.registry.counter("plainsail_http_requests_total", "Answers.", &labels)
     }
 }

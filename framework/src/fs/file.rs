@@ -73,7 +73,7 @@ impl OpenOptions {
 pub struct Metadata {
     /// Its length in bytes.
     pub size: u64,
-    /// When it was last written. In a simulation this is always the start of 1970.
+    /// When it was last written.
     pub modified: std::time::SystemTime,
     /// It is a folder.
     pub is_dir: bool,
@@ -142,8 +142,12 @@ impl File {
         let real = |found: std::fs::Metadata| {
             Ok(Metadata { size: found.len(), modified: found.modified()?, is_dir: found.is_dir() })
         };
-        let simulated = |size| Metadata { size, modified: std::time::UNIX_EPOCH, is_dir: false };
-        on_file!(&self.0, |file| file.metadata().and_then(real), file.size().map(simulated))
+        let simulated = |(size, modified)| Metadata { size, modified, is_dir: false };
+        on_file!(
+            &self.0,
+            |file| file.metadata().and_then(real),
+            file.size_and_date().map(simulated)
+        )
     }
 
     /// Cuts the file to `size` bytes, or extends it with zeros.

@@ -10,12 +10,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::panic::Location;
 use std::path::Path;
+use std::thread;
 
 pub use file::{File, Metadata, OpenOptions};
 
-use crate::blocking;
 use crate::runtime::{is_simulated, note_wait};
 use crate::sim::file as simulated;
+use crate::{blocking, shield};
 
 /// The pool notes a real call. Calls made in this file keep the place that their caller noted.
 #[track_caller]
@@ -38,6 +39,20 @@ fn on_path<T: Send>(
     } else {
         blocking(|| real(path))?
     }
+}
+
+/// A destructor's removal has to work in just the cases in which other waits fail.
+#[track_caller]
+fn remove(
+    path: &Path,
+    simulated: fn(&Path) -> io::Result<()>,
+    real: fn(&Path) -> io::Result<()>,
+) -> io::Result<()> {
+    if thread::panicking() && !is_simulated() {
+        return real(path);
+    }
+    note_wait("a file");
+    shield(|| on_path(path, simulated, real))
 }
 
 /// Reads a whole file. Parks.
@@ -123,14 +138,15 @@ pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
     on_path(from, |from| simulated::rename(from, to), |from| std::fs::rename(from, to))
 }
 
-/// Removes a file. Parks.
+/// Removes a file. Parks. So that a destructor can rely on it, it ignores cancellation and deadlines,
+/// and during a panic it blocks the thread instead.
 #[track_caller]
 pub fn remove_file(path: impl AsRef<Path>) -> io::Result<()> {
-    on_path(path, simulated::remove_file, |path| std::fs::remove_file(path))
+    remove(path.as_ref(), simulated::remove_file, |path| std::fs::remove_file(path))
 }
 
-/// Removes a folder and all that is in it. Parks.
+/// Removes a folder and all that is in it. Parks, like [`remove_file`].
 #[track_caller]
 pub fn remove_dir_all(path: impl AsRef<Path>) -> io::Result<()> {
-    on_path(path, simulated::remove_dir_all, |path| std::fs::remove_dir_all(path))
+    remove(path.as_ref(), simulated::remove_dir_all, |path| std::fs::remove_dir_all(path))
 }

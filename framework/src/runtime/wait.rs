@@ -170,7 +170,7 @@ pub(crate) fn with_request_deadline<R>(deadline: Option<Instant>, body: impl FnO
 
 /// Runs `body` out of reach of cancellation and of the caller's deadline, for clean-up that has to
 /// wait. A [`timeout`](crate::time::timeout) inside `body` applies, and keeps shutdown prompt. Parks
-/// only if `body` does.
+/// only if `body` does. During a panic, waits fail all the same.
 pub fn shield<R>(body: impl FnOnce() -> R) -> R {
     Limits { shielded: true, ..Limits::NONE }.apply_to(body)
 }

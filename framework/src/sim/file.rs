@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::io::{self, SeekFrom};
 use std::path::Path;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
 
 use super::disk::Disk;
-use super::world::{Dice, here, try_with_world, with_world};
+use super::world::{Dice, here, try_with_world, wall_clock, with_world};
 use crate::fs::OpenOptions;
 use crate::runtime::{begin_wait, spend_time};
 
@@ -27,6 +28,15 @@ fn call<R>(action: impl FnOnce(&mut Disk, &mut Dice) -> io::Result<R>) -> io::Re
         disk.count_call();
         action(disk, dice)
     })
+}
+
+/// Like `call`. During a panic it takes no time, as the coroutine may not park.
+fn remove(action: impl FnOnce(&mut Disk, &mut Dice) -> io::Result<()>) -> io::Result<()> {
+    if !thread::panicking() {
+        return call(action);
+    }
+    begin_wait()?;
+    with_disk(action)
 }
 
 /// `finish` is told whether the sync fails.
@@ -84,11 +94,11 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn remove_file(path: &Path) -> io::Result<()> {
-    call(|disk, dice| disk.remove_file(path, dice))
+    remove(|disk, dice| disk.remove_file(path, dice))
 }
 
 pub(crate) fn remove_dir_all(path: &Path) -> io::Result<()> {
-    call(|disk, dice| disk.remove_tree(path, dice))
+    remove(|disk, dice| disk.remove_tree(path, dice))
 }
 
 #[derive(Debug)]
@@ -101,7 +111,15 @@ pub(crate) struct File {
 
 impl File {
     pub fn open(path: &Path, options: &OpenOptions) -> io::Result<File> {
-        let handle = call(|disk, dice| disk.open(path, options, dice))?;
+        let now = wall_clock();
+        let handle = call(|disk, dice| {
+            let handle = disk.open(path, options, dice)?;
+            let inode = disk.inode(handle)?;
+            if options.truncate || inode.modified.is_none() {
+                inode.modified = Some(now);
+            }
+            Ok(handle)
+        })?;
         Ok(File { machine: here()?, handle, options: *options, cursor: 0 })
     }
 
@@ -114,8 +132,18 @@ impl File {
         if is_allowed && here()? == self.machine { call(action) } else { Err(Errno::BADF.into()) }
     }
 
-    fn is_writable(&self) -> bool {
-        self.options.write || self.options.append
+    /// Like `call`, for a change to the contents.
+    fn change<R>(
+        &self,
+        action: impl FnOnce(&mut Disk, &mut Dice) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let now = wall_clock();
+        self.call_if(self.options.write || self.options.append, |disk, dice| {
+            disk.maybe_fail(dice)?;
+            let result = action(disk, dice)?;
+            disk.inode(self.handle)?.modified = Some(now);
+            Ok(result)
+        })
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -127,8 +155,7 @@ impl File {
 
     /// Returns how many bytes it took, and where they end.
     fn write_some(&self, bytes: &[u8], offset: u64) -> io::Result<(usize, u64)> {
-        self.call_if(self.is_writable(), |disk, dice| {
-            disk.maybe_fail(dice)?;
+        self.change(|disk, dice| {
             let size = disk.inode(self.handle)?.size;
             let offset = if self.options.append { size } else { offset };
             let mut count = dice.maybe_fewer(disk.faults.short_write, bytes.len());
@@ -162,10 +189,16 @@ impl File {
         self.call_if(true, |disk, _| Ok(disk.inode(self.handle)?.size))
     }
 
+    pub fn size_and_date(&self) -> io::Result<(u64, SystemTime)> {
+        self.call_if(true, |disk, _| {
+            let inode = disk.inode(self.handle)?;
+            Ok((inode.size, inode.modified.expect("it was set at the file's creation")))
+        })
+    }
+
     /// Simulated files have no holes, so growing takes space.
     pub fn resize(&self, new_size: impl FnOnce(u64) -> u64) -> io::Result<()> {
-        self.call_if(self.is_writable(), |disk, dice| {
-            disk.maybe_fail(dice)?;
+        self.change(|disk, dice| {
             let size = disk.inode(self.handle)?.size;
             let new_size = new_size(size);
             if new_size > size

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use super::world::Dice;
 
@@ -20,6 +21,8 @@ struct Cached {
 #[derive(Default)]
 pub(super) struct Inode {
     pub size: u64,
+    /// By the host's wall clock. `None` only while the file is being created.
+    pub modified: Option<SystemTime>,
     durable_size: u64,
     durable: BTreeMap<u64, Sector>,
     cache: BTreeMap<u64, Cached>,

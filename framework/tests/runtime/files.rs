@@ -8,7 +8,7 @@ use plainsail::fs::{self, File};
 use plainsail::sync::{Semaphore, channel};
 use plainsail::{JoinError, WaitError, blocking, scope, spawn_blocking, spawn_local, time};
 
-use crate::{Counter, MOMENT, on_both, with_each_builder};
+use crate::{Counter, FOR_EVER, MOMENT, OnDrop, on_both, with_each_builder};
 
 #[test]
 fn files_are_written_renamed_listed_and_removed() {
@@ -122,5 +122,31 @@ fn an_abandoned_job_runs_on_and_its_result_is_dropped() {
         assert_eq!(dropped.get(), 0);
         release.send(())?;
         dropped.wait_for(1)
+    });
+}
+
+#[test]
+fn a_destructor_removes_its_files_after_a_deadline_a_cancellation_or_a_panic() {
+    on_both(|| {
+        let root = tempfile::tempdir()?;
+        let (file, folder) = (root.path().join("upload"), root.path().join("parts"));
+        for ending in ["deadline", "cancellation", "panic"] {
+            fs::write(&file, "half")?;
+            fs::create_dir_all(folder.join("first"))?;
+            let (file, folder) = (file.clone(), folder.clone());
+            let upload = move || {
+                let _guard = OnDrop(|| _ = fs::remove_file(&file).and(fs::remove_dir_all(&folder)));
+                assert_ne!(ending, "panic");
+                time::sleep(FOR_EVER)
+            };
+            let limit = if ending == "deadline" { MOMENT } else { FOR_EVER };
+            let upload = time::timeout(limit, || spawn_local(upload))?;
+            if ending == "cancellation" {
+                upload.cancel();
+            }
+            assert!(!matches!(upload.join(), Ok(Ok(()))));
+            assert!(fs::list_dir(root.path())?.is_empty(), "after a {ending}");
+        }
+        Ok(())
     });
 }

@@ -245,3 +245,53 @@ fn a_crash_can_be_placed_after_any_disk_call() {
         Ok(())
     });
 }
+
+#[test]
+fn a_file_is_dated_by_its_last_change() {
+    under_many_seeds(|| {
+        let is_dated_by = |change: &dyn Fn() -> io::Result<()>| -> Result<bool> {
+            time::sleep(SECOND)?;
+            let before = time::wall_clock();
+            change()?;
+            let modified = File::open("/file")?.metadata()?.modified;
+            Ok((before..=time::wall_clock()).contains(&modified))
+        };
+        let open = || OpenOptions::new().write(true).create(true).open("/file");
+        assert!(is_dated_by(&|| open().map(drop))?, "creating");
+        assert!(is_dated_by(&|| open()?.write_all(b"aaaa"))?, "writing");
+        assert!(is_dated_by(&|| open()?.set_len(2))?, "cutting");
+        assert!(is_dated_by(&|| File::create("/file").map(drop))?, "emptying");
+        assert!(is_dated_by(&|| fs::write("/new", "bbbb").and(fs::rename("/new", "/file")))?);
+        assert!(!is_dated_by(&|| open().and(fs::read("/file")).map(drop))?, "opening and reading");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_destructor_removes_its_file_after_a_panic_but_not_after_a_crash() {
+    struct Temporary;
+    impl Drop for Temporary {
+        fn drop(&mut self) {
+            let _ = fs::remove_file("/file");
+        }
+    }
+
+    under_many_seeds(|| {
+        fs::write("/file", "half")?;
+        let unwound = std::panic::catch_unwind(|| {
+            let _guard = Temporary;
+            std::panic::resume_unwind(Box::new(()))
+        });
+        assert!(unwound.is_err() && !fs::exists("/file")?);
+
+        let host = Host::new("server");
+        host.spawn(|| {
+            let _guard = Temporary;
+            fs::write("/file", "half").map(|()| time::sleep(Duration::MAX))
+        })?;
+        time::sleep(SECOND)?;
+        host.crash();
+        assert!(on(host, || Ok(fs::exists("/file")?))?);
+        Ok(())
+    });
+}

@@ -12,6 +12,8 @@ const CHUNK_LINE_BYTES_MAX: usize = 1024;
 const EXTRA_BYTES_MAX: usize = 32 << 10;
 /// What a chunk's size line may take without counting as extra.
 const PLAIN_LINE_BYTES: usize = 18;
+/// A read of this many bytes of a body is worth its own system call, which saves copying them.
+const UNBUFFERED_BYTES_MIN: usize = 64 << 10;
 
 /// Where a body's bytes come from.
 pub(super) trait Input {
@@ -19,6 +21,9 @@ pub(super) trait Input {
 
     /// Returns 0 at the end of the stream.
     fn fill(&mut self) -> io::Result<usize>;
+
+    /// Like `fill`, into `output` instead of the buffer, which is empty.
+    fn read_unbuffered(&mut self, output: &mut [u8]) -> io::Result<usize>;
 }
 
 /// What comes next.
@@ -40,11 +45,22 @@ fn malformed(problem: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem)
 }
 
-fn fill(input: &mut impl Input) -> io::Result<()> {
-    match input.fill()? {
+fn expect_more(count: usize) -> io::Result<usize> {
+    match count {
         0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body ends too soon")),
-        _ => Ok(()),
+        _ => Ok(count),
     }
+}
+
+/// All of `output` has to be within the body.
+fn read_data(input: &mut impl Input, output: &mut [u8]) -> io::Result<usize> {
+    if input.buffer().available().is_empty() {
+        if output.len() >= UNBUFFERED_BYTES_MIN {
+            return expect_more(input.read_unbuffered(output)?);
+        }
+        expect_more(input.fill()?)?;
+    }
+    Ok(input.buffer().take(output))
 }
 
 impl Decoder {
@@ -75,11 +91,8 @@ impl Decoder {
                     false => return Err(malformed("a chunk is longer than its size says")),
                 },
                 Framing::Length(ref mut left) | Framing::ChunkData(ref mut left) => {
-                    if input.buffer().available().is_empty() {
-                        fill(input)?;
-                    }
                     let wanted = output.len().min((*left).try_into().unwrap_or(usize::MAX));
-                    let count = input.buffer().take(&mut output[..wanted]);
+                    let count = read_data(input, &mut output[..wanted])?;
                     *left -= count as u64;
                     self.extra_bytes = self.extra_bytes.saturating_sub(count);
                     return Ok(count);
@@ -111,7 +124,7 @@ impl Decoder {
                 if available.len() >= CHUNK_LINE_BYTES_MAX {
                     return Err(malformed("a line in a chunked body is too long"));
                 }
-                fill(input)?;
+                expect_more(input.fill()?)?;
                 continue;
             };
             let is_text =

@@ -1,6 +1,6 @@
 //! A client's connections: one pool for each origin.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 #[cfg(feature = "http2")]
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,7 +23,8 @@ pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const OPTIONS: Options = Options {
     min: 0,
     max: usize::MAX,
-    max_idle: 64,
+    // With fewer than the calls in flight, each lull would close connections that the next burst dials.
+    max_idle: 1024,
     wait_timeout: Duration::MAX,
     idle_timeout: IDLE_TIMEOUT,
     lifetime: Duration::MAX,
@@ -220,6 +221,10 @@ impl Input for Connection {
 
     fn fill(&mut self) -> io::Result<usize> {
         time::timeout(self.timeout, || self.input.fill(&self.stream))
+    }
+
+    fn read_unbuffered(&mut self, output: &mut [u8]) -> io::Result<usize> {
+        time::timeout(self.timeout, || self.stream.read(output))
     }
 }
 

@@ -9,6 +9,7 @@ use super::progress::Progress;
 use super::serve::Exchange;
 use super::{Error, Head, Incoming, Method, Result};
 use crate::net::InputBuffer;
+use crate::server::Connection;
 
 /// Up to this much is read ahead of a handler, or dropped after it. More ends the connection.
 pub(super) const UNASKED_BYTES_MAX: u64 = 256 << 10;
@@ -22,12 +23,11 @@ struct BodyInput<'a, 'b> {
     may_wait: bool,
 }
 
-impl Input for BodyInput<'_, '_> {
-    fn buffer(&mut self) -> &mut InputBuffer {
-        &mut self.exchange.connection.input
-    }
-
-    fn fill(&mut self) -> io::Result<usize> {
+impl BodyInput<'_, '_> {
+    fn receive(
+        &mut self,
+        read: impl FnOnce(&mut Connection) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         if !self.may_wait {
             return Err(io::ErrorKind::WouldBlock.into());
         }
@@ -35,7 +35,21 @@ impl Input for BodyInput<'_, '_> {
             self.exchange.queue_continue();
         }
         self.exchange.flush()?;
-        self.patience.read(|| self.exchange.connection.fill())
+        self.patience.read(|| read(self.exchange.connection))
+    }
+}
+
+impl Input for BodyInput<'_, '_> {
+    fn buffer(&mut self) -> &mut InputBuffer {
+        &mut self.exchange.connection.input
+    }
+
+    fn fill(&mut self) -> io::Result<usize> {
+        self.receive(Connection::fill)
+    }
+
+    fn read_unbuffered(&mut self, output: &mut [u8]) -> io::Result<usize> {
+        self.receive(|connection| connection.stream().read(output))
     }
 }
 

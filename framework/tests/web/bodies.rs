@@ -1,11 +1,12 @@
 //! Bodies that are awaited, streamed or left out, and connections that stop being HTTP.
 
 use std::io::{self, Cursor, Read, Write};
+use std::net::Shutdown;
 
-use plainsail::http::{Event, Response, Result, StatusCode};
+use plainsail::http::{Client, Event, Response, Result, StatusCode, types};
 use plainsail::time;
 
-use crate::wire::{Wire, get, post_with};
+use crate::wire::{Wire, get, post, post_with};
 use crate::{SECOND, Site, everywhere, pattern, routes, simulated, wait_until};
 
 #[test]
@@ -62,6 +63,29 @@ fn a_handler_reads_a_body_while_it_is_still_arriving() {
         wire.send(post_with("/parts", "Transfer-Encoding: chunked", "3\r\none\r\n"))?;
         assert_eq!(&told.recv()?, b"one");
         assert_eq!(wire.ask("3\r\ntwo\r\n0\r\n\r\n")?.body, "two");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_large_body_is_read_to_its_end_and_no_further() {
+    everywhere(|| {
+        let site = Site::start(routes())?;
+        let body = String::from_utf8(pattern(600_000))?;
+        let chunked = format!("{:x}\r\n{body}\r\n0\r\n\r\n", body.len());
+        for request in
+            [post("/echo", &body), post_with("/echo", "Transfer-Encoding: chunked", &chunked)]
+        {
+            let mut wire = Wire::to(site.http)?;
+            assert!(wire.ask(request + &get("/"))?.body == body);
+            assert_eq!(wire.reply()?.body, "home");
+        }
+        let request = types::Request::post(site.url("/echo")).body(body.as_str())?;
+        assert!(Client::new().send(request)?.into_body().text()? == body);
+
+        let mut wire = Wire::to(site.http)?;
+        wire.send(&post("/echo", &body)[..400_000])?.0.get_ref().shutdown(Shutdown::Write)?;
+        assert_eq!(wire.reply()?.status, 400, "one that is cut short");
         Ok(())
     });
 }

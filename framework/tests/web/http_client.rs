@@ -205,9 +205,9 @@ fn idle_connections_are_bounded_and_close_without_another_request() {
     simulated(|| {
         let (site, client) = (Site::start(routes())?, Client::new());
         let nap = || client.post_json(&site.url("/sleep"), &1)?.body_mut().bytes();
-        plainsail::scope(|scope| (0..80).try_for_each(|_| scope.spawn(nap).map(drop)))?;
+        plainsail::scope(|scope| (0..1040).try_for_each(|_| scope.spawn(nap).map(drop)))?;
         time::sleep(SECOND)?;
-        assert_eq!((site.stats().accepted, site.stats().connections), (80, 64));
+        assert_eq!((site.stats().accepted, site.stats().connections), (1040, 1024));
         time::sleep(30 * SECOND)?;
         assert_eq!(site.stats().connections, 0);
 

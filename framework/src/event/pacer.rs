@@ -1,9 +1,11 @@
 //! Spaces out a reactor's batches under a crowd, as a network card does its interrupts.
 //!
 //! A batch costs its thread wake-ups whatever its size. When many sockets are busy but each batch
-//! holds only a few, a short pause lets the next one fill. A few sockets, however busy, never make
-//! the reactor pause: their clients may be waiting for each reply before they send again.
+//! holds only a few, a short sleep lets the next one fill. A few sockets, however busy, never make
+//! the reactor sleep: their clients may be waiting for each reply before they send again. For them it
+//! only lets another thread that wants its core go first, and then often need not sleep at all.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Readiness;
@@ -18,6 +20,20 @@ const PAUSE: Duration = Duration::from_micros(100);
 /// How long to do without pauses after one has held the clients up. It doubles each time.
 const REST_MIN: Duration = Duration::from_micros(250);
 const REST_MAX: Duration = Duration::from_millis(16);
+/// Fewer sockets than this may be a single caller and its upstream, which cannot form a batch.
+const FEW_SOCKETS: usize = 3;
+/// A shorter yield found nobody else on the core. A longer one gave it to a thread that computes.
+const USEFUL_YIELD: Range<Duration> = Duration::from_nanos(1500)..Duration::from_micros(500);
+/// A useless yield is followed by a rest this many times as long, so such yields take 1% of the time.
+const REST_PER_USELESS_YIELD: u32 = 100;
+const YIELD_REST_MAX: Duration = Duration::from_secs(2);
+
+/// What a thread with nothing to run does before it waits for its sockets.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pause {
+    Sleep(Duration),
+    Yield,
+}
 
 pub(super) struct Pacer {
     window_start: Instant,
@@ -28,6 +44,7 @@ pub(super) struct Pacer {
     paused: bool,
     next_rest: Duration,
     rest_until: Instant,
+    no_yield_until: Instant,
 }
 
 impl Pacer {
@@ -39,11 +56,12 @@ impl Pacer {
             paused: false,
             next_rest: REST_MIN,
             rest_until: now,
+            no_yield_until: now,
         }
     }
 
-    /// How long to leave the sockets alone after delivering `batch`.
-    pub fn pause_after(&mut self, batch: &[Readiness], now: Instant) -> Option<Duration> {
+    /// How to leave the sockets alone after delivering `batch`.
+    pub fn pause_after(&mut self, batch: &[Readiness], now: Instant) -> Option<Pause> {
         // With most of the crowd in one batch, the clients had run out of other things to do.
         if self.paused && batch.len() * 4 >= self.active * 3 {
             self.rest_until = now + self.next_rest;
@@ -61,7 +79,16 @@ impl Pacer {
         }
         self.paused =
             self.active >= CROWD_SOCKETS && batch.len() < FULL_BATCH && now >= self.rest_until;
-        self.paused.then_some(PAUSE)
+        if self.paused {
+            return Some(Pause::Sleep(PAUSE));
+        }
+        (self.active >= FEW_SOCKETS && now >= self.no_yield_until).then_some(Pause::Yield)
+    }
+
+    pub fn note_yield(&mut self, started: Instant, took: Duration) {
+        if !USEFUL_YIELD.contains(&took) {
+            self.no_yield_until = started + (took * REST_PER_USELESS_YIELD).min(YIELD_REST_MAX);
+        }
     }
 }
 
@@ -78,8 +105,25 @@ mod tests {
             Traffic(Pacer::new(now), now)
         }
 
-        /// How many of 1,000 batches, taken from `sockets` in turn, are followed by a pause.
+        /// How many of 1,000 batches, taken from `sockets` in turn, are followed by a sleep.
         fn pauses(&mut self, sockets: u32, batch_size: usize, gap_micros: u64) -> usize {
+            let pauses = self.serve(sockets, batch_size, gap_micros, USEFUL_YIELD.start);
+            pauses.into_iter().filter(|&pause| pause != Pause::Yield).count()
+        }
+
+        /// The same for yields, each of which takes `nanos`, with batches of one.
+        fn yields(&mut self, sockets: u32, gap_micros: u64, nanos: u64) -> usize {
+            let pauses = self.serve(sockets, 1, gap_micros, Duration::from_nanos(nanos));
+            pauses.into_iter().filter(|&pause| pause == Pause::Yield).count()
+        }
+
+        fn serve(
+            &mut self,
+            sockets: u32,
+            batch_size: usize,
+            gap_micros: u64,
+            yield_time: Duration,
+        ) -> Vec<Pause> {
             let mut reports = (0..sockets).cycle().map(|slot| Readiness {
                 source: Key { slot, generation: 0 },
                 readable: true,
@@ -88,9 +132,15 @@ mod tests {
             });
             let pause = |_| {
                 self.1 += Duration::from_micros(gap_micros);
-                self.0.pause_after(&reports.by_ref().take(batch_size).collect::<Vec<_>>(), self.1)
+                let batch = Vec::from_iter(reports.by_ref().take(batch_size));
+                let pause = self.0.pause_after(&batch, self.1);
+                if pause == Some(Pause::Yield) {
+                    self.0.note_yield(self.1, yield_time);
+                    self.1 += yield_time;
+                }
+                pause
             };
-            (0..1000).filter_map(pause).count()
+            (0..1000).filter_map(pause).collect()
         }
     }
 
@@ -102,6 +152,15 @@ mod tests {
         assert_eq!(Traffic::new().pauses(1000, 1, 100), 0, "many quiet ones");
         assert_eq!(Traffic::new().pauses(64, 32, 300), 0, "full batches");
         assert!(Traffic::new().pauses(16, 15, 200) < 25, "pauses that stall the whole crowd");
+    }
+
+    #[test]
+    fn a_few_busy_sockets_make_it_yield_for_as_long_as_that_helps() {
+        assert!(Traffic::new().yields(4, 20, 10_000) > 900);
+        assert_eq!(Traffic::new().yields(2, 20, 10_000), 0, "a caller and its upstream");
+        assert_eq!(Traffic::new().yields(4, 2000, 10_000), 0, "quiet ones");
+        assert!(Traffic::new().yields(4, 20, 500) < 350, "a core to itself");
+        assert_eq!(Traffic::new().yields(4, 20, 3_000_000), 1, "a neighbour that computes");
     }
 
     #[test]

@@ -16,7 +16,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Poll, Registry, Token};
 use parking_lot::Mutex;
 
-use super::pacer::Pacer;
+use super::pacer::{Pacer, Pause};
 use super::{Completion, Inbox, Key, Mailbox, start_vital_thread};
 use crate::sys::readiness::{INTEREST, reads_stop_early};
 
@@ -90,11 +90,19 @@ struct Poller {
     events: Events,
     pacer: Option<Pacer>,
     /// What the pacer asked for after the last batch.
-    pause: Option<Duration>,
+    pause: Option<Pause>,
     is_crowded: bool,
 }
 
 impl Poller {
+    fn yield_core(&mut self) {
+        let started = Instant::now();
+        thread::yield_now();
+        if let Some(pacer) = &mut self.pacer {
+            pacer.note_yield(started, started.elapsed());
+        }
+    }
+
     fn collect(&mut self, timeout: Option<Duration>, batch: &mut Vec<Readiness>) {
         match self.poll.poll(&mut self.events, timeout) {
             Ok(()) => {}
@@ -191,8 +199,10 @@ impl Reactor {
             return inbox.park_if_empty(None);
         }
         let mut poller = self.poller.lock();
-        if let Some(pause) = poller.pause.take() {
-            inbox.park_if_empty(Some(pause));
+        match poller.pause.take() {
+            Some(Pause::Sleep(duration)) => _ = inbox.park_if_empty(Some(duration)),
+            Some(Pause::Yield) => poller.yield_core(),
+            None => {}
         }
         inbox.poll_if_empty(|| poller.collect(None, batch))
     }

@@ -127,8 +127,8 @@ impl RuntimeBuilder {
     }
 
     /// Whether reactors pause for about 0.15 ms to gather larger batches while 16 or more sockets are
-    /// busy. That saves CPU, and is on by default. A server whose clients wait on a chain of short steps
-    /// does better without.
+    /// busy, and yield their core first while 3 or more are. That saves CPU, and is on by default. A server
+    /// whose clients wait on a chain of short steps does better without.
     pub fn pacing(mut self, is_paced: bool) -> Self {
         self.is_unpaced = !is_paced;
         self

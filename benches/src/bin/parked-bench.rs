@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, process};
+use std::{fs, hint, process};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -14,7 +14,7 @@ use plainsail_benches::process::{footprint_bytes, own_cpu_time};
 
 const WATCH: Duration = Duration::from_secs(1);
 
-/// Parks coroutines on a semaphore and wakes them again. A million need 8 GB and Linux 6.13.
+/// Parks coroutines on a semaphore and wakes them again. A million need 9 GB and Linux 6.13.
 #[derive(Parser)]
 struct Options {
     /// How many to park.
@@ -62,6 +62,15 @@ fn report_parked(count: u32, spawning: Duration, bytes_before: u64) -> Result<()
     println!("| Memory for each | {:.1} KB |", bytes / f64::from(count) / 1e3);
     println!("| Memory mappings | {} |", fs::read_to_string("/proc/self/maps")?.lines().count());
     println!("| Spawning and parking them | {:.1} s |", spawning.as_secs_f64());
+    println!("| Only touching as much fresh memory | {:.1} s |", first_touch(bytes).as_secs_f64());
     println!("| CPU in {WATCH:?} while parked | {:.2} ms |", cpu.as_secs_f64() * 1e3);
     Ok(())
+}
+
+/// Estimated from a tenth. In a virtual machine, the host may have to supply each page too.
+fn first_touch(bytes: f64) -> Duration {
+    let (mut sample, start) = (vec![0u8; bytes as usize / 10], Instant::now());
+    sample.iter_mut().step_by(rustix::param::page_size()).for_each(|byte| *byte = 1);
+    hint::black_box(&sample);
+    start.elapsed() * 10
 }

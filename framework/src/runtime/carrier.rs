@@ -188,6 +188,7 @@ impl Carrier {
         let mut batch = vec![Carrier::map()?];
         batch.extend((1..wanted).map_while(|_| Carrier::map().ok()));
         *mapped += batch.len();
+        drop(mapped);
         // SAFETY: they have run no job, so their frames are all at the top.
         unsafe { Stack::free_sentinels(batch.iter().map(|carrier| carrier.0.stack)) };
         SPARES.lock().extend(batch.drain(1..).map(Spare));
@@ -240,13 +241,13 @@ impl Carrier {
     }
 
     /// Among many connections, a coroutine has left the cache by the time its turn comes. This is the
-    /// first step of bringing it back, for when it is woken.
+    /// first step of bringing it back, for two turns ahead.
     #[inline]
     pub fn prefetch_state(self) {
         stack::prefetch(ptr::from_ref(self.0).addr(), size_of::<State>().div_ceil(64) + 1);
     }
 
-    /// The second step, for just before its turn: what the state points at.
+    /// The second step, for one turn ahead: what the state points at.
     #[inline]
     pub fn prefetch_rest(self) {
         self.0.stack.prefetch(self.0.left_at.get());

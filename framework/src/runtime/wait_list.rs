@@ -117,7 +117,7 @@ pub(crate) fn lock_in_bursts<S>(lock: &Mutex<S>) -> MutexGuard<'_, S> {
     #[cold]
     fn stand_back() {
         let started = Instant::now();
-        while started.elapsed() < Duration::from_micros(2) {
+        while started.elapsed() < Duration::from_nanos(700) {
             hint::spin_loop();
         }
     }

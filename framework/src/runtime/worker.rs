@@ -333,7 +333,6 @@ impl Worker {
         if let Some(coroutine) = self.coroutines.borrow_mut().get_mut(key)
             && !mem::replace(&mut coroutine.queued, true)
         {
-            coroutine.carrier.prefetch_state();
             self.run_queue.borrow_mut().push_back(key);
         }
     }
@@ -372,9 +371,10 @@ impl Worker {
     pub fn dequeue(&self, choice: usize) -> Key {
         let mut run_queue = self.run_queue.borrow_mut();
         let key = run_queue.swap_remove_front(choice).expect("it is runnable");
-        if let Some(&next) = run_queue.front() {
-            self.coroutines.borrow_mut().get_mut(next).inspect(|next| next.carrier.prefetch_rest());
-        }
+        let mut coroutines = self.coroutines.borrow_mut();
+        let mut carrier_at = |place| Some(coroutines.get_mut(*run_queue.get(place)?)?.carrier);
+        carrier_at(0).inspect(|next| next.prefetch_rest());
+        carrier_at(1).inspect(|after_next| after_next.prefetch_state());
         key
     }
 

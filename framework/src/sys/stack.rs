@@ -29,6 +29,8 @@ const MADV_GUARD_INSTALL: libc::c_int = 102;
 const MAPPINGS_RESERVED: usize = 4096;
 /// More than the frames in which may and `generator` switch stacks, even unoptimized.
 const SWITCH_FRAMES_BYTES: usize = 4096;
+/// The innermost frames are the ones that a request goes through.
+const PREFETCHED_FRAMES_BYTES: usize = 2048;
 
 static HAS_GUARD_REGIONS: LazyLock<bool> =
     LazyLock::new(|| cfg!(target_os = "linux") && guard_regions_work());
@@ -122,11 +124,14 @@ impl Stack {
     }
 
     /// Asks the processor to start loading what resuming the stack touches first: the frames where
-    /// it was left, and `generator`'s state. Asking for all of it would stall as long as the misses do.
+    /// it was left, and `generator`'s state at the top.
     #[inline]
     pub fn prefetch(&self, left_at: usize) {
-        prefetch(left_at.wrapping_sub(4 * LINE_BYTES), 10);
-        prefetch(self.mark_at - 2 * LINE_BYTES, 6);
+        let state_at = self.mark_at - 4 * LINE_BYTES;
+        let frames_at = left_at - 4 * LINE_BYTES;
+        let frames_bytes = (state_at - frames_at).min(PREFETCHED_FRAMES_BYTES);
+        prefetch(frames_at, frames_bytes.div_ceil(LINE_BYTES));
+        prefetch(state_at, (self.top - state_at).div_ceil(LINE_BYTES));
     }
 
     /// Where may keeps what it knows of the coroutine.

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::task::{Poll, Waker};
 
+use event_listener::Event;
 use openraft::rt::{self, OptionalSend, OptionalSync};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::runtime::Coroutines;
 
@@ -16,12 +16,13 @@ const CLOSED: u64 = 1;
 struct Shared<T> {
     value: RwLock<T>,
     version: AtomicU64,
-    waiters: Mutex<Vec<Waker>>,
+    /// A wait that is given up leaves it, as most waits are for values that never change.
+    waiters: Event,
 }
 
 impl<T> Shared<T> {
     fn wake_all(&self) {
-        self.waiters.lock().drain(..).for_each(Waker::wake);
+        self.waiters.notify(usize::MAX);
     }
 }
 
@@ -113,22 +114,18 @@ impl<T> Clone for Receiver<T> {
 
 impl<T: OptionalSend + OptionalSync> rt::WatchReceiver<Coroutines, T> for Receiver<T> {
     async fn changed(&mut self) -> Result<(), rt::RecvError> {
-        std::future::poll_fn(|context| {
-            let mut waiters = self.shared.waiters.lock();
+        loop {
+            event_listener::listener!(self.shared.waiters => change);
             let version = self.shared.version.load(SeqCst);
             if version & !CLOSED != self.seen {
                 self.seen = version & !CLOSED;
-                return Poll::Ready(Ok(()));
+                return Ok(());
             }
             if version & CLOSED != 0 {
-                return Poll::Ready(Err(rt::RecvError(())));
+                return Err(rt::RecvError(()));
             }
-            if !waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
-                waiters.push(context.waker().clone());
-            }
-            Poll::Pending
-        })
-        .await
+            change.await;
+        }
     }
 
     fn borrow_watched(&self) -> Borrowed<'_, T> {
@@ -139,5 +136,30 @@ impl<T: OptionalSend + OptionalSync> rt::WatchReceiver<Coroutines, T> for Receiv
         let value = self.shared.value.read_recursive();
         self.seen = self.shared.version.load(SeqCst) & !CLOSED;
         Borrowed(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Wake, Waker};
+
+    use openraft::rt::{Watch, WatchReceiver};
+
+    use super::*;
+
+    struct Task;
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    #[test]
+    fn a_wait_that_is_given_up_leaves_nothing_behind() {
+        let ((_sender, mut receiver), task) = (<Coroutines as Watch>::channel(()), Arc::new(Task));
+        let waker = Waker::from(task.clone());
+        let mut wait = Box::pin(receiver.changed());
+        assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        drop((wait, waker));
+        assert_eq!(Arc::strong_count(&task), 1);
     }
 }

@@ -9,7 +9,7 @@ use plainsail::{blocking, fs, sync, time};
 
 use super::changes;
 use super::entry::{EntryId, Members, Summary, Term};
-use super::ledger::{Identity, Ledger};
+use super::ledger::{Change, Identity, Ledger};
 use super::log::{Log, Place, start_of};
 use crate::store::Settings;
 use crate::store::catalog::Catalog;
@@ -97,18 +97,25 @@ impl NodeFolder {
         Ledger::new(identity, Summary { id, members, members_id: id, next_sequence }).write(space)
     }
 
-    /// Makes it the folder of a single server, with all of its log, committed or not.
+    /// Makes it the folder of a single server, with all of its log, committed or not. The others may
+    /// have delivered any of its messages, so it adds a batch that has them flagged.
     pub fn leave_cluster(&self) -> Result<(), StoreError> {
         let log = self.recover()?.log;
-        self.space.folder().remove(Name::Ledger)?;
-        self.space.folder().sync()?;
-        // Only now, as a node must have no batch that its leader has not made.
+        let (end, next_sequence) = (log.end(), log.next_sequence());
+        // A node must have no batch that its leader has not made. So after a crash, this cut takes
+        // the batch back, unless the ledger is gone.
+        let unfinished = Some(Change::Cut { end: end.0, next_sequence });
+        Ledger { unfinished, ..log.ledger().clone() }.write(&self.space)?;
+
         let (reports, _unread) = sync::channel(1);
-        let mut appender = Appender::new(self.space.clone(), log.next_sequence(), reports);
-        appender.resume(log.end().segment(), log.next_sequence())?;
+        let mut appender = Appender::new(self.space.clone(), next_sequence, reports);
+        appender.resume(end.segment(), next_sequence)?;
         let mut doubt = batch::casting_doubt();
         let length = doubt.len();
-        appender.write(log.end(), &mut doubt, &[length])
+        appender.write(end, &mut doubt, &[length])?;
+
+        self.space.folder().remove(Name::Ledger)?;
+        self.space.folder().sync()
     }
 
     /// Moves all of its files into a new folder within it, and returns that.

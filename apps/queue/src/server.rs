@@ -69,10 +69,8 @@ impl Server {
 
     fn in_cluster(common: &Arc<Common>, settings: cluster::Settings) -> Result<Server> {
         let config = &common.config;
-        // Better refused now than at a failover.
-        http::read_definitions(config)?;
         let node = Node::open(settings, NodeFolder::lock(&config.data, config.store_settings())?)?;
-        let gateway = Arc::new(Gateway::new(node.clone(), common.clone()));
+        let gateway = Arc::new(Gateway::new(node.clone(), common.clone())?);
         let peers = node.listen(gateway.clone(), listeners::limits(config))?;
         let serving = gateway.clone();
         let clients = listeners::bind(common, move |kind, it| serving.serve(kind, it))?;

@@ -78,6 +78,9 @@ pub struct Configured {
     /// A hash of each policy in the definitions file.
     #[serde(default)]
     pub policies: BTreeSet<u64>,
+    /// A hash of each definitions file that a cluster has imported.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub files: BTreeSet<u64>,
 }
 
 /// What the settings say that a user may do. `None` is as an administrator of the listed vhosts.

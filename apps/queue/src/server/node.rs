@@ -1,7 +1,6 @@
 //! The server as a node of a cluster: it serves clients while it leads, and relays them otherwise.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,8 +10,10 @@ use plainsail::net::Stream;
 use plainsail::server::Connection;
 use plainsail::sync::Receiver;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::service::{Common, Protocol, Service};
+use crate::broker::flows::import::{Definitions, Findings};
 use crate::cluster::{Expiry, Host, Node, Way, Wire, until_closed};
 use crate::front::http::{self, Follower, Origin};
 use crate::front::{amqp, relay};
@@ -37,18 +38,20 @@ pub struct Gateway {
     /// Of the present reign.
     service: Mutex<Option<Arc<Service>>>,
     follower: OnceLock<Follower>,
-    has_reigned: AtomicBool,
+    /// As the file was at the start.
+    definitions: Option<(Definitions, Findings)>,
 }
 
 impl Gateway {
-    pub fn new(node: Arc<Node>, common: Arc<Common>) -> Gateway {
-        Gateway {
-            node,
-            common,
-            service: None.into(),
-            follower: OnceLock::new(),
-            has_reigned: false.into(),
+    /// Parks while it reads the definitions file, which is better refused now than at a failover.
+    pub fn new(node: Arc<Node>, common: Arc<Common>) -> Result<Gateway> {
+        let mut definitions = http::read_definitions(&common.config)?;
+        if let Some(((wanted, _), path)) =
+            definitions.as_mut().zip(common.config.definitions.as_ref())
+        {
+            wanted.file_hash = Some(xxh3_64(&plainsail::fs::read(path)?));
         }
+        Ok(Gateway { node, common, service: None.into(), follower: OnceLock::new(), definitions })
     }
 
     /// Parks until the client is gone, or its leader is.
@@ -128,13 +131,10 @@ impl Host for Gateway {
             // Or nodes with different files would change the users at each election.
             (settings.accounts.users, settings.accounts.vhosts) = (None, None);
         }
-        if !self.has_reigned.load(Ordering::Relaxed) {
-            settings.accounts.definitions = http::read_definitions(&self.common.config)?;
-        }
+        settings.accounts.definitions = self.definitions.clone();
         let (broker, service) = Service::new(store, settings, &self.common, Some(&self.node))?;
         let service = Arc::new(service);
         *self.service.lock() = Some(service.clone());
-        self.has_reigned.store(true, Ordering::Relaxed);
         admit();
         let ran = service.run(broker, resignation);
         *self.service.lock() = None;

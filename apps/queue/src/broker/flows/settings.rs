@@ -55,11 +55,19 @@ pub fn follow_settings(
     let is_listed = |name: &str| users.as_ref().is_none_or(|all| all.contains_key(name));
     let members: Vec<_> = next.users.keys().filter(|name| is_listed(name)).collect();
     set_permissions(owners, &members, &newcomers, [&last, &next]);
-    if let Some(mut file) = definitions {
+    let is_new = |file: &Definitions| file.file_hash.is_none_or(|hash| !last.files.contains(&hash));
+    if let Some(mut file) = definitions.filter(|(file, _)| is_new(file)) {
         yield_to_settings(owners, &users.filter(|_| has_list).unwrap_or_default(), &mut file);
         let policies = keep_changed_policies(owners, &mut file.0, &last.policies);
-        if import_at_start(owners, file.0, file.1)? {
-            next.policies = policies;
+        let file_hash = file.0.file_hash;
+        match import_at_start(owners, file.0, file.1) {
+            Ok(true) => {
+                next.policies = policies;
+                next.files.extend(file_hash);
+            }
+            Ok(false) => {}
+            Err(error) if file_hash.is_some() && !is_first => log::error!("{error}"),
+            Err(error) => return Err(error),
         }
     }
     if json!(next) != json!(last) {

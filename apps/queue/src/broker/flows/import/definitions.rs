@@ -24,6 +24,9 @@ pub struct Definitions {
     pub bindings: Vec<InVhost<BindingDefinition>>,
     /// Queues that are left out, and exchanges that lose a binding.
     pub dead_ends: BTreeSet<Stop>,
+    /// Only for the file that a node of a cluster starts with. A broker begins at every change of leader,
+    /// so such a file is imported once, and a problem in it must not stop each node in turn.
+    pub file_hash: Option<u64>,
 }
 
 /// A place that a message can reach, by its vhost and its name.

@@ -114,6 +114,7 @@ impl Reader {
             exchanges: self.in_vhosts("exchanges", |form, _| Declaration::exchange(form)),
             queues: self.in_vhosts("queues", |form, _| Declaration::queue(form)),
             bindings: self.in_vhosts("bindings", |form, _| BindingForm::binding(form)),
+            file_hash: None,
         };
         wanted.bindings.retain(|binding| !is_implicit(&binding.thing));
         // A list of plain values is a comment.

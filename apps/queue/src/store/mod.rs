@@ -59,6 +59,7 @@ use read::{fetch, recover};
 use replica::Lease;
 use report::Report;
 use write::appender::Appender;
+use write::gathering::Gathering;
 use write::housekeeper::Housekeeper;
 use write::journal::Journal;
 use write::room::Room;
@@ -111,6 +112,7 @@ pub struct Store {
     checkpointing: bool,
     /// `None` on a single server.
     lease: Option<Lease>,
+    gathering: Gathering,
     space: Arc<Space>,
     events: Receiver<Event>,
     _helpers: Helpers,
@@ -177,6 +179,7 @@ impl Store {
             room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
             checkpointing: false,
             lease: None,
+            gathering: Gathering::default(),
             space,
             events,
             _helpers: helpers,
@@ -436,7 +439,10 @@ impl Store {
     pub fn flush(&mut self, now: Instant) -> Option<Instant> {
         self.finish_removal();
         let sweep_at = self.sweep_marks(now);
-        if self.journal.due(now).is_some_and(|due| due <= now) {
+        if self.lease.is_some() && !self.journal.is_writer_idle() && self.journal.has_open_batch() {
+            self.gathering = Gathering::under_load();
+        }
+        if self.journal.due(now).is_some_and(|due| due <= now) && self.gathering.is_over(now) {
             self.end_batch();
         }
         // Removals take little room in the log, so a drain alone would never reach a checkpoint.

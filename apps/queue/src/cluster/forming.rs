@@ -41,7 +41,7 @@ pub fn form(node: &Node, has_data: bool) -> Result<bool> {
                 }
             }
             Step::Wait(reason) if complain_at <= time::now() => {
-                log::warn!("there is no cluster yet: {reason}");
+                log::warn!("this node is in no cluster yet: {reason}");
                 complain_at = time::now() + COMPLAINT_INTERVAL;
             }
             Step::Wait(_) => {}
@@ -67,6 +67,13 @@ fn next_step(node: &Node, has_data: bool) -> Result<Step> {
         );
         if members.iter().any(|(other, _)| other.cluster != first.cluster) {
             return Ok(Step::Wait("the listed nodes belong to different clusters".into()));
+        }
+        // Nobody could admit it, and it would pass for a survivor with the few files that it copied.
+        if !members.iter().any(|(standing, _)| standing.has_majority) {
+            return Ok(Step::Wait(format!(
+                "{address} belongs to one, but none of the listed nodes leads that; if most nodes \
+                 have lost their data, see `plainsail-queue cluster recover`"
+            )));
         }
         // At random, so that one with damaged files holds nobody up.
         let (standing, source) = members.swap_remove(random::u64() as usize % members.len());

@@ -78,10 +78,11 @@ fn serve(
     stop: &Receiver<()>,
 ) -> Result<Option<Manifest>> {
     type Duty<'a> = (&'static str, &'a dyn Fn() -> Result<Option<Manifest>>);
-    let duties: [Duty<'_>; 5] = [
+    let duties: [Duty<'_>; 6] = [
         ("reigns", &|| reign::reign_when_elected(node, consensus, host, stop).map(|()| None)),
         ("membership", &|| Ok(membership::manage(node, consensus).map(|()| None)?)),
         ("upkeep", &|| upkeep::look_after(node, consensus).map(|()| None)),
+        ("giving way", &|| upkeep::give_way_without_a_majority(node, consensus).map(|()| None)),
         ("backups", &|| upkeep::clear_backups(node, consensus).map(|()| None)),
         ("catch-up", &|| catch_up_when_behind(node, consensus).map(Some)),
     ];

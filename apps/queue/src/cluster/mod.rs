@@ -107,6 +107,9 @@ pub struct Node {
     membership_turn: sync::Mutex<()>,
     /// Asks the reign to end.
     resignations: (Sender<()>, Receiver<()>),
+    /// Dropped when [`run`](Node::run) ends, which closes `stopped`.
+    running: Mutex<Option<Sender<()>>>,
+    stopped: Receiver<()>,
 }
 
 impl Node {
@@ -115,6 +118,7 @@ impl Node {
         let (acceptor, connector) =
             settings.secret.as_deref().map(secret::load).transpose()?.unzip();
         let (reign, copying, founded) = Default::default();
+        let (running, stopped) = sync::channel(1);
         let node = Node {
             dialer: Dialer::new(&settings.address, connector, settings.timing),
             peers: Peers::new(settings.timing),
@@ -127,6 +131,8 @@ impl Node {
             routes: Routes::new(),
             membership_turn: sync::Mutex::new(()),
             resignations: sync::channel(1),
+            running: Some(running).into(),
+            stopped,
         };
         member::check_folder(&node).map(|()| Arc::new(node))
     }
@@ -139,7 +145,7 @@ impl Node {
             allow: vec![],
             deny: vec![],
             max_connections: each.saturating_mul(self.settings.listed.len()),
-            // Peers never hang up by themselves.
+            // For the broker's goodbye to reach relayed clients.
             drain_timeout: Duration::from_millis(20),
             ..limits
         });
@@ -148,7 +154,7 @@ impl Node {
             self.acceptor.clone().map_or(address.into(), |it| Endpoint::tls(address, it));
         let node = self.clone();
         let serve = move |connection: &mut _| port::serve(&node, &*host, connection);
-        let bound = server.listen_as("cluster", endpoint.coroutines(3), serve);
+        let bound = server.listen_as("cluster", endpoint.coroutines(4), serve);
         bound.context("choose another address with --node or --cluster-listen").map(|_| server)
     }
 
@@ -174,6 +180,7 @@ impl Node {
             outcome?
         });
         self.routes.set(Route::Nowhere);
+        self.running.lock().take();
         outcome
     }
 
@@ -242,6 +249,7 @@ impl Node {
             Life::Member(consensus) => {
                 let (replica, own) = (consensus.replica(), consensus.identity());
                 let has_lease = consensus.lease().is_some_and(|until| time::now() < until);
+                let term = consensus.own_term().filter(|_| has_lease);
                 Stage::Member(Standing {
                     cluster: own.cluster,
                     node: own.node,
@@ -251,8 +259,8 @@ impl Node {
                     last: replica.last_id(),
                     free_bytes: replica.free_bytes(),
                     is_damaged: replica.is_damaged(),
-                    reign: (reign.is_some() && has_lease && reign == consensus.own_term())
-                        .then(|| consensus.members()),
+                    has_majority: term.is_some(),
+                    reign: (reign.is_some() && reign == term).then(|| consensus.members()),
                 })
             }
         };

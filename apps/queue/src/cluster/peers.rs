@@ -6,6 +6,7 @@ use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
+use plainsail::sync::{self, Receiver, Sender};
 use plainsail::time;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,8 @@ pub struct Standing {
     pub last: EntryId,
     pub free_bytes: u64,
     pub is_damaged: bool,
+    /// It has been elected, and a majority has lately answered it.
+    pub has_majority: bool,
     /// Only from a leader that serves clients.
     pub reign: Option<Members>,
 }
@@ -73,6 +76,7 @@ pub struct Peer {
     /// Why the last try to reach it failed.
     pub problem: Option<String>,
     pub has_other_secret: bool,
+    presence: Option<(Sender<()>, Receiver<()>)>,
 }
 
 pub struct Peers {
@@ -98,15 +102,23 @@ impl Peers {
         let peer = peers.entry(address.into()).or_default();
         let had = (peer.problem.is_some(), peer.has_other_secret);
         peer.has_other_secret = error.is_some_and(super::secret::is_mismatch);
-        peer.problem = match peer.has_other_secret {
-            true => Some("it has another secret".into()),
-            false => error.map(ToString::to_string),
-        };
+        peer.problem = error.map(|error| match error.kind() {
+            _ if peer.has_other_secret => "it has another secret".into(),
+            io::ErrorKind::UnexpectedEof => "it has closed the connection".into(),
+            _ => error.to_string(),
+        });
         had != (peer.problem.is_some(), peer.has_other_secret)
     }
 
     pub fn get(&self, address: &str) -> Peer {
         self.by_address.lock().get(address).cloned().unwrap_or_default()
+    }
+
+    /// It closes once the node has said nothing for a long time.
+    pub fn presence(&self, address: &str) -> Receiver<()> {
+        let mut peers = self.by_address.lock();
+        let peer = peers.entry(address.into()).or_default();
+        peer.presence.get_or_insert_with(|| sync::channel(1)).1.clone()
     }
 
     /// The reports of those that have spoken lately and can be reached.
@@ -127,12 +139,14 @@ impl Peers {
         self.reachable().into_iter().filter_map(of_ours).collect()
     }
 
-    /// Adds to `wanted` whoever has spoken of late, and forgets everyone else.
+    /// Adds to `wanted` whoever has spoken of late, forgets everyone else, and ends the presence of the silent.
     pub fn keep(&self, mut wanted: BTreeSet<String>) -> BTreeSet<String> {
         let mut peers = self.by_address.lock();
-        let is_recent =
-            |peer: &Peer| peer.last.as_ref().is_some_and(|it| time::now() < it.1 + MEMORY);
-        peers.retain(|address, peer| wanted.contains(address) || is_recent(peer));
+        peers.retain(|address, peer| {
+            let silence = peer.last.as_ref().map(|(_, at, _)| time::now() - *at);
+            peer.presence.take_if(|_| silence > Some(self.timing.disk()));
+            wanted.contains(address) || silence.is_some_and(|it| it < MEMORY)
+        });
         wanted.extend(peers.keys().cloned());
         wanted
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use plainsail::server::Connection;
 
 use super::wire::{Greeting, Purpose, VERSION, Welcome, Wire};
-use super::{Host, Node, catch_up, gossip};
+use super::{Host, Node, catch_up, gossip, until_closed};
 
 /// A peer that has nothing to say for this long connects again when it has.
 const IDLE_MAX: Duration = Duration::from_secs(3600);
@@ -21,8 +21,13 @@ pub fn serve(node: &Node, host: &dyn Host, connection: &mut Connection) -> io::R
     if (version, group) != (VERSION, 0) {
         return refuse(&format!("it speaks version {VERSION} to its peers, and we {version}"));
     }
+    // Peers never hang up by themselves.
+    let until_stopped = |serve: &dyn Fn() -> io::Result<()>| {
+        until_closed(&node.stopped, Duration::ZERO, || welcome().and_then(|()| serve()))?
+            .unwrap_or(Ok(()))
+    };
     let (cluster, wanted) = match purpose {
-        Purpose::Reports => return welcome().and_then(|()| gossip::answer(node, wire)),
+        Purpose::Reports => return until_stopped(&|| gossip::answer(node, wire)),
         Purpose::Calls(cluster, id) | Purpose::Entries(cluster, id) => (cluster, Some(id)),
         Purpose::Files(cluster) | Purpose::Relay(cluster) => (cluster, None),
     };
@@ -34,12 +39,14 @@ pub fn serve(node: &Node, host: &dyn Host, connection: &mut Connection) -> io::R
     if let Purpose::Relay(_) = purpose {
         drop(consensus);
         let Some(expiry) = node.await_reign() else { return refuse("it does not lead") };
-        return welcome().and_then(|()| host.serve_relayed(connection, &expiry));
+        welcome()?;
+        // A node that has frozen or lost its power closes nothing, and its clients hold messages.
+        let serve = || host.serve_relayed(connection, &expiry);
+        return until_closed(&node.peers.presence(&from), Duration::ZERO, serve)?.unwrap_or(Ok(()));
     }
-    welcome()?;
-    match purpose {
+    until_stopped(&|| match purpose {
         Purpose::Calls(..) => consensus.serve_calls(Wire::new(stream, timing.disk()), &from),
         Purpose::Entries(..) => consensus.serve_entries(Wire::new(stream, IDLE_MAX)),
         _ => catch_up::serve(consensus.replica(), Wire::new(stream, catch_up::patience(node))),
-    }
+    })
 }

@@ -142,7 +142,12 @@ impl Node {
                     }
                     pause = gossip::short_pause(self);
                 }
-                select! { recv(expiry) -> _ => {}, after(pause) => {} }?;
+                select! {
+                    recv(expiry) -> _ => {},
+                    after(pause) => {},
+                    // The client is better off with another node.
+                    recv(self.stopped) -> _ => return Err(io::ErrorKind::ConnectionAborted.into()),
+                }?;
             }
         })
     }

@@ -8,11 +8,14 @@ use serde::Serialize;
 use super::Node;
 use super::peers::{Progress, Report, Standing};
 use super::routes::Route;
+use crate::store::replica::NodeId;
 
 /// Expiry and delays go by the leader's clock, so a failover shifts them by the skew.
 const SKEW_MAX: Duration = Duration::from_secs(1);
 /// Entries come in thousands a second, and reports are a little old.
 pub(super) const LAG_MAX: u64 = 20_000;
+const LOST_MAJORITY: &str = "there is no leader, and none can be elected, as too many nodes have no \
+    data; if their folders are lost for good, use `cluster recover` on a node with lag 0";
 
 /// `docs/cluster.md` describes the fields.
 #[derive(Serialize)]
@@ -109,6 +112,7 @@ impl Node {
             let report = fresh.or(peer.last.as_ref().map(|last| &last.0).filter(is_ours));
             let standing = report.and_then(Report::standing);
             let is_voter = match standing.filter(|_| fresh.is_some()) {
+                Some(standing) if members.voters.is_empty() => standing.was_voter,
                 Some(standing) => members.is_voter(standing.node),
                 None if fresh.is_some() => false,
                 None => {
@@ -139,9 +143,19 @@ impl Node {
             nodes.push(status);
         }
 
-        let voters = members.voters.iter().map(BTreeSet::len).max().unwrap_or(0);
-        let spare = nodes.iter().filter(|it| it.counts()).count().checked_sub(voters / 2 + 1);
+        let spare_among = |voters: &BTreeSet<NodeId>| {
+            let counts =
+                |id| nodes.iter().any(|it| it.node == members.addresses[id] && it.counts());
+            voters.iter().filter(|&id| counts(id)).count().checked_sub(voters.len() / 2 + 1)
+        };
+        // While the voters change, both the old and the new ones need a majority.
+        let spare = members.voters.iter().map(spare_among).min().flatten();
+        let is_stuck = standings().next().is_some() && !standings().any(|it| it.has_majority);
+        let empty = nodes.iter().filter(|it| it.reachable && it.lag.is_none()).count();
         match (&leader, spare) {
+            (None, _) if is_stuck && empty * 2 >= nodes.len() => {
+                alarms.insert(0, LOST_MAJORITY.into())
+            }
             (None, _) => alarms.insert(0, "there is no leader, so no client is served".into()),
             (_, None | Some(0)) => {
                 alarms.insert(0, "the loss of one more node would stop the cluster".into())

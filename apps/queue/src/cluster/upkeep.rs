@@ -34,6 +34,23 @@ pub fn look_after(node: &Node, consensus: &Consensus) -> Result<()> {
     }
 }
 
+/// Nodes that hear a leader vote for no other, so one without a majority falls silent by turns. openraft
+/// can do that too, but begins as soon as the lease lapses, so a busy half second would cost an election.
+/// It ends only when it is cancelled.
+pub fn give_way_without_a_majority(node: &Node, consensus: &Consensus) -> Result<()> {
+    let (timing, mut since) = (node.timing(), time::now());
+    loop {
+        time::sleep(timing.tick())?;
+        let now = time::now();
+        if consensus.own_term().is_none() || consensus.lease().is_some_and(|until| now < until) {
+            since = now;
+        } else if since + timing.silence() + timing.lease() <= now {
+            since = now + timing.silence();
+            consensus.fall_silent(since);
+        }
+    }
+}
+
 /// The last entry that every other node can do without, or has had its chance to get.
 fn purge_point(node: &Node, consensus: &Consensus) -> u64 {
     let (replica, own, reports) =
@@ -83,7 +100,8 @@ fn check_belonging(node: &Node, consensus: &Consensus) -> Result<()> {
         } else if let Some(members) = &standing.reign
             && replica.was_voter()
             && standing.vote >= replica.vote()
-            && standing.applied >= replica.applied().id.index
+            // An older report may be from before this node was admitted.
+            && standing.last >= replica.last_id()
             && !members.addresses.contains_key(&own.node)
         {
             bail!(

@@ -75,10 +75,15 @@ impl Append {
         })
     }
 
+    /// Of its batches.
+    pub fn bytes(&self) -> usize {
+        self.lengths.iter().sum()
+    }
+
     /// How long a slow network and a slow disk may take over its bytes.
     pub fn allowance(&self) -> Duration {
         const BYTES_PER_MICROSECOND: u64 = 2;
-        Duration::from_micros(self.lengths.iter().sum::<usize>() as u64 / BYTES_PER_MICROSECOND)
+        Duration::from_micros(self.bytes() as u64 / BYTES_PER_MICROSECOND)
     }
 
     pub fn send(&self, wire: Wire<'_>) -> io::Result<()> {

@@ -83,8 +83,6 @@ impl Consensus {
             election_timeout_min: lease / 2,
             election_timeout_max: lease,
             enable_pre_vote: Some(true),
-            // A leader that is heard and hears nobody has to fall silent, so that another is elected.
-            quorum_loss_probe_interval: Some(2 * lease),
             backoff: Some(format!("{}ms {}ms ...{}ms", lease / 12, lease / 6, lease / 3)),
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
@@ -95,7 +93,7 @@ impl Consensus {
             ..Default::default()
         };
         let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let network = Network::new(dialer, identity.cluster);
+        let network = Network::new(dialer, replica.clone());
         let storage = Storage { replica: replica.clone(), new_votes, witness };
         let raft =
             wait(Raft::new(identity.node, config, network.clone(), storage.clone(), storage))?;
@@ -222,6 +220,11 @@ impl Consensus {
     /// The index up to which a leader knows `node` to have its log.
     pub fn matched(&self, node: NodeId) -> Option<u64> {
         self.read(|now| Some((*now.replication.as_ref()?.get(&node)?)?.index))
+    }
+
+    /// Sends nothing to other nodes for a while, and still answers them.
+    pub fn fall_silent(&self, until: Instant) {
+        self.network.fall_silent(until);
     }
 
     /// Asks for an election, which is held only once the leader's lease is over. Parks briefly.

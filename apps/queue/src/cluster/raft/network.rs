@@ -1,9 +1,10 @@
 //! Sending Raft's requests. Heartbeats and entries have a connection each, as an entry can be huge.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt};
 use openraft::base::{BoxFuture, BoxStream};
@@ -16,16 +17,20 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
-use plainsail::{block_on, future, net, sync};
+use plainsail::source::Notifier;
+use plainsail::{block_on, future, net, sync, time};
 use serde::de::DeserializeOwned;
 
 use super::messages::{Append, Appended, Call, Verdict};
+use super::storage::REQUEST_BYTES;
 use super::types::{Ours, Theirs, Types};
 use crate::cluster::wire::{Dialer, Purpose, Wire};
-use crate::store::replica::{EntryId, NodeId, Vote};
+use crate::store::replica::{EntryId, NodeId, Replica, Vote};
 
 /// Requests that a follower may have unanswered. It bounds what a slow one holds in memory.
 const WINDOW: usize = 16;
+/// Between requests to a spare follower. A commit waits this much longer if another one stalls.
+const SPARE_REST: Duration = Duration::from_millis(2);
 
 /// The last entry that a follower has said it has, under a vote.
 type Acknowledged = (Vote, Option<EntryId>);
@@ -35,12 +40,20 @@ type Answer = Result<AppendResult<Types>, RPCError<Types>>;
 pub struct Network {
     dialer: Dialer,
     cluster: u64,
+    replica: Arc<Replica>,
     acknowledged: Arc<Mutex<BTreeMap<NodeId, Acknowledged>>>,
+    silent_until: Arc<Mutex<Instant>>,
 }
 
 impl Network {
-    pub fn new(dialer: Dialer, cluster: u64) -> Network {
-        Network { dialer, cluster, acknowledged: Default::default() }
+    pub fn new(dialer: Dialer, replica: Arc<Replica>) -> Network {
+        let cluster = replica.identity().cluster;
+        let silent_until = Arc::new(time::now().into());
+        Network { dialer, cluster, replica, acknowledged: Default::default(), silent_until }
+    }
+
+    pub fn fall_silent(&self, until: Instant) {
+        *self.silent_until.lock() = until;
     }
 
     pub fn peer(&self, node: NodeId, address: &str) -> Peer {
@@ -72,12 +85,38 @@ pub struct Peer {
     idle: Arc<Mutex<Option<net::Stream>>>,
 }
 
+/// A follower whose answers come after the commit holds nobody up. It gets the entries of several
+/// rounds at once, which saves it most of its syncs, and the leader most of its packets.
+#[derive(Default)]
+struct Pace {
+    is_spare: Cell<bool>,
+    needed: Notifier,
+}
+
+impl Pace {
+    fn note_answer(&self, is_late: bool) {
+        if self.is_spare.replace(is_late) && !is_late {
+            self.needed.notify();
+        }
+    }
+
+    /// Parks until the follower should get its next request.
+    fn rest(&self) {
+        if self.is_spare.get() {
+            let _ = time::timeout(SPARE_REST, || self.needed.wait());
+        }
+    }
+}
+
 fn unreachable(error: io::Error) -> Unreachable<Types> {
     Unreachable::new(&error)
 }
 
 impl Peer {
     fn connect(&self, purpose: fn(u64, NodeId) -> Purpose) -> io::Result<net::Stream> {
+        if time::now() < *self.network.silent_until.lock() {
+            return Err(io::Error::other("this node lets the others elect a leader"));
+        }
         let idle = self.idle.lock().take().filter(net::Stream::is_quiet);
         let dial =
             || self.network.dialer.dial(&self.address, purpose(self.network.cluster, self.node));
@@ -119,6 +158,7 @@ impl Peer {
         let stream = self.connect(Purpose::Entries)?;
         let patience = self.network.dialer.timing().disk();
         let (sent, unanswered) = sync::channel::<(Vote, Duration)>(WINDOW);
+        let pace = &Pace::default();
         let is_clean = plainsail::scope(|scope| {
             let (stream, requests) = (&stream, &mut requests);
             let sender = scope.spawn_local_named("entry sender", move || {
@@ -131,12 +171,18 @@ impl Peer {
                     let append = self.encode(request);
                     sent.send((append.vote, append.allowance()))?;
                     append.send(Wire::new(stream, patience))?;
+                    if append.bytes() < REQUEST_BYTES {
+                        pace.rest();
+                    }
                 }
                 io::Result::Ok(())
             })?;
             let receive = || {
                 for (vote, allowance) in unanswered.iter() {
                     let answer = Wire::new(stream, patience + allowance).receive()?;
+                    if let Appended::Through(Some(last)) = answer {
+                        pace.note_answer(self.network.replica.has_applied(last.index));
+                    }
                     let answer = self.decode(vote, answer);
                     if answer.is_err() | answers.try_send(Ok(answer)).is_err() {
                         return Ok(false);

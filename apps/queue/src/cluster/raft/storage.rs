@@ -20,7 +20,7 @@ use crate::cluster::Witness;
 use crate::store::replica::{Replica, Summary};
 
 /// A request to a follower ends with the batch that takes it past this.
-const REQUEST_BYTES: usize = 1 << 20;
+pub const REQUEST_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Storage {

@@ -188,6 +188,11 @@ impl Replica {
         self.log.lock().summary(committed.applied().index)
     }
 
+    /// Whether the entry at `index` is committed, on our disk, and in the catalog.
+    pub fn has_applied(&self, index: u64) -> bool {
+        index <= self.committed.lock().applied().index
+    }
+
     /// The log as far as the checkpoint on disk covers it.
     pub fn checkpoint(&self) -> Summary {
         self.log.lock().checkpoint().1.clone()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cluster.nodes import PORTS, Cluster, open_cluster
 from management.server import until
+from support import Table
 
 # They fill more segments than a node keeps for one that is behind.
 BODIES = [f"{number:4000}" for number in range(200)]
@@ -138,6 +139,15 @@ def test_a_backup_or_one_survivor_has_all_the_data(cluster: Cluster, tmp_path: P
     survivor.kill()
     for node in [leader, other]:
         node.wipe()
+    for node in cluster.nodes:
+        node.start()
+    for node in cluster.nodes:
+        until(lambda node=node: "none can be elected" in str(node.status()))
+        lags = {it["node"]: it["lag"] for it in node.status()["nodes"]}
+        assert lags == {survivor.address: 0, leader.address: None, other.address: None}
+    for node in cluster.nodes:
+        node.stop()
+    assert "no cluster" in cluster.command("cluster", "recover", "--data", other.data, code=1)
     cluster.command("cluster", "recover", "--data", survivor.data)
     kept = cluster.start().peek("kept")
     assert [(got["payload"], got["redelivered"]) for got in kept] == [(it, True) for it in BODIES]
@@ -204,3 +214,26 @@ def test_an_operators_changes_survive_a_failover(cluster: Cluster) -> None:
         ("DELETE /api/vhosts/other", None, 412),
     ]:
         assert follower.request(line, body)[0] == status, line
+
+
+def test_a_definitions_file_is_imported_once_and_a_bad_one_stops_no_node(cluster: Cluster) -> None:
+    def give_all(definitions: Table) -> None:
+        (cluster.folder / "definitions.json").write_text(json.dumps(definitions))
+        for node in cluster.nodes:
+            node.flags = {"definitions": "definitions.json"}
+
+    def restart_in_turn() -> list[str]:
+        for node in cluster.nodes:
+            node.stop()
+            node.start()
+            leader = cluster.await_whole()
+        return [queue["name"] for queue in leader.ok("GET /api/queues")]
+
+    give_all({"queues": [{"vhost": "/", "name": "first", "durable": True}]})
+    cluster.start().ok("DELETE /api/queues/%2F/first")
+    assert restart_in_turn() == []
+    give_all({"queues": [{"vhost": "missing", "name": "bad", "durable": True}]})
+    assert restart_in_turn() == []
+    assert any("no such vhost" in node.log_file.read_text() for node in cluster.nodes)
+    give_all({"queues": [{"vhost": "/", "name": "second", "durable": True}]})
+    assert restart_in_turn() == ["second"]

@@ -1,7 +1,9 @@
 //! The model's clients and the JSON pipeline, on clusters of three and five nodes.
 
+mod elections;
 mod nodes;
 mod record;
+mod recovering;
 mod relays;
 mod storm;
 

@@ -1,10 +1,13 @@
 //! What a client is told by a node that does not lead, or no longer does.
 
-use anyhow::{Result, ensure};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
 use plainsail::http::Method;
+use plainsail::process::Signal;
 use plainsail::sim::{self, Host};
 use plainsail::time;
-use plainsail_amqp::{Connection, Message, QueueOptions};
+use plainsail_amqp::{AckMode, Connection, Message, QueueOptions};
 use plainsail_queue::client::Client;
 use serde_json::json;
 
@@ -74,6 +77,49 @@ fn a_leader_that_is_cut_off_confirms_and_answers_nothing() {
         let passive = QueueOptions { passive: true, ..QueueOptions::default() };
         ensure!(reader.declare_queue_with("q", passive).is_err(), "it has answered");
         ensure!(publishing.join()?.is_err(), "it has confirmed");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_clients_of_a_frozen_follower_let_go_of_their_messages() {
+    crate::log_if_asked();
+    sim::check(0..3, || -> Result<()> {
+        let mut nodes = Nodes::new(3);
+        Rc::get_mut(&mut nodes).context("it is shared")?.config.heartbeat_seconds = 600;
+        nodes.start()?;
+        nodes.connect()?.0.channel()?.declare_queue("q")?;
+        nodes.await_whole()?;
+        let (leader, follower) = (nodes.leader(), (nodes.leader() + 1) % 3);
+        let open = |node: usize| {
+            Connection::open(&format!("amqp://test:secret@{}", NAMES[node]))?.channel()
+        };
+        let (direct, relayed) = (open(leader)?, open(follower)?);
+        direct.enable_confirms(1)?;
+        direct.publish_confirmed(Message::to_queue("q", b"held"))?;
+        relayed.get("q", AckMode::Manual)?.context("it is missing")?;
+
+        let timeout = millis(nodes.config.cluster_timeout_ms);
+        nodes.all[follower].host.pause();
+        time::sleep(timeout * 6)?;
+        ensure!(direct.get("q", AckMode::Manual)?.is_none(), "a short pause has ended it");
+        time::sleep(timeout * 3)?;
+        direct.get("q", AckMode::Manual)?.context("it is still held").map(drop)
+    });
+}
+
+#[test]
+fn a_node_that_stops_keeps_no_client_waiting() {
+    crate::log_if_asked();
+    sim::check(0..3, || {
+        let nodes = Nodes::new(3);
+        nodes.all[1..].iter().for_each(|node| node.is_held_down.set(true));
+        nodes.start()?;
+        time::sleep(millis(200))?;
+        let client = plainsail::spawn(|| Connection::open("amqp://test:secret@a").is_err())?;
+        time::sleep(millis(100))?;
+        nodes.all[0].host.signal(Signal::Terminate);
+        ensure!(time::timeout(millis(100), || client.join())?, "it was served without a cluster");
         Ok(())
     });
 }

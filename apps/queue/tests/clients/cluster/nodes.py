@@ -31,6 +31,9 @@ class Node:
         self.data, self.log_file = cluster.folder / host, cluster.folder / f"{host}.log"
         self.process: subprocess.Popen[bytes] | None = None
         self.wrapper: list[str] = []
+        # Added to the usual ones.
+        self.flags: dict[str, str] = {}
+        self.variables: dict[str, str] = {}
 
     def start(self, alone: bool = False, secret: str = "secret") -> None:
         flags = {"data": self.data} | {
@@ -39,13 +42,16 @@ class Node:
         if not alone:
             listed = ",".join(node.address for node in self.cluster.nodes)
             flags |= {"node": self.address, "cluster": listed, "cluster-secret": secret}
-        command = [*self.wrapper, self.cluster.program, "serve", "--config=config.json"]
+        words = [f"--{name}={value}" for name, value in (flags | self.flags).items()]
+        self.launch(["serve", "--config=config.json", *words], self.variables)
+
+    def launch(self, arguments: list[str], variables: dict[str, str]) -> None:
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
-                command + [f"--{name}={value}" for name, value in flags.items()],
+                [*self.wrapper, self.cluster.program, *arguments],
                 cwd=self.cluster.folder,
                 stderr=log,
-                env=os.environ | {"RUST_LOG": "info"},
+                env=os.environ | {"RUST_LOG": "info"} | variables,
             )
 
     def refusal(self) -> str:

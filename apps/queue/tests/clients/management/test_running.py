@@ -4,13 +4,13 @@ import http.client
 import json
 import re
 import ssl
-import subprocess
 import time
 
 import pika
 import pytest
 from pika import spec
 
+from certificates import issue_certificate
 from support import WAIT, Wire
 
 from .server import GUEST, SHOP, Server, closed_by_broker, until
@@ -212,12 +212,6 @@ def test_an_export_past_the_limit_on_bodies_is_imported(server: Server) -> None:
 
 
 def test_a_client_logs_in_by_its_certificate(server: Server) -> None:
-    def issue(name: str, subject: str, *options: str) -> None:
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
-        command = ["openssl", "req", "-x509", "-days", "2", "-subj", subject, *key, *files]
-        subprocess.run([*command, *options], cwd=server.folder, check=True, capture_output=True)
-
     def logs_in(name: str) -> bool:
         context = ssl.create_default_context(cafile=server.folder / "ca.pem")
         context.load_cert_chain(server.folder / f"{name}.pem", server.folder / f"{name}.key")
@@ -231,13 +225,14 @@ def test_a_client_logs_in_by_its_certificate(server: Server) -> None:
             return False
         return True
 
-    leaf = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=DNS:localhost"]
-    signed = [*leaf, "-CA", "ca.pem", "-CAkey", "ca.key"]
-    issue("ca", "/CN=authority", "-addext", "keyUsage=keyCertSign")
-    issue("server", "/CN=localhost", *signed)
-    issue("shop", "/O=Acme/CN=shop", *signed)
-    issue("whole", "/CN=nobody", *signed)
-    issue("unsigned", "/CN=shop", *leaf)
+    issue_certificate(server.folder, "ca", "/CN=authority")
+    for name, subject, authority in [
+        ("server", "/CN=localhost", "ca"),
+        ("shop", "/O=Acme/CN=shop", "ca"),
+        ("whole", "/CN=nobody", "ca"),
+        ("unsigned", "/CN=shop", ""),
+    ]:
+        issue_certificate(server.folder, name, subject, "DNS:localhost", authority)
     for user in ["shop", "CN=nobody"]:
         server.ok(f"PUT users/{user}", {"password_hash": "", "tags": ""})
         server.ok(f"PUT permissions/%2F/{user}", {"configure": "", "write": "", "read": ""})

@@ -106,7 +106,12 @@ fn a_folder_of_format_1_opens_with_all_that_it_holds() {
 }
 
 #[test]
-fn so_does_a_folder_that_is_written_now() -> Result<()> {
+fn a_folder_of_format_1_founds_a_cluster_with_all_that_it_holds() {
+    run(|| reading::check_in_a_cluster(&fixture(1)));
+}
+
+#[test]
+fn a_folder_that_is_written_now_opens_with_all_that_it_holds() -> Result<()> {
     let folder = tempfile::tempdir()?;
     writing::write()?.save(folder.path())?;
     run(move || reading::check(folder.path()));

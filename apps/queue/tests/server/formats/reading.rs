@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use plainsail::http::Method;
 use plainsail_amqp::wire::Value as Field;
 use plainsail_amqp::{AckMode, Delivery, Message};
+use plainsail_queue::client::Client;
 use serde_json::{Value, json};
 
 use super::{Doors, SEGMENT_BYTES, SPARSE_COUNT, definitions, header_field};
@@ -16,26 +17,55 @@ use crate::harness::json::bodies;
 use crate::harness::{Server, code_of, depth, drain, eventually, numbers_of};
 
 pub fn check(fixture: &Path) -> Result<()> {
-    let mut server = Server::prepare(json!({"segment_bytes": SEGMENT_BYTES}));
+    let mut server = server_with_a_copy_of(fixture)?;
+    server.resume();
+    check_contents(&server, fixture)?;
+    server.restart();
+    server.stop();
+    Ok(())
+}
+
+/// Founds a cluster with the folder, and asks the other nodes once the founder has stopped.
+pub fn check_in_a_cluster(fixture: &Path) -> Result<()> {
+    let empty = || Server::prepare(json!({"segment_bytes": SEGMENT_BYTES}));
+    let mut nodes = [server_with_a_copy_of(fixture)?, empty(), empty()];
+    // Addresses of this process's own, with a port that the system does not hand out.
+    let [.., high, low] = std::process::id().to_be_bytes();
+    let addresses = [1, 2, 3].map(|host| format!("127.{high}.{low}.{host}:24681"));
+    let secret = plainsail_queue::generate_cluster_secret();
+    for (node, address) in nodes.iter_mut().zip(&addresses) {
+        fs::write(node.path("secret"), &secret)?;
+        let flags = format!("--node {address} --cluster {}", addresses.join(","));
+        node.flags = flags.split(' ').chain(["--cluster-secret=secret"]).map(Into::into).collect();
+        node.variables.push(("PLAINSAIL_QUEUE_CLUSTER_TIMEOUT_MS", "2000"));
+        node.resume();
+    }
+    let [founder, other, _] = &mut nodes;
+    let client = Client::new(&format!("http://ops:secret@{}", founder.address_of("HTTP")))?;
+    let status = || client.manage(Method::GET, "cluster", b"").ok();
+    eventually("three voters", || status().filter(|status| status["tolerates"] == 1));
+    founder.stop();
+    check_contents(other, fixture)
+}
+
+fn server_with_a_copy_of(fixture: &Path) -> Result<Server> {
+    let server = Server::prepare(json!({"segment_bytes": SEGMENT_BYTES}));
     fs::create_dir(server.path("data"))?;
     for entry in fs::read_dir(fixture.join("data"))? {
         let entry = entry?;
         fs::write(server.path("data").join(entry.file_name()), fs::read(entry.path())?)?;
     }
-    check_files(&server)?;
+    check_files(&server).map(|()| server)
+}
 
-    server.resume();
+fn check_contents(server: &Server, fixture: &Path) -> Result<()> {
     let doors =
         Doors::open(&server.address, &server.address_of("HTTP"), &server.address_of("framed TCP"))?;
     check_definitions(&doors)?;
     check_accounts(&doors)?;
     check_queues(&doors)?;
     check_clocks(&doors)?;
-    check_the_round(&doors, serde_json::from_slice(&fs::read(fixture.join("token.json"))?)?)?;
-    drop(doors);
-    server.restart();
-    server.stop();
-    Ok(())
+    check_the_round(&doors, serde_json::from_slice(&fs::read(fixture.join("token.json"))?)?)
 }
 
 /// The folder has every kind of file, a tail that only the log holds, and no damage.

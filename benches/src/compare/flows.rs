@@ -13,6 +13,10 @@ pub fn workload(pace: Pace) -> Workload {
     Workload { warm_up: 0.5, duration: pace.duration.as_secs_f64(), ..Workload::default() }
 }
 
+pub fn large_workload(pace: Pace) -> Workload {
+    Workload { size: LARGE_BYTES, backlog: 2000, ..workload(pace) }
+}
+
 pub fn flow(target: &Target, workload: &Workload) -> Result<Sample> {
     let report =
         amqp::run(&target.address.to_string(), target.queue_type, workload, Some(target.pid))?;
@@ -37,7 +41,7 @@ pub fn transient(brokers: &Brokers, pace: Pace) -> Result<Table> {
 }
 
 pub fn large(brokers: &Brokers, pace: Pace) -> Result<Table> {
-    let workload = &Workload { size: LARGE_BYTES, backlog: 2000, ..workload(pace) };
+    let workload = &large_workload(pace);
     let in_megabytes =
         |sample: Sample| Sample { value: sample.value * f64::from(LARGE_BYTES) / 1e6, ..sample };
     let mut contenders = brokers.contenders(3, |target| flow(target, workload).map(in_megabytes));

@@ -40,6 +40,7 @@ enum Part {
     Workloads,
     Cluster,
     Failover,
+    Endurance,
     Backlog,
     Forgotten,
     Scale,
@@ -87,8 +88,8 @@ struct Options {
 enum Work {
     Compare(fn(&Brokers, Pace) -> Result<Table>),
     Workloads,
-    /// It starts brokers of its own.
-    Apart(fn(&Setup, Pace) -> Result<String>),
+    /// It starts brokers of its own, and is told whether RabbitMQ is wanted.
+    Apart(fn(&Setup, Pace, bool) -> Result<String>),
     /// Another of our programs, which prints Markdown.
     Run(&'static str, &'static [&'static str]),
 }
@@ -108,6 +109,7 @@ impl Part {
             Part::Workloads => Work::Workloads,
             Part::Cluster => Work::Apart(cluster::speed),
             Part::Failover => Work::Apart(cluster::failover),
+            Part::Endurance => Work::Apart(cluster::endurance),
             Part::Backlog => Work::Run("storage-bench", &["backlog"]),
             Part::Forgotten => Work::Run("storage-bench", &["forgotten"]),
             Part::Scale => Work::Run("storage-bench", &["scale"]),
@@ -154,7 +156,10 @@ fn main() -> Result<()> {
             )?,
             Work::Apart(compare) => {
                 brokers = None;
-                publish(&name, &compare(&setup, pace).with_context(|| format!("{name} failed"))?)?;
+                publish(
+                    &name,
+                    &compare(&setup, pace, !alone).with_context(|| format!("{name} failed"))?,
+                )?;
             }
             Work::Run(program, arguments) => {
                 brokers = None;

@@ -1,10 +1,11 @@
-//! Three nodes of Plainsail beside three of RabbitMQ with quorum queues: speed, and the pause at a failover.
+//! Three nodes of Plainsail beside three of RabbitMQ with quorum queues: speed, the pause at a failover,
+//! and whether a leader keeps its place under load.
 
 mod trio;
 
 use std::fmt::Write;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use plainsail::time;
@@ -16,7 +17,7 @@ use rustix::process::{Signal, kill_process};
 
 use self::trio::{Leader, QUEUE, Trio};
 use crate::brokers::Target;
-use crate::table::{Contender, Pace, Sample, Table};
+use crate::table::{Contender, Pace, Sample, Table, figure};
 use crate::{flows, transactions};
 
 const SIGNALS: [(&str, Signal); 3] =
@@ -25,22 +26,25 @@ const BACKLOG_MESSAGES: u32 = 10_000_000;
 const BACKLOG_BODY_BYTES: usize = 32;
 /// A leader that gets SIGTERM has handed over by then.
 const WATCH: Duration = Duration::from_millis(1500);
+const ENDURANCE_TURN: Duration = Duration::from_secs(15);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(5);
 
-pub fn speed(setup: &Setup, pace: Pace) -> Result<String> {
+pub fn speed(setup: &Setup, pace: Pace, with_rabbitmq: bool) -> Result<String> {
     let data = setup.scratch_folder()?;
     let ours = Trio::plainsail(&setup.binary()?, &data.path().join("plainsail"))?;
-    let theirs = Trio::rabbitmq(&data.path().join("rabbitmq"))?;
-    let (our, their, term) = (ours.leader()?, theirs.leader()?, ours.term()?);
+    let theirs =
+        with_rabbitmq.then(|| Trio::rabbitmq(&data.path().join("rabbitmq"))).transpose()?;
+    let (our, term) = (ours.leader()?, ours.term()?);
+    let their = theirs.as_ref().map(Trio::leader).transpose()?;
+    let mut ways = vec![(&our.itself, ""), (&our.follower, ", through a follower")];
+    ways.extend(their.as_ref().map(|their| (&their.itself, "")));
     let table = |title, run: &dyn Fn(&Target) -> Result<Sample>| {
-        let ways =
-            [(&our.itself, ""), (&our.follower, ", through a follower"), (&their.itself, "")];
-        let contenders = ways.map(|(target, way)| Contender {
+        let contenders = ways.iter().map(|&(target, way)| Contender {
             name: format!("{}{way}", target.name),
             syncs: true,
             run: Box::new(move || run(target)),
         });
-        Table::measure(title, "Messages/s", pace, contenders.into()).map(|table| table.markdown())
+        Table::measure(title, "Messages/s", pace, contenders.collect()).map(|it| it.markdown())
     };
     let flow = table("Durable flow, 256 B", &|target| flows::flow(target, &flows::workload(pace)))?;
     let commits = table("Transactions of one message, 32 workers", &|target| {
@@ -50,7 +54,32 @@ pub fn speed(setup: &Setup, pace: Pace) -> Result<String> {
     Ok(format!("{flow}\n{commits}"))
 }
 
-pub fn failover(setup: &Setup, pace: Pace) -> Result<String> {
+/// Keeps a cluster under full load for a minute a round, and fails if it holds an election.
+pub fn endurance(setup: &Setup, pace: Pace, _: bool) -> Result<String> {
+    let data = setup.scratch_folder()?;
+    let ours = Trio::plainsail(&setup.binary()?, &data.path().join("plainsail"))?;
+    let (Leader { itself, follower, .. }, term) = (ours.leader()?, ours.term()?);
+    let turn = Pace { duration: ENDURANCE_TURN, ..pace };
+    let (small, large) = (flows::workload(turn), flows::large_workload(turn));
+    let loads: [&dyn Fn() -> Result<Sample>; 4] = [
+        &|| flows::flow(&itself, &small),
+        &|| flows::flow(&itself, &large),
+        &|| flows::flow(&follower, &small),
+        &|| transactions::over_amqp(&itself, turn.duration),
+    ];
+    let (started, mut messages) = (Instant::now(), 0.0);
+    for load in loads.iter().cycle().take(loads.len() * pace.rounds) {
+        // An election also ends the load, and is the better explanation.
+        let sample = load();
+        let elapsed = started.elapsed();
+        ensure!(ours.term()? == term, "there was an election in the first {elapsed:.0?}");
+        messages += sample?.value * turn.duration.as_secs_f64();
+    }
+    let (seconds, messages) = (started.elapsed().as_secs(), figure(messages));
+    Ok(format!("There was no election in {seconds} s of full load, with {messages} messages.\n"))
+}
+
+pub fn failover(setup: &Setup, pace: Pace, with_rabbitmq: bool) -> Result<String> {
     let data = setup.scratch_folder()?;
     let mut text = format!(
         "The longest wait for a confirm when the leader gets a signal; medians of {} runs.\n\n\
@@ -72,7 +101,9 @@ pub fn failover(setup: &Setup, pace: Pace) -> Result<String> {
     as_client(move || fill_backlog(address))?;
     add_row(&ours, ", 10 million messages waiting")?;
     drop(ours);
-    add_row(&Trio::rabbitmq(&data.path().join("rabbitmq"))?, "")?;
+    if with_rabbitmq {
+        add_row(&Trio::rabbitmq(&data.path().join("rabbitmq"))?, "")?;
+    }
     Ok(text)
 }
 

@@ -24,6 +24,7 @@
 //! ```
 
 mod backoff;
+mod line;
 mod options;
 mod shared;
 mod standing;
@@ -41,8 +42,9 @@ use stock::Entry;
 
 use crate::metrics::Registry;
 
-/// Lends connections to one caller at a time, in the order in which callers ask. Clones share the
-/// pool, which closes with the last of them.
+/// Lends connections to one caller at a time, in the order in which callers ask; one on another
+/// thread may be passed by those who ask up to 5 ms after it. Clones share the pool, which closes with
+/// the last of them.
 pub struct Pool<T: Resource>(Arc<Owner<T>>);
 
 struct Owner<T: Resource>(Arc<Shared<T>>);

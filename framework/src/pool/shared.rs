@@ -8,10 +8,11 @@ use std::{io, thread};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::backoff::Backoff;
+use super::line::{Line, Place};
 use super::options::{Options, Resource, Stats};
 use super::stock::{Entry, Stock};
 use crate::source::Notifier;
-use crate::sync::{Permit, Semaphore};
+use crate::sync::Semaphore;
 use crate::{Builder, Handle, JoinHandle, WaitError, time};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTORS_MAX: usize = 4;
 const FILL_PAUSE_MIN: Duration = Duration::from_millis(50);
 const FILL_PAUSE_MAX: Duration = Duration::from_secs(5);
-/// How long the keeper stands back while callers hold every permit.
+/// How long the keeper stands back while callers hold every place.
 const KEEPER_PAUSE: Duration = Duration::from_millis(1);
 
 type Connect<T> = Box<dyn Fn() -> io::Result<T> + Send + Sync>;
@@ -31,9 +32,9 @@ pub(super) struct Shared<T> {
     name: String,
     options: Options,
     connect: Connect<T>,
-    /// One for each connection that is lent, checked or being made. A caller makes one only when none
+    /// A place for each connection that is lent, checked or being made. A caller makes one only when none
     /// is idle, so this bounds them all.
-    permits: Semaphore,
+    line: Arc<Line>,
     connectors: Semaphore,
     /// Connections are dropped outside this lock.
     state: Mutex<State<T>>,
@@ -55,12 +56,12 @@ struct State<T> {
     is_closed: bool,
 }
 
-/// A permit, and the connection that goes with it once there is one.
+/// A place, and the connection that goes with it once there is one.
 pub(super) struct Loan<T: Resource> {
     pub entry: Option<Entry<T>>,
     pub pool: Arc<Shared<T>>,
     /// Dropped after the connection has gone back, so that the next in line finds it.
-    _permit: Permit,
+    _place: Place,
 }
 
 impl<T: Resource> Drop for Loan<T> {
@@ -110,7 +111,7 @@ impl<T: Resource> Shared<T> {
         };
         let shared = Arc::new(Shared {
             name,
-            permits: Semaphore::new(options.max),
+            line: Line::new(options.max),
             connectors: Semaphore::new(CONNECTORS_MAX),
             options,
             connect,
@@ -163,9 +164,8 @@ impl<T: Resource> Shared<T> {
     pub fn lend(self: &Arc<Self>) -> io::Result<Loan<T>> {
         let asked = time::now();
         let lend = || {
-            let _permit =
-                self.permits.try_acquire().map_or_else(|| self.wait_in_line(asked), Ok)?;
-            let mut loan = Loan { entry: None, pool: self.clone(), _permit };
+            let _place = self.line.try_take().map_or_else(|| self.wait_in_line(asked), Ok)?;
+            let mut loan = Loan { entry: None, pool: self.clone(), _place };
             let mut backoff = Backoff::default();
             loop {
                 loan.entry = self.take_idle()?;
@@ -184,10 +184,10 @@ impl<T: Resource> Shared<T> {
             Some(limit) => time::timeout_at(limit, lend),
             None => lend(),
         };
-        lent.map_err(|error| self.explain(error))
+        lent.map_err(|error| self.explain(error, asked))
     }
 
-    fn wait_in_line(&self, since: Instant) -> Result<Permit, WaitError> {
+    fn wait_in_line(&self, since: Instant) -> Result<Place, WaitError> {
         self.state.lock().stats.waiting += 1;
         let _leave = Finally(|| {
             let waited = time::now() - since;
@@ -195,24 +195,27 @@ impl<T: Resource> Shared<T> {
             stats.waiting -= 1;
             stats.waited += waited;
         });
-        self.permits.acquire()
+        self.line.take()
     }
 
     /// That time ran out says less than why.
-    fn explain(&self, error: io::Error) -> io::Error {
+    fn explain(&self, error: io::Error, asked: Instant) -> io::Error {
         let Some(source @ WaitError::TimedOut) = WaitError::of(&error) else { return error };
+        if time::deadline().is_some_and(|deadline| deadline <= asked) {
+            return error;
+        }
         let mut state = self.state.lock();
         state.stats.timeouts += 1;
         let reason = match &state.failure {
             Some(failure) => failure.clone(),
-            None if self.permits.available() == 0 => format!("all {} are in use", self.options.max),
+            None if self.line.free_places() == 0 => format!("all {} are in use", self.options.max),
             None => "it does not answer".into(),
         };
         let name = self.name.clone();
         io::Error::new(io::ErrorKind::TimedOut, NoConnection { name, reason, source })
     }
 
-    /// The caller has a permit.
+    /// The caller has a place.
     fn take_idle(&self) -> Result<Option<Entry<T>>, WaitError> {
         loop {
             let mut state = self.state.lock();
@@ -333,7 +336,7 @@ impl<T: Resource> Shared<T> {
     /// Closes or checks every idle connection whose time has come.
     fn tend(self: &Arc<Self>) -> Result<(), WaitError> {
         loop {
-            let Some(_permit) = self.permits.try_acquire() else {
+            let Some(_place) = self.line.try_take() else {
                 return time::sleep(KEEPER_PAUSE);
             };
             let now = time::now();
@@ -362,12 +365,12 @@ impl<T: Resource> Shared<T> {
             while !self.is_short(&self.state.lock()) {
                 self.wake_filler.wait()?;
             }
-            let permit = self.permits.acquire()?;
+            let place = self.line.take()?;
             let state = self.state.lock();
-            // Each caller that holds a permit has a connection, or is about to make one.
-            let busy = self.options.max - self.permits.available() - 1;
+            // Each caller that holds a place has a connection, or is about to make one.
+            let busy = self.options.max - self.line.free_places() - 1;
             if !self.is_short(&state) || state.idle.len() + busy >= self.options.min {
-                drop((state, permit));
+                drop((state, place));
                 backoff.pause()?;
                 continue;
             }
@@ -378,7 +381,7 @@ impl<T: Resource> Shared<T> {
                     backoff = fresh.clone();
                 }
                 Err(error) => {
-                    drop(permit);
+                    drop(place);
                     log::debug!("cannot connect to {:?}: {error}", self.name);
                     backoff.pause()?;
                 }

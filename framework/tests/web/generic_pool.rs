@@ -110,6 +110,8 @@ fn a_full_pool_serves_in_order_and_says_why_it_gave_up() {
             (WaitError::of(&error), seconds_since(started)),
             (Some(WaitError::TimedOut), 10)
         );
+        let late = time::timeout(Duration::ZERO, || pool.get()).unwrap_err();
+        assert_eq!(late.to_string(), "the deadline passed", "the pool is not to blame");
         let registry = Registry::new();
         pool.report_to(&registry);
         plainsail::scope(|scope| {

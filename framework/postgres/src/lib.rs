@@ -25,6 +25,7 @@
 
 mod connection;
 mod copy;
+mod eagerness;
 mod error;
 mod listener;
 mod pipeline;

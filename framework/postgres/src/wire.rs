@@ -14,6 +14,7 @@ use plainsail::net::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
+use crate::eagerness::Eagerness;
 use crate::pipeline::{COMMAND_COMPLETE, Pipeline};
 
 /// A tag, and a length that counts its own four bytes.
@@ -108,6 +109,7 @@ pub(crate) struct Wire {
     room: Box<[u8]>,
     scanner: Scanner,
     pipeline: Pipeline,
+    eagerness: Eagerness,
     /// For the driver.
     input: Backlog,
     /// A pipeline's queries, for the server.
@@ -124,6 +126,7 @@ impl Wire {
             room: vec![0; READ_BYTES].into(),
             scanner: Scanner::default(),
             pipeline: Pipeline::default(),
+            eagerness: Eagerness::default(),
             input: Backlog::default(),
             output: Backlog::default(),
         }
@@ -158,9 +161,11 @@ impl AsyncRead for Wire {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Wire { stream, room, scanner, pipeline, input, .. } = self.get_mut();
+        let Wire { stream, room, scanner, pipeline, eagerness, input, .. } = self.get_mut();
         if !input.has_remaining() {
-            let count = ready!(stream.poll_read(context, room))?;
+            let read = stream.poll_read(context, room);
+            eagerness.note_read(read.is_ready());
+            let count = ready!(read)?;
             empty(input);
             scanner.scan(&room[..count], pipeline, input.get_mut());
         }
@@ -187,7 +192,12 @@ impl AsyncWrite for Wire {
             );
         }
         ready!(wire.poll_send_output(context))?;
-        wire.stream.poll_write(context, &[IoSlice::new(bytes)])
+        let count = ready!(wire.stream.poll_write(context, &[IoSlice::new(bytes)]))?;
+        if wire.eagerness.should_look() {
+            wire.stream.get_ref().expect_input();
+            context.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(count))
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -66,6 +66,17 @@ impl Stream {
         }
     }
 
+    /// Has the next read ask the kernel at once. After a read that has emptied the socket, the next one
+    /// otherwise waits to be told of input first, which saves a system call unless there is some. Never parks.
+    pub fn expect_input(&self) {
+        match self {
+            Stream::Tcp(stream) => stream.expect_input(),
+            Stream::Unix(stream) => stream.expect_input(),
+            #[cfg(feature = "tls")]
+            Stream::Tls(stream) => stream.socket.expect_input(),
+        }
+    }
+
     /// Whether the peer has stopped sending for good, even if input is still unread. Never parks.
     pub fn is_peer_gone(&self) -> bool {
         match self {

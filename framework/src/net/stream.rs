@@ -128,6 +128,12 @@ impl TcpStream {
         }
     }
 
+    pub(super) fn expect_input(&self) {
+        if let Socket::Real(source) = &self.socket {
+            source.expect_input();
+        }
+    }
+
     pub(super) fn is_peer_gone(&self) -> bool {
         match &self.socket {
             Socket::Real(source) => sys::readiness::is_peer_gone(source.get().as_fd()),

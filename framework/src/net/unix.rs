@@ -77,6 +77,10 @@ impl UnixStream {
         self.0.get().shutdown(how)
     }
 
+    pub(super) fn expect_input(&self) {
+        self.0.expect_input();
+    }
+
     pub(super) fn is_peer_gone(&self) -> bool {
         sys::readiness::is_peer_gone(self.0.get().as_fd())
     }

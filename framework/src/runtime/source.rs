@@ -150,6 +150,12 @@ impl<T: AsFd> Source<T> {
         }
     }
 
+    /// Forgets that the last read emptied it.
+    pub fn expect_input(&self) {
+        let edge = &self.state.edges[Direction::Read as usize];
+        edge.note_success(edge.reports(), false);
+    }
+
     /// Parks until the peer of a socket has gone. It leaves input unread, and what is known of it alone.
     pub fn await_peer_gone(&self) -> io::Result<()> {
         begin_wait()?;

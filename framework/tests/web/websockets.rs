@@ -78,6 +78,28 @@ fn a_message_past_the_limit_and_a_stop_each_close_with_their_code() {
 }
 
 #[test]
+fn a_message_that_is_being_handled_at_a_stop_is_answered_before_the_close() {
+    simulated(|| {
+        let slow_echo = Router::new().get("/", |request| {
+            request.websocket(|socket| {
+                socket.iter().try_for_each(|message| {
+                    time::sleep(SECOND)?;
+                    socket.send(message)
+                })
+            })
+        });
+        let site = Site::start(slow_echo)?;
+        let mut client = join(&site)?;
+        client.send(Message::text("ahoy"))?;
+        time::sleep(SECOND / 2)?;
+        site.running.stopper.stop();
+        assert_eq!(client.read()?, Message::text("ahoy"));
+        assert_eq!(close_code(&mut client)?, Some(CloseCode::Away));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_quiet_client_stays_while_it_answers_pings() {
     simulated(|| {
         let site = Site::start(chat())?;

@@ -27,6 +27,8 @@ pub(super) struct Session<'a> {
     /// Held from taking the output until it is written, which keeps frames whole and in order.
     writing: sync::Mutex<()>,
     write_timeout: Duration,
+    /// To the handler, until the reader ends or the server stops.
+    deliver: parking_lot::Mutex<Option<Sender<Message>>>,
 }
 
 struct Protocol {
@@ -74,27 +76,37 @@ pub(super) fn run(
         .max_frame_size(bytes_max)
         .max_message_size(bytes_max);
     let context = WebSocketContext::new(Role::Server, Some(config));
+    let (deliver, incoming) = sync::channel(1);
     let session = &Session {
         stream: connection.stream(),
         protocol: Protocol { context, output: Vec::new() }.into(),
         writing: sync::Mutex::new(()),
         write_timeout: limits.write_timeout,
+        deliver: Some(deliver).into(),
     };
-    let (deliver, incoming) = sync::channel(1);
     crate::scope(|scope| {
         let talk = || {
-            let read = move || session.read_all(input, &deliver, silence_max);
+            let read = move || {
+                let _ = session.read_all(input, silence_max);
+                session.end_messages();
+            };
             let reader = scope.spawn_local_named("WebSocket reader", read)?;
-            let watch = || stop.wait().map(|()| session.close(CloseCode::Away));
+            // The socket stays open, so that the handler can answer the message that it has.
+            let watch = || stop.wait().map(|()| session.end_messages());
             scope.spawn_local_named("WebSocket watcher", watch)?;
 
             let served = serve(&WebSocket { session, incoming });
-            let was_ended = reader.is_finished() || !session.is_open() || crate::is_cancelled();
+            let is_stopping = stop.is_given() || crate::is_cancelled();
+            let was_ended = reader.is_finished() || !session.is_open() || is_stopping;
             let fault = served.err().filter(|_| !was_ended);
             if let Some(error) = &fault {
                 log_limited!(log::Level::Warn, "a WebSocket's handler failed: {error}");
             }
-            session.close(if fault.is_some() { CloseCode::Error } else { CloseCode::Normal });
+            session.close(match fault {
+                Some(_) => CloseCode::Error,
+                None if is_stopping => CloseCode::Away,
+                None => CloseCode::Normal,
+            });
             let _ = time::timeout(CLOSE_TIME_MAX, || reader.wait());
             Ok(())
         };
@@ -112,6 +124,10 @@ impl Session<'_> {
     ) -> T {
         let Protocol { context, output } = &mut *self.protocol.lock();
         action(context, &mut Buffers { input, output })
+    }
+
+    fn end_messages(&self) {
+        self.deliver.lock().take();
     }
 
     fn is_open(&self) -> bool {
@@ -154,12 +170,7 @@ impl Session<'_> {
         let _ = with_last_chance(|| self.send(frame));
     }
 
-    fn read_all(
-        &self,
-        mut input: InputBuffer,
-        deliver: &Sender<Message>,
-        silence_max: Duration,
-    ) -> io::Result<()> {
+    fn read_all(&self, mut input: InputBuffer, silence_max: Duration) -> io::Result<()> {
         loop {
             let read = self.step(&mut input, |context, buffers| context.read(buffers));
             self.send_replies()?;
@@ -181,7 +192,8 @@ impl Session<'_> {
                 }
             };
             // If the handler has returned, reading goes on until the client's close.
-            if let Err(SendError::Wait(_, error)) = deliver.send(message) {
+            let deliver = self.deliver.lock().clone();
+            if let Some(Err(SendError::Wait(_, error))) = deliver.map(|it| it.send(message)) {
                 return Err(error.into());
             }
         }

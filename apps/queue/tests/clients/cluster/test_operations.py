@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from cluster.nodes import PORTS, Cluster, open_cluster
@@ -62,6 +64,20 @@ def test_a_single_server_becomes_a_cluster_that_grows_and_shrinks(cluster: Clust
     cluster.nodes = [single]
     single.start()
     assert "three or more" in single.refusal()
+
+
+def test_a_wiped_node_copies_at_its_rate_and_shows_its_progress(cluster: Cluster) -> None:
+    leader = cluster.start()
+    for first in range(0, len(BODIES), 10):
+        leader.push("kept", BODIES[first : first + 10])
+    node, began = cluster.others(leader)[0], time.monotonic()
+    node.wipe()
+    node.variables = {"PLAINSAIL_QUEUE_CLUSTER_COPY_BYTES_PER_SECOND": "300000"}
+    node.start()
+    progress = rf"{node.address} is catching up, and has copied [1-9]\d* of \d+ files"
+    until(lambda: re.search(progress, str(leader.status())))
+    cluster.await_whole()
+    assert time.monotonic() - began > 1.5, "the files have over 600,000 bytes"
 
 
 def test_every_node_tells_the_truth_with_and_without_a_leader(cluster: Cluster) -> None:

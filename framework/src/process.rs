@@ -34,7 +34,7 @@ pub fn release_free_memory() {
 }
 
 /// Lowers what glibc may keep at the end of each thread's heap, where [`release_free_memory`] does not
-/// reach, from 64 MiB to 16. Call it once, at the start. Never parks.
+/// reach, from 64 MiB to 32. Call it once, at the start. Never parks.
 pub fn limit_idle_memory() {
     if !is_simulated() {
         sys::allocator::limit_idle_memory();

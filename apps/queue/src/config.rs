@@ -321,6 +321,8 @@ impl Config {
             id_bytes: self.memory_bytes,
             transient_bytes: self.memory_bytes / 5 * 2,
             inbound_bytes: self.memory_bytes * 2,
+            reply_bytes: self.memory_bytes,
+            gathered_bytes: self.memory_bytes / 2,
             staged_bytes_max: self.max_message_bytes + (128 << 20),
         }
     }

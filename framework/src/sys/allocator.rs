@@ -12,7 +12,7 @@ pub(crate) fn release_free_memory() {
 
 pub(crate) fn limit_idle_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 8 << 20), (libc::M_TRIM_THRESHOLD, 16 << 20)]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TRIM_THRESHOLD, 32 << 20)]
     {
         // SAFETY: It takes no pointer. Both thresholds only decide where later blocks come from and
         // when free ones are unmapped, and glibc itself changes them while threads allocate.

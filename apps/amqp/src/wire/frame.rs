@@ -74,6 +74,11 @@ impl FrameReader {
         self.frame_max = frame_max;
     }
 
+    /// How much has been read and not handed out.
+    pub fn buffered_bytes(&self) -> usize {
+        self.end - self.start
+    }
+
     /// Whether [`next_frame`](Self::next_frame) has a frame or an error without a further `fill`.
     pub fn has_frame(&self) -> bool {
         self.head() != Ok(None)

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use super::clients::Answer;
 use super::env::Effort;
 use super::flows::{close, limits, publish, requests, settle};
 use super::port::{Action, Charge, Client, Command, Credit, Halt, Outlet, Wait};
@@ -118,7 +117,7 @@ impl Broker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(&mut self, key: ChannelKey, command: Command, share_end: u64) {
         match self.owners.clients[key].is_paused() {
             true => self.owners.clients.defer(key, command),
@@ -126,35 +125,42 @@ impl Broker {
         }
     }
 
-    #[inline]
+    /// Inlined, so that the command is not moved unless it has to wait.
+    #[inline(always)]
     fn run_command(&mut self, key: ChannelKey, command: Command, share_end: u64) {
+        if let Some(wait) = self.try_command(key, &command, share_end) {
+            self.owners.clients.retry_later(key, command, wait, &mut self.owners.env.agenda);
+        }
+    }
+
+    /// Returns what it waits for, unless it is done.
+    fn try_command(&mut self, key: ChannelKey, command: &Command, share_end: u64) -> Option<Wait> {
         let clients = &self.owners.clients;
-        if clients.ignores(key, &command) {
-            return;
+        if clients.ignores(key, command) {
+            return None;
         }
         // Other clients may be waiting for the end of a long requeue.
-        let outcome = match clients.connection_of(key).takes_replies() || clients.is_settling(key) {
-            true if self.spent.on_commands >= share_end => Err(Wait::Turn.into()),
-            true => self.run_flow(key, &command.action),
-            false => Err(Wait::Receipt(clients[key].connection).into()),
+        let wait = match clients.connection_of(key).takes_replies() || clients.is_settling(key) {
+            true if self.spent.on_commands >= share_end => Some(Wait::Turn),
+            true => match self.run_flow(key, command) {
+                Ok(()) => None,
+                Err(Halt::Wait(wait)) => Some(wait),
+                Err(Halt::Failed(error)) => {
+                    close::fail_channel(&mut self.owners, key, command.origin, &error);
+                    None
+                }
+            },
+            false => Some(Wait::Receipt(clients[key].connection)),
         };
         self.store().end_batch_if_large();
-        let Owners { clients, env, .. } = &mut self.owners;
-        match outcome {
-            Ok(None) => {}
-            Ok(Some(answer)) => clients.answer(key, &command, answer, env),
-            Err(Halt::Wait(wait)) => clients.retry_later(key, command, wait, &mut env.agenda),
-            Err(Halt::Failed(error)) => {
-                close::fail_channel(&mut self.owners, key, command.origin, &error)
-            }
-        }
         self.owners.env.effort.spend(COMMAND_COST);
         self.spent.on_commands += self.owners.env.effort.end_step();
+        wait
     }
 
     #[inline]
-    fn run_flow(&mut self, key: ChannelKey, action: &Action) -> Result<Option<Answer>, Halt> {
-        match action {
+    fn run_flow(&mut self, key: ChannelKey, command: &Command) -> Result<(), Halt> {
+        match &command.action {
             Action::Publish(publication) => publish::publish(&mut self.owners, key, publication)?,
             &Action::Settle { tag, multiple, verdict } => {
                 self.shorten_step_if_late();
@@ -165,10 +171,15 @@ impl Broker {
                 self.attend_scheduled_queues();
                 self.shorten_step_if_late();
                 self.owners.env.effort.spend(REQUEST_COST);
-                return requests::answer(&mut self.owners, key, request);
+                let started = plainsail::time::now();
+                let outcome = requests::answer(&mut self.owners, key, request);
+                self.owners.env.effort.cover_time_since(started);
+                if let Some(answer) = outcome? {
+                    self.owners.clients.answer(key, command, answer, &mut self.owners.env);
+                }
             }
             Action::Fail(error) => return Err(Halt::Failed((**error).clone())),
         }
-        Ok(None)
+        Ok(())
     }
 }

@@ -1,7 +1,9 @@
 //! A front end's side of the broker.
 
+use super::port::{Claim, Pool};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use plainsail::WaitError;
 use plainsail::sync::{self, RecvError, Semaphore, SendError, Sender};
@@ -16,6 +18,8 @@ use crate::model::{ConnectionKey, Error, Fault};
 
 /// Batches that a connection may have in the broker: one being worked on, and one behind it.
 const BATCHES_PER_CONNECTION: usize = 2;
+/// For the next in line to wake. Until then, one that is running could take the overdraft back.
+const HAND_OVER_TIME: Duration = Duration::from_millis(1);
 
 /// Returns what it waits for, unless it is done. Without the owners, it only sends an answer that it has.
 pub(super) type Call = Box<dyn FnMut(Option<&mut Owners>) -> Option<Wait> + Send>;
@@ -51,11 +55,20 @@ pub(super) enum Input {
 }
 
 #[derive(Clone)]
-pub struct BrokerHandle(Sender<Input>, Arc<Inbound>);
+pub struct BrokerHandle {
+    inputs: Sender<Input>,
+    inbound: Arc<Inbound>,
+    replies: Arc<Pool>,
+}
 
 impl BrokerHandle {
-    pub(super) fn new(inputs: Sender<Input>, inbound: Arc<Inbound>) -> Self {
-        BrokerHandle(inputs, inbound)
+    pub(super) fn new(inputs: Sender<Input>, inbound: Arc<Inbound>, replies: Arc<Pool>) -> Self {
+        BrokerHandle { inputs, inbound, replies }
+    }
+
+    /// For the messages in one reply. Keep it until that has been sent.
+    pub fn claim_for_reply(&self) -> Claim {
+        self.replies.take(0)
     }
 
     /// Parks until the broker has accepted or refused the client.
@@ -66,10 +79,10 @@ impl BrokerHandle {
         outlet: Box<dyn Outlet>,
     ) -> io::Result<Result<ConnectionHandle, Error>> {
         let (reply, answer) = sync::channel(1);
-        let account = Account::new(&self.1);
+        let account = Account::new(&self.inbound);
         // Not to be abandoned: the broker would keep a connection that nobody ever drops.
         plainsail::shield(|| {
-            self.0.send(Input::Attach {
+            self.inputs.send(Input::Attach {
                 vhost: vhost.into(),
                 client: client.into(),
                 outlet,
@@ -78,7 +91,7 @@ impl BrokerHandle {
             })?;
             let connection = |key| ConnectionHandle {
                 key,
-                inputs: self.0.clone(),
+                inputs: self.inputs.clone(),
                 credit: Semaphore::new(BATCHES_PER_CONNECTION),
                 account,
             };
@@ -112,7 +125,7 @@ impl BrokerHandle {
             let _ = caller.try_send(answer.take()?);
             None
         };
-        if let Err(SendError::Wait(_, error)) = self.0.send(Input::Call(Box::new(call))) {
+        if let Err(SendError::Wait(_, error)) = self.inputs.send(Input::Call(Box::new(call))) {
             return Err(error);
         }
         match answers.recv() {
@@ -124,7 +137,7 @@ impl BrokerHandle {
 
     /// Asks the broker to finish what it has accepted and stop. Parks while its input is full.
     pub fn stop(&self) {
-        let _ = self.0.send(Input::Stop);
+        let _ = self.inputs.send(Input::Stop);
     }
 }
 
@@ -169,8 +182,11 @@ impl ConnectionHandle {
             standing.overdraft = None;
             return Ok(false);
         }
-        if standing.has_overdraft() {
-            return Ok(false);
+        let _carried;
+        if let Some(overdraft) = &mut standing.overdraft {
+            let Some(room) = self.account.room_to_hand_on(overdraft) else { return Ok(false) };
+            (_carried, standing.overdraft) = (room, None);
+            plainsail::time::sleep(HAND_OVER_TIME)?;
         }
         standing.overdraft = self.account.try_overdraft();
         if !standing.has_overdraft() {

@@ -62,6 +62,8 @@ const INPUTS_PER_TURN: usize = 16;
 const INPUTS_PER_FULL_TURN: usize = 256;
 /// How often reads that wait for memory are looked at. Nothing tells when a socket has let go of it.
 const READ_LINE_INTERVAL: Duration = Duration::from_millis(2);
+/// Likewise for claims on memory.
+const CLAIM_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The work of the running turn, in the units of [`Effort`].
 #[derive(Default)]
@@ -105,6 +107,10 @@ pub struct Settings {
     pub transient_bytes: usize,
     /// What all connections may hold of messages on their way in.
     pub inbound_bytes: usize,
+    /// For the messages in replies to calls.
+    pub reply_bytes: usize,
+    /// For those that commits and moves read before they take effect.
+    pub gathered_bytes: usize,
     /// What one connection may have in open transactions.
     pub staged_bytes_max: usize,
 }
@@ -115,6 +121,7 @@ pub struct Broker {
     inputs: Receiver<Input>,
     waiting_calls: SlotMap<CallKey, Call>,
     spent: Spent,
+    claim_timer: Option<Instant>,
 }
 
 impl Broker {
@@ -132,6 +139,7 @@ impl Broker {
             env: Env::new(batch),
             route: Default::default(),
             inbound: inbound.clone(),
+            gathered: port::Pool::new(settings.gathered_bytes),
         };
         let configured = flows::restore::restore(&mut owners, &store_key)?;
         flows::settings::follow_settings(&mut owners, settings.accounts, configured)?;
@@ -142,8 +150,9 @@ impl Broker {
             inputs,
             waiting_calls: SlotMap::default(),
             spent: Spent::default(),
+            claim_timer: None,
         };
-        Ok((broker, BrokerHandle::new(sender, inbound)))
+        Ok((broker, BrokerHandle::new(sender, inbound, port::Pool::new(settings.reply_bytes))))
     }
 
     /// Front ends check logins against these, which the broker keeps up to date.
@@ -298,8 +307,14 @@ impl Broker {
         while self.spent.has_time_for_commands()
             && let Some(alarm) = self.owners.env.timers.take_due()
         {
+            let started = time::now();
             self.ring(alarm);
+            self.owners.env.effort.cover_time_since(started);
             self.spent.on_commands += Spent::ALARM_COST + self.owners.env.effort.end_step();
+        }
+        if self.owners.topology.has_policy_changes() {
+            flows::policies::apply_changes(&mut self.owners);
+            self.owners.env.effort.end_step();
         }
         self.spent.begin_part();
         loop {
@@ -331,9 +346,12 @@ impl Broker {
         clients.flush();
         self.wake_readers(None);
 
-        let Owners { clients, env, .. } = &mut self.owners;
+        let Owners { topology, clients, env, .. } = &mut self.owners;
         env.agenda.wake(Wait::Turn);
-        if !env.agenda.is_done() || clients.has_room_to_pass_on() {
+        if env.agenda.has_waiters(Wait::Claim) {
+            env.timers.ring_by(Alarm::Claims, &mut self.claim_timer, now + CLAIM_INTERVAL);
+        }
+        if !env.agenda.is_done() || clients.has_room_to_pass_on() || topology.has_policy_changes() {
             return Some(now);
         }
         [flush_at, announce_at, read_at, env.timers.next()].into_iter().flatten().min()
@@ -356,13 +374,19 @@ impl Broker {
             }
             Alarm::RecentIds => recent_ids.timer_rang(env),
             Alarm::Tidy => queues.tidy(env),
+            Alarm::Claims => {
+                self.claim_timer = None;
+                env.agenda.wake(Wait::Claim);
+            }
         }
     }
 
     fn run_call(&mut self, mut call: Call) {
+        let started = time::now();
         if let Some(wait) = call(Some(&mut self.owners)) {
             self.owners.env.agenda.wait(Waiter::Call(self.waiting_calls.insert(call)), wait);
         }
+        self.owners.env.effort.cover_time_since(started);
         self.spent.on_commands += self.owners.env.effort.end_step();
         self.store().end_batch_if_large();
     }

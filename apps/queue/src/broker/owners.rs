@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::accounts::Accounts;
 use super::clients::Clients;
 use super::env::Env;
-use super::port::Inbound;
+use super::port::{Inbound, Pool};
 use super::queues::Queues;
 use super::recent_ids::RecentIds;
 use super::topology::{Route, Topology};
@@ -23,6 +23,8 @@ pub struct Owners {
     /// A buffer that every publish reuses.
     pub(super) route: Route,
     pub(super) inbound: Arc<Inbound>,
+    /// The memory of what atomic steps have read so far.
+    pub(super) gathered: Arc<Pool>,
 }
 
 impl Owners {

@@ -148,3 +148,56 @@ fn many_exclusive_queues_go_over_several_turns() {
         assert!(bench.watch(0, |_| 1).len() > 3);
     });
 }
+
+#[test]
+fn a_policy_reaches_many_queues_over_several_turns() {
+    with_broker(|bench| {
+        bench.send((0..1000).flat_map(|name| declare(name.to_string())));
+        bench.watch(1000, |_| 1);
+        let policy =
+            serde_json::json!({"name": "p", "pattern": "5$|0", "definition": {"max-length": 1}});
+        let policy = serde_json::from_value(policy).unwrap();
+        let put = move |owners: &mut Owners, user: &_| {
+            flows::vhosts::put_policy(owners, user, "/", crate::model::Tier::Plain, &policy)?;
+            Ok(owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count())
+        };
+        assert!(bench.broker.call(bench.user.clone(), put).unwrap().unwrap() < 200);
+        bench.watch(272, |queue| queue.has_limit().into());
+    });
+}
+
+#[test]
+fn a_backlog_with_many_ttls_is_handed_out_in_few_syncs() {
+    with_broker(|bench| {
+        let definition = QueueDefinition { name: "q".into(), durable: true, ..Default::default() };
+        let publish = |step: i32| {
+            let ttl_ms = format!("{:.0}", 1e6 * 1.05f64.powi(step));
+            let properties = [&[0x11, 0, 2, ttl_ms.len() as u8], ttl_ms.as_bytes()].concat();
+            let flags = crate::model::flags::HAS_TTL;
+            let message =
+                Message { routing_key: b"q", flags, properties: &properties, ..Message::default() };
+            Action::Publish(Publication {
+                message: message.encode().into(),
+                is_persistent: true,
+                is_mandatory: false,
+            })
+        };
+        bench.send(
+            [request(Request::DeclareQueue { definition, passive: false })]
+                .into_iter()
+                .chain((0..100).map(publish)),
+        );
+        let syncs = || {
+            plainsail::time::sleep(Duration::from_secs(5)).unwrap();
+            let synced = |owners: &mut Owners, _: &_| Ok(owners.env.batch.synced());
+            bench.broker.call(bench.user.clone(), synced).unwrap().unwrap().batches()
+        };
+        let before = syncs();
+        bench.send([request(Request::Consume(ConsumerDefinition {
+            queue: "q".into(),
+            ..Default::default()
+        }))]);
+        assert!(syncs() - before < 10);
+        bench.watch(100, |queue| queue.unacked);
+    });
+}

@@ -4,3 +4,4 @@ pub mod amqp;
 pub mod http;
 mod limits;
 pub mod relay;
+mod turnstile;

@@ -92,11 +92,15 @@ impl Item {
         }
     }
 
-    pub fn body_bytes(&self) -> u64 {
-        self.stamp().body_bytes(match self {
+    pub fn size(&self) -> usize {
+        match self {
             Item::Stored(stored) | Item::Streamed(stored) => stored.size as usize,
             Item::InMemory(kept) => kept.message.len(),
-        })
+        }
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.stamp().body_bytes(self.size())
     }
 
     /// With a TTL of its own, this may be late by a thirty-second of that.

@@ -76,7 +76,7 @@ impl Store {
     /// Call it before `message` is sent anywhere. After a miss, ask again once more is synced.
     #[inline]
     pub fn clear_for_delivery(&mut self, message: &Stored) -> Result<(), Miss> {
-        let (number, is_synced) = (message.number, message.position < self.journal.synced_end());
+        let (number, is_synced) = (message.number, self.has_synced(message));
         let is_covered = self.mark(message, |mark| {
             let is_covered = number < mark.synced_below;
             if is_covered {
@@ -88,6 +88,13 @@ impl Store {
             is_covered
         });
         if is_covered.unwrap_or(true) { Ok(()) } else { Err(Miss::Unsynced) }
+    }
+
+    /// For a message that is likely to be sent soon, so that it need not wait for a sync of its own.
+    pub fn expect_delivery(&mut self, message: &Stored) {
+        self.mark(message, |mark| {
+            mark.wanted_below = mark.wanted_below.max(message.number + mark.window)
+        });
     }
 
     /// For a message that is sent only once the open batch is synced.

@@ -44,7 +44,9 @@ use plainsail::sync::{self, Receiver};
 pub use cursor::Cursor;
 pub use files::error::StoreError;
 pub use format::address::{Id, LaneId, Position, Stored};
-pub use read::cache::{Loaded, Miss};
+pub use read::cache::Miss;
+pub use read::loaded::{Loaded, Parcel};
+pub use read::loans::LARGE_BYTES;
 pub use report::Event;
 pub use write::journal::SyncPoint;
 
@@ -67,6 +69,8 @@ use write::writer;
 
 /// Helpers park when this many of their reports are unread.
 const EVENTS_MAX: usize = 64;
+/// A single server syncs one batch at a time. A longer line would only keep a small message waiting.
+const LINE_BYTES_MAX: usize = 6 << 20;
 
 /// Sizes that shape the store.
 #[derive(Clone, Copy, Debug)]
@@ -126,7 +130,8 @@ struct Removal {
 
 impl Store {
     /// Locks the folder, creating it if need be, and recovers what is in it. Parks.
-    pub fn open(path: &Path, settings: Settings) -> Result<Store, StoreError> {
+    pub fn open(path: &Path, mut settings: Settings) -> Result<Store, StoreError> {
+        settings.unsynced_bytes_max = settings.unsynced_bytes_max.min(LINE_BYTES_MAX);
         let folder = Arc::new(Folder::lock(path)?);
         if folder.has(Name::Ledger)? {
             return Err(StoreError::InCluster(path.into()));
@@ -173,7 +178,7 @@ impl Store {
             settings,
             catalog,
             journal,
-            cache: Cache::new(settings.cache_bytes, fetches),
+            cache: Cache::new(settings.cache_bytes, fetches, space.clone()),
             removing: None,
             marks: Marks::default(),
             room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
@@ -233,9 +238,9 @@ impl Store {
     /// Takes in a report. After an error nothing more is synced, and the store has to be dropped.
     pub fn handle(&mut self, Event(report): Event) -> Result<Progress, StoreError> {
         Ok(match report {
-            Report::Synced { start, batch } => {
-                if self.journal.batch_synced(start, batch.len()).has_messages {
-                    self.cache.add_batch(start, batch);
+            Report::Synced { start, batch, insets } => {
+                if self.journal.batch_synced(start).has_messages {
+                    self.cache.add_batch(start, batch, insets);
                 }
                 self.marks.note_synced(self.journal.synced());
                 Progress::Log
@@ -323,9 +328,31 @@ impl Store {
     /// Stores `message` once, and adds it to the end of each lane. Tell their cursors.
     pub fn append(&mut self, lanes: &[LaneId], stamp: u64, message: &[u8]) -> Position {
         let position = self.journal.append(lanes, stamp, message);
-        self.catalog.append(lanes, position, message.len() as u32, stamp);
+        self.note_appended(lanes, stamp, message, position)
+    }
+
+    /// Like [`append`](Self::append), but a large message is not copied, unless other nodes need its
+    /// batch in one piece.
+    #[inline]
+    pub fn append_shared(&mut self, lanes: &[LaneId], stamp: u64, message: &Bytes) -> Position {
+        if message.len() < LARGE_BYTES || self.lease.is_some() {
+            return self.append(lanes, stamp, message);
+        }
+        let position = self.journal.append_inset(lanes, stamp, message);
+        self.note_appended(lanes, stamp, message, position)
+    }
+
+    #[inline]
+    fn note_appended(
+        &mut self,
+        lanes: &[LaneId],
+        stamp: u64,
+        message: &[u8],
+        at: Position,
+    ) -> Position {
+        self.catalog.append(lanes, at, message.len() as u32, stamp);
         self.marks.note_appended(lanes);
-        position
+        at
     }
 
     /// Like [`append`](Self::append), for a caller that keeps track of the message itself.
@@ -404,9 +431,15 @@ impl Store {
         }
     }
 
+    /// Whether the message is on disk.
+    #[inline]
+    pub fn has_synced(&self, message: &Stored) -> bool {
+        message.position < self.journal.synced_end()
+    }
+
     /// The message's bytes. After a miss, ask again once there is [`Progress`].
     pub fn read(&mut self, message: &Stored) -> Result<Loaded<'_>, Miss> {
-        if message.position >= self.journal.synced_end() {
+        if !self.has_synced(message) {
             return Err(Miss::Unsynced);
         }
         self.cache.read(&self.catalog, message)

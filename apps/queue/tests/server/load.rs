@@ -6,16 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use plainsail::time;
 use plainsail_amqp::wire::{FrameKind, Value};
-use plainsail_amqp::{Binding, Channel, Connection, Message, QueueOptions};
+use plainsail_amqp::{Binding, Channel, Message, QueueOptions};
 use serde_json::json;
 
 use crate::harness::*;
 
-const PERSISTENT: [u8; 3] = [0x10, 0, 2];
-const MEMORY_IS_SHORT: &str = "memory is short";
-
 /// Its cache holds a fraction of what the tests store.
-fn small_server() -> Server {
+pub fn small_server() -> Server {
     Server::start_with(json!({"memory_bytes": 1 << 20, "segment_bytes": 256 << 10}))
 }
 
@@ -159,67 +156,6 @@ fn a_large_message_is_in_memory_once_for_all_its_subscribers() {
 }
 
 #[test]
-fn half_sent_messages_are_blocked_at_the_bound_and_all_get_through() {
-    run(|| {
-        let (server, size) = (small_server(), 6 << 20);
-        server.channel()?.declare_queue("q")?;
-        let frames = publish_frames(1, b"q", &PERSISTENT, size, &vec![7; size]);
-        let (most, rest) = frames.split_at(size - 1000);
-        let publishers = (0..24).map(|_| Raw::open(&server)).collect::<Result<Vec<_>>>()?;
-        let before = server.peak_memory_bytes();
-        plainsail::scope(|scope| {
-            let publish = |raw: &Raw| {
-                raw.write(most)?;
-                server.await_log(MEMORY_IS_SHORT);
-                raw.write(rest)
-            };
-            let running = publishers.iter().map(|raw| scope.spawn_local(move || publish(raw)));
-            running
-                .collect::<Result<Vec<_>, _>>()?
-                .into_iter()
-                .try_for_each(|it| anyhow::Ok(it.join()??))
-        })?;
-        let channel = server.channel()?;
-        eventually("all messages", || (depth(&channel, "q").unwrap() == 24).then_some(()));
-        let growth = server.peak_memory_bytes() - before;
-        // Two thirds of what they send. What the allocator keeps varies by a few messages.
-        assert!(growth < 16 * size, "memory grew by {growth} bytes");
-        server.await_log("no connection waits for memory any more");
-        Ok(())
-    });
-}
-
-#[test]
-fn a_transaction_that_sits_on_memory_is_ended_once_another_waits_for_it() {
-    let config = json!({"memory_bytes": 256 << 10, "limits": {"read_timeout_ms": 3000}});
-    beside_a_bystander(config, |server, carries_on| {
-        let stage = |connection: &Connection| {
-            let channel = connection.channel()?;
-            channel.declare_queue("q")?;
-            channel.tx_select()?;
-            (0..40).try_for_each(|it| {
-                channel.publish(Message::to_queue("q", &body(it, 50_000))).map(drop)
-            })?;
-            anyhow::Ok(channel)
-        };
-        let (idle, eager) =
-            (Connection::open(&server.address)?, Connection::open(&server.address)?);
-        let open = stage(&idle)?;
-        assert_eq!(depth(&open, "q")?, 0);
-        let waiting = stage(&eager)?;
-        assert_eq!(eventually("the block", || eager.blocked()), "low on memory");
-        carries_on()?;
-        waiting.tx_commit()?;
-        assert_eq!(
-            code_of(time::timeout(Duration::from_secs(30), || idle.wait_until_closed())),
-            506
-        );
-        assert!(numbers_of(&drain(&server.channel()?, "q")?).into_iter().eq(0..40));
-        Ok(())
-    });
-}
-
-#[test]
 fn a_client_with_nagles_algorithm_is_not_kept_waiting_for_acknowledgements() {
     run(|| {
         let server = Server::start();
@@ -240,6 +176,23 @@ fn a_client_with_nagles_algorithm_is_not_kept_waiting_for_acknowledgements() {
         let rounds = (0..300).map(|_| round()).collect::<Result<Vec<_>>>()?;
         let stalls = rounds.iter().filter(|&&took| took >= Duration::from_millis(35)).count();
         assert!(stalls < 60, "{stalls} of 300 rounds took as long as a delayed acknowledgement");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pull_gets_nothing_that_a_stream_is_about_to_drop() {
+    run(|| {
+        let api = json::Api { server: Server::start(), is_framed: false };
+        api.ok("createqueue", json!({"queue": "s", "kind": "stream", "max_messages": 2}));
+        let created =
+            api.ok("createtransaction", json!({"transaction": "t", "pull": ["s"], "push": ["s"]}));
+        let messages = Vec::from_iter((0..9000).map(|number| number.to_string()));
+        let commit = json!({"push": [{"queue": "s", "messages": messages}], "pull": {"count": 5, "skip_lost": true}});
+        assert_eq!(
+            json::bodies(&api.ok("commit", json::after(&created, commit))),
+            ["8998", "8999"]
+        );
         Ok(())
     });
 }

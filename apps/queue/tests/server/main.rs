@@ -13,6 +13,7 @@ mod json_refusals;
 mod json_tokens;
 mod kills;
 mod load;
+mod memory;
 mod model;
 mod process;
 mod restart;

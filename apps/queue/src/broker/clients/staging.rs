@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use super::{Channel, Clients, Delivery, Mode};
 use crate::broker::env::Timers;
-use crate::broker::port::{Publication, Verdict};
+use crate::broker::port::{Claim, Publication, Verdict};
 use crate::model::{ChannelKey, Error, QueueKey};
+use crate::store::LARGE_BYTES;
 
 /// What staging costs for a message, and again for each of its queues, in memory and in the log.
 const STAGED_OVERHEAD_BYTES: usize = 64;
@@ -18,6 +19,8 @@ pub struct Staged {
     pub verdicts: Vec<(Delivery, Verdict)>,
     /// By tag, the rejected messages that the commit has to dead-letter, as far as it has read them.
     pub rejected: BTreeMap<u64, Bytes>,
+    /// For all of those.
+    pub claim: Option<Claim>,
     verdicts_examined: usize,
     pub bytes: usize,
 }
@@ -43,7 +46,8 @@ impl Clients {
         let total = connection.staged.bytes() + bytes;
         if total > limit {
             return Err(Error::precondition(format!(
-                "a connection's open transactions hold at most {limit} bytes; commit more often"
+                "a connection's open transactions hold at most {limit} bytes, counting \
+                 {STAGED_OVERHEAD_BYTES} for each message and for each queue that it goes to; commit more often"
             )));
         }
         connection.staged.set(total);
@@ -60,7 +64,10 @@ impl Clients {
     ) -> Result<(), Error> {
         let staged =
             self.reserve(key, it.message.len() + STAGED_OVERHEAD_BYTES * (1 + to.len()))?;
-        let message = Bytes::copy_from_slice(&it.message);
+        // A small one would keep its whole batch of commands in memory.
+        let is_small = it.message.len() < LARGE_BYTES;
+        let message =
+            if is_small { Bytes::copy_from_slice(&it.message) } else { it.message.clone() };
         staged.publications.push((Publication { message, ..*it }, to.to_vec()));
         Ok(())
     }
@@ -78,6 +85,10 @@ impl Clients {
         };
         staged.verdicts.push((on, verdict));
         None
+    }
+
+    pub fn set_claim(&mut self, key: ChannelKey, claim: Option<Claim>) -> Result<(), Error> {
+        self.staged_mut(key).map(|staged| staged.claim = claim)
     }
 
     /// The first rejected delivery that `note_rejected` has not been called for.

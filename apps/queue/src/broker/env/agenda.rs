@@ -60,6 +60,10 @@ impl Agenda {
         }
     }
 
+    pub fn has_waiters(&self, wait: Wait) -> bool {
+        self.waiters.contains_key(&wait)
+    }
+
     /// For a caller that runs them itself.
     pub fn take_waiters(&mut self, wait: Wait) -> Vec<Waiter> {
         self.waiters.remove(&wait).unwrap_or_default()

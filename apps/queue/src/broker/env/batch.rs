@@ -3,6 +3,8 @@
 
 use std::ops::{Deref, Range};
 
+use bytes::Bytes;
+
 use crate::broker::port::Halt;
 use crate::model::documents::{Definition, Document};
 use crate::model::{Error, Item, Vhost};
@@ -118,6 +120,12 @@ impl Batch {
         self.store.append(lanes, stamp, message);
     }
 
+    /// Likewise, without a copy if it is large.
+    #[inline]
+    pub fn append_shared(&mut self, lanes: &[LaneId], stamp: u64, message: &Bytes) {
+        self.store.append_shared(lanes, stamp, message);
+    }
+
     /// Appends to the lane that `cursor` walks.
     pub fn append_to(&mut self, cursor: &mut Cursor, stamp: u64, message: &[u8]) {
         self.append(&[cursor.lane()], stamp, message);
@@ -219,6 +227,10 @@ impl Batch {
             self.store.clear_for_delivery(stored)?;
         }
         self.load(item)
+    }
+
+    pub fn expect_delivery(&mut self, message: &Stored) {
+        self.store.expect_delivery(message);
     }
 
     /// For a message that is sent only once the open batch is synced.

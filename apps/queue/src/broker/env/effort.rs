@@ -1,9 +1,13 @@
 //! Counts the broker's work, so that a turn is bounded in work and not in inputs. A unit is about a
 //! tenth of a microsecond. Counting, unlike a clock, gives the simulator the same turns every time.
 
+use std::time::Instant;
+
 use crate::broker::port::Wait;
 
 const BYTES_PER_UNIT: usize = 512;
+/// More than a unit takes, so that the clock decides only where counting has missed much.
+const NANOS_PER_UNIT_MAX: u64 = 250;
 
 /// The work of the running step: one command, call or chore, or one queue's deliveries.
 #[derive(Default)]
@@ -26,6 +30,13 @@ impl Effort {
     #[inline]
     pub fn spend_on_message(&mut self, bytes: usize) {
         self.spend(1 + bytes / BYTES_PER_UNIT);
+    }
+
+    /// For a step that may do work which nothing counts. A simulation's clock stands still in a step.
+    #[inline]
+    pub fn cover_time_since(&mut self, started: Instant) {
+        let nanos = (plainsail::time::now() - started).as_nanos() as u64;
+        self.spent = self.spent.max(nanos / NANOS_PER_UNIT_MAX);
     }
 
     /// Fails once the step has had its share. It has to keep what it has done, and go on from there.

@@ -32,6 +32,7 @@ pub enum Alarm {
     Transaction(TransactionKey),
     RecentIds,
     Tidy,
+    Claims,
 }
 
 /// Each owner has one timer, and keeps its setting in a slot of its own. An alarm may ring early, so

@@ -1,5 +1,7 @@
 //! Users and their permissions. A `put` tells whether the thing is new.
 
+use std::collections::BTreeSet;
+
 use super::close;
 use crate::access::{PasswordHash, Right, User};
 use crate::broker::accounts::Resource;
@@ -38,7 +40,8 @@ pub fn put_user(
 
 /// Closes their connections, and tells how many of them existed.
 pub fn delete_users(owners: &mut Owners, names: &[String]) -> Result<usize, Halt> {
-    if owners.accounts.users().would_lose_administrators(|name| names.iter().any(|it| it == name)) {
+    let leaving: BTreeSet<_> = names.iter().map(String::as_str).collect();
+    if owners.accounts.users().would_lose_administrators(|name| leaving.contains(name)) {
         return Err(Error::precondition(LAST_ADMINISTRATOR).into());
     }
     let mut count = 0;

@@ -5,22 +5,13 @@ use bytes::Bytes;
 use super::{pass_on, publish, settle};
 use crate::broker::clients::{Answer, Staged};
 use crate::broker::owners::Owners;
-use crate::broker::port::{Halt, Reply};
+use crate::broker::port::{Halt, Reply, Verdict};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error, Reason};
 
 pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> {
+    read_rejected(owners, channel)?;
     let Owners { queues, clients, env, .. } = owners;
-    while let Some(rejected) = clients.next_rejected(channel)? {
-        let message =
-            match queues.get(rejected.queue).and_then(|it| it.rules.dead_lettering.as_ref()) {
-                Some(_) => Some(Bytes::copy_from_slice(&env.batch.load(&rejected.item)?)),
-                None => None,
-            };
-        env.effort.spend_on_message(message.as_ref().map_or(0, Bytes::len));
-        clients.note_rejected(channel, message)?;
-        env.effort.check()?;
-    }
     let bytes = clients[channel].staged().expect("it has been found to be transactional").bytes;
     if bytes > 0
         && let Some(shortage) = clients.shortage(channel, bytes, &mut env.batch)
@@ -55,4 +46,29 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
     }
     let point = if is_durable { owners.env.batch.sync_point() } else { Default::default() };
     Ok(Answer(Reply::Done, point))
+}
+
+/// Those that are to be dead-lettered. After a wait it goes on where it was.
+fn read_rejected(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
+    let Owners { queues, clients, gathered, env, .. } = owners;
+    let is_passed_on =
+        |queue| queues.get(queue).is_some_and(|it| it.rules.dead_lettering.is_some());
+    if let Some(staged) = clients[channel].staged().filter(|staged| staged.claim.is_none()) {
+        let letters = staged
+            .verdicts
+            .iter()
+            .filter(|it| it.1 == Verdict::Discard && is_passed_on(it.0.queue));
+        let claim = gathered.claim(letters.map(|(delivery, _)| delivery.item.size()).sum())?;
+        clients.set_claim(channel, claim)?;
+    }
+    while let Some(rejected) = clients.next_rejected(channel)? {
+        let message = match is_passed_on(rejected.queue) {
+            true => Some(Bytes::copy_from_slice(&env.batch.load(&rejected.item)?)),
+            false => None,
+        };
+        env.effort.spend_on_message(message.as_ref().map_or(0, Bytes::len));
+        clients.note_rejected(channel, message)?;
+        env.effort.check()?;
+    }
+    Ok(())
 }

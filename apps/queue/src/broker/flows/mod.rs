@@ -15,7 +15,7 @@ pub mod import;
 pub mod limits;
 pub mod lookup;
 pub(super) mod pass_on;
-pub(super) mod policies;
+pub mod policies;
 pub(super) mod publish;
 pub mod push;
 pub mod relocate;

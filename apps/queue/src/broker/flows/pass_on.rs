@@ -100,7 +100,7 @@ fn forward(owners: &mut Owners, letter: Letter, is_persistent: bool) {
                 owners.queues.add_to_waitlist(full, &message, is_persistent, &mut owners.env);
             }
         }
-        owners.queues.enqueue(&message, is_persistent, &queues, &mut owners.env);
+        owners.queues.enqueue(&message.into(), is_persistent, &queues, &mut owners.env);
     }
 }
 
@@ -114,7 +114,7 @@ pub fn release_delayed(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt>
     };
     let Role::Delaying(exchange) = queues[key].role else {
         // It has counted toward the queue's limits all along.
-        queues.enqueue(&message, true, &[key], env);
+        queues.enqueue(&message.into(), true, &[key], env);
         return Ok(true);
     };
     // An exchange routes by the bindings that it has now.

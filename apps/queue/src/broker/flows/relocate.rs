@@ -11,11 +11,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
+
 use super::lookup;
 use crate::access::User;
 use crate::broker::accounts::Actor;
 use crate::broker::owners::Owners;
-use crate::broker::port::Halt;
+use crate::broker::port::{Claim, Halt};
 use crate::broker::queues::{Fate, Queue, Sight, Walk};
 use crate::model::{Error, Fault, History, Message, QueueKey, flags};
 
@@ -50,12 +52,13 @@ pub struct Relocation {
     bytes: usize,
     skipped: u64,
     looks: u64,
+    claim: Option<Claim>,
 }
 
 struct Found {
     sight: Sight,
     /// A queue's name, and the message as it is to be there.
-    onward: Option<(String, Vec<u8>)>,
+    onward: Option<(String, Bytes)>,
 }
 
 #[derive(Default)]
@@ -71,8 +74,8 @@ pub struct Relocated {
 
 impl Relocation {
     pub fn new(choice: Choice, whither: Whither) -> Relocation {
-        let (source, walk, found, bytes, skipped, looks) = Default::default();
-        Relocation { choice, whither, source, walk, found, bytes, skipped, looks }
+        let (source, walk, found, bytes, skipped, looks, claim) = Default::default();
+        Relocation { choice, whither, source, walk, found, bytes, skipped, looks, claim }
     }
 
     fn has_found_enough(&self) -> bool {
@@ -108,6 +111,11 @@ pub fn relocate(
         );
     }
     let planned = plan_move(owners, &actor, source, step)?;
+    if step.claim.is_none() && !matches!(step.whither, Whither::Nowhere) {
+        let backlog = &owners.queues[source].backlog;
+        let bytes = backlog.stored_bytes().max(backlog.body_bytes) as usize;
+        step.claim = owners.gathered.claim(bytes.min(STEP_BYTES_MAX))?;
+    }
     search(owners, &actor, source, step)?;
     keep_those_still_there(owners, source, step)?;
     let (targets, stopped) = find_targets(owners, &actor, step)?;
@@ -200,11 +208,11 @@ fn search(
             Choice::First(_) => true,
             Choice::These(ids) => ids.contains(&sight.item.id()),
         };
-        let onward = match &step.whither {
+        let onward: Option<(String, Bytes)> = match &step.whither {
             Whither::Queue(name) if is_chosen => {
                 let whole = env.batch.load(&sight.item)?;
                 let target = &queues[find(name).expect("it has been checked")];
-                Some((name.clone(), as_moved_to(target, Message::view(&whole))))
+                Some((name.clone(), as_moved_to(target, Message::view(&whole)).into()))
             }
             Whither::WhereTheyDied if is_chosen => {
                 let whole = env.batch.load(&sight.item)?;
@@ -212,7 +220,7 @@ fn search(
                 let history = History::claimed_by(&dead);
                 let home =
                     history.last_queue().filter(|it| find(it).is_some_and(|it| it != source));
-                home.map(|name| (name.into(), history.undo(&dead)))
+                home.map(|name| (name.into(), history.undo(&dead).into()))
             }
             _ => None,
         };

@@ -85,8 +85,13 @@ pub fn put_policy(
         log::info!("policy {:?}: {notice}", definition.name);
     }
     let old = owners.topology.put_policy(&vhost, policy, None, &mut owners.env.batch);
-    policies::apply_matching(owners, vhost.key, &Vec::from_iter(old.iter().chain([definition])));
-    Ok(old.is_none())
+    let is_new = old.is_none();
+    policies::begin_change(
+        owners,
+        vhost.key,
+        old.into_iter().chain([definition.clone()]).collect(),
+    );
+    Ok(is_new)
 }
 
 pub fn delete_policy(
@@ -98,11 +103,8 @@ pub fn delete_policy(
 ) -> Result<(), Halt> {
     let vhost = lookup::vhost(owners, user, vhost, Tag::Administrator)?.key;
     let old = owners.topology.remove_policy(vhost, tier, name, &mut owners.env.batch);
-    policies::apply_matching(
-        owners,
-        vhost,
-        &[&old.ok_or_else(|| Error::no_such(tier.noun(), name))?],
-    );
+    let old = old.ok_or_else(|| Error::no_such(tier.noun(), name))?;
+    policies::begin_change(owners, vhost, vec![old]);
     Ok(())
 }
 

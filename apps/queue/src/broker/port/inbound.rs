@@ -3,29 +3,45 @@
 //!
 //! At the bound, a connection that takes more than a little reads no further. That alone would
 //! deadlock on half-sent messages, so one connection at a time gets the *overdraft*, and reads on.
+//! One whose messages or transactions overlap may never be done, so it hands on as each of them ends.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use bytes::Bytes;
 use plainsail::WaitError;
 use plainsail::sync::{Permit, Semaphore};
 
+use super::claims::{Claim, Pool, held_with};
+
 /// What a connection may add whatever the others do.
 const ALLOWANCE_BYTES: usize = 256 << 10;
+/// What connections that have handed the overdraft on may hold together.
+const CARRIED_BYTES_MAX: usize = 64 << 20;
 
 pub struct Inbound {
     bytes: AtomicUsize,
     bytes_max: usize,
     overdraft: Semaphore,
     waiting: AtomicUsize,
+    carried: Arc<Pool>,
+    set_aside: Arc<Pool>,
 }
 
 impl Inbound {
     pub fn new(bytes_max: usize) -> Arc<Inbound> {
         let (bytes, waiting) = Default::default();
-        Arc::new(Inbound { bytes, bytes_max, overdraft: Semaphore::new(1), waiting })
+        let (overdraft, carried) = (Semaphore::new(1), Pool::new(CARRIED_BYTES_MAX));
+        Arc::new(Inbound {
+            bytes,
+            bytes_max,
+            overdraft,
+            waiting,
+            carried,
+            set_aside: Pool::new(bytes_max / 8),
+        })
     }
 
     pub fn bytes(&self) -> usize {
@@ -42,12 +58,30 @@ impl Inbound {
 pub struct Standing {
     /// What it took while there was room, and still holds.
     rightful_bytes: usize,
-    pub(in crate::broker) overdraft: Option<Permit>,
+    pub(in crate::broker) overdraft: Option<Overdraft>,
 }
 
 impl Standing {
     pub fn has_overdraft(&self) -> bool {
         self.overdraft.is_some()
+    }
+
+    /// Since when it should have handed the overdraft on, but has held too much for that.
+    pub fn overdue_since(&self) -> Option<Instant> {
+        self.overdraft.as_ref()?.overdue_since
+    }
+}
+
+pub struct Overdraft {
+    _permit: Permit,
+    /// The most that the connection has held under it.
+    peak_bytes: usize,
+    overdue_since: Option<Instant>,
+}
+
+impl From<Permit> for Overdraft {
+    fn from(_permit: Permit) -> Overdraft {
+        Overdraft { _permit, peak_bytes: 0, overdue_since: None }
     }
 }
 
@@ -76,6 +110,16 @@ impl Account {
         self.bytes() > ALLOWANCE_BYTES
     }
 
+    /// For room in buffers that nothing has arrived for yet.
+    pub fn set_aside(&self) -> Arc<Pool> {
+        self.all.set_aside.clone()
+    }
+
+    /// Whether other connections are busy with bulk.
+    pub fn is_in_a_crowd(&self) -> bool {
+        self.all.bytes().saturating_sub(self.bytes()) > 4 * ALLOWANCE_BYTES
+    }
+
     pub fn holds_a_quarter_of_all(&self) -> bool {
         self.bytes() >= self.all.bytes_max / 4
     }
@@ -87,16 +131,29 @@ impl Account {
         held > standing.rightful_bytes + ALLOWANCE_BYTES
     }
 
-    pub fn try_overdraft(&self) -> Option<Permit> {
-        self.all.overdraft.try_acquire()
+    /// If the connection has finished something and it is another's turn, the room for what it keeps.
+    pub fn room_to_hand_on(&self, overdraft: &mut Overdraft) -> Option<Claim> {
+        let (held, carried) = (self.bytes(), &self.all.carried);
+        overdraft.peak_bytes = overdraft.peak_bytes.max(held);
+        if !self.are_others_waiting() {
+            overdraft.overdue_since = None;
+        } else if held + ALLOWANCE_BYTES < overdraft.peak_bytes {
+            overdraft.overdue_since.get_or_insert_with(plainsail::time::now);
+            return carried.fits(held).then(|| carried.take(held));
+        }
+        None
+    }
+
+    pub fn try_overdraft(&self) -> Option<Overdraft> {
+        self.all.overdraft.try_acquire().map(Overdraft::from)
     }
 
     /// Parks.
-    pub fn await_overdraft(&self) -> Result<Permit, WaitError> {
+    pub fn await_overdraft(&self) -> Result<Overdraft, WaitError> {
         self.all.waiting.fetch_add(1, Relaxed);
         let permit = self.all.overdraft.acquire();
         self.all.waiting.fetch_sub(1, Relaxed);
-        permit
+        permit.map(Overdraft::from)
     }
 
     pub fn are_others_waiting(&self) -> bool {
@@ -117,8 +174,7 @@ impl Charge {
 
     /// The message, which counts against the same account until its last handle is dropped.
     pub fn extend_to(&self, message: &Bytes) -> Bytes {
-        let _charge = self.account.charge(message.len());
-        Bytes::from_owner(Charged { message: message.clone(), _charge })
+        held_with(message, self.account.charge(message.len()))
     }
 
     #[inline]
@@ -142,37 +198,4 @@ impl Drop for Charge {
 pub struct Credit {
     pub(in crate::broker) _place: Permit,
     pub(in crate::broker) _memory: Charge,
-}
-
-struct Charged {
-    message: Bytes,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.message
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_connection_that_grows_past_the_bound_needs_the_overdraft() {
-        let all = Inbound::new(4 << 20);
-        let (worker, publisher) = (Account::new(&all), Account::new(&all));
-        let (mut staged, mut standing) = (worker.charge(1 << 20), Standing::default());
-        assert!(!worker.needs_overdraft(&mut standing));
-
-        let returned = publisher.charge(0).extend_to(&vec![0; 4 << 20].into());
-        assert!(publisher.needs_overdraft(&mut Standing::default()));
-        for (bytes, needs) in [(1 << 20, false), (2 << 20, true), (1, false), (1 << 20, true)] {
-            staged.set(bytes);
-            assert_eq!(worker.needs_overdraft(&mut standing), needs, "{bytes}");
-        }
-        drop(returned);
-        assert!(!worker.needs_overdraft(&mut standing));
-    }
 }

@@ -17,6 +17,8 @@ pub enum Wait {
     Synced(SyncPoint),
     /// The end of a read from disk.
     Read,
+    /// Room for copies of stored messages.
+    Claim,
     /// That some of the queue's dead letters leave it.
     DeadLetters(QueueKey),
     /// That the queue catches up with its limits, or that a long requeue into it ends.

@@ -42,7 +42,7 @@ impl Queues {
     #[inline]
     pub fn enqueue(
         &mut self,
-        message: &[u8],
+        message: &Bytes,
         is_persistent: bool,
         keys: &[QueueKey],
         env: &mut Env,
@@ -71,8 +71,7 @@ impl Queues {
                 place = (Level::new(rules.rank(priority), ttl_ms), stamp);
             }
             if !is_durable_here && queue.backlog.has_memory_for(message, 1, &self.memory) {
-                // Copied, or one small message would keep its whole batch of commands in memory.
-                let copy = || Bytes::copy_from_slice(message);
+                let copy = || self.memory.keep(message);
                 // Sharing costs a second allocation.
                 let copy = match keys.len() {
                     1 => copy(),
@@ -89,13 +88,13 @@ impl Queues {
             env.agenda.schedule_queue(key);
         }
         if !lanes.is_empty() {
-            env.batch.append(&lanes, arrival.0, message);
+            env.batch.append_shared(&lanes, arrival.0, message);
         }
         expiring.sort_unstable();
         for alike in expiring.chunk_by(|one, next| one.0 == next.0) {
             lanes.clear();
             lanes.extend(alike.iter().map(|&(_, lane)| lane));
-            env.batch.append(&lanes, alike[0].0.0, message);
+            env.batch.append_shared(&lanes, alike[0].0.0, message);
         }
         lanes.clear();
         self.lanes = lanes;

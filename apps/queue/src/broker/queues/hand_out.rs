@@ -96,7 +96,13 @@ impl Queues {
             }
         }
         let Some(front) = self.first_fresh(key, env)? else { return Ok(None) };
-        let sent = self.slots[key].send(&front.item, front.redelivered, &mut env.batch, send)?;
+        let sent = self.slots[key].send(&front.item, front.redelivered, &mut env.batch, send);
+        if let (Err(Miss::Unsynced), Item::Stored(stored)) = (&sent, &front.item)
+            && env.batch.has_synced(stored)
+        {
+            env.effort.spend(2 * self.slots[key].backlog.expect_deliveries(&mut env.batch));
+        }
+        let sent = sent?;
         Ok(Some((self.hold(key, front, env), sent)))
     }
 

@@ -104,13 +104,6 @@ impl Queues {
         self.by_vhost.get(vhost).into_iter().flat_map(|vhost| vhost.by_name.values().copied())
     }
 
-    /// Those that clients see, by name.
-    pub fn listed(&self, vhost: VhostKey) -> Vec<QueueKey> {
-        let mut keys: Vec<_> = self.of_vhost(vhost).filter(|&key| self[key].is_listed()).collect();
-        keys.sort_unstable_by_key(|&key| &self[key].definition.name);
-        keys
-    }
-
     /// Of those that have not been abandoned.
     pub fn first_owned_by(&self, owner: ConnectionKey) -> Option<QueueKey> {
         let first = (owner, slotmap::KeyData::from_ffi(0).into());

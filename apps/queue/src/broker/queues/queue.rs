@@ -143,6 +143,10 @@ impl Queue {
         self.backlog.body_bytes.min(most.unwrap_or(u64::MAX))
     }
 
+    pub fn owes_drops(&self) -> bool {
+        self.owes_drops
+    }
+
     pub fn has_limit(&self) -> bool {
         self.rules.is_exceeded_by(u64::MAX, u64::MAX)
     }

@@ -16,7 +16,7 @@ fn filled(arguments: &[(&str, i32)], bodies: &[u8], env: &mut Env) -> (Queues, Q
     queues.apply_policy(key, None, env);
     for body in bodies.chunks(1) {
         let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
-        queues.enqueue(&message, false, &[key], env);
+        queues.enqueue(&message.clone().into(), false, &[key], env);
     }
     (queues, key)
 }
@@ -111,7 +111,7 @@ fn neither_a_lowered_limit_nor_a_requeue_lets_the_excess_out() {
         let add = |queues: &mut Queues, bodies: &[u8], env: &mut Env| {
             for body in bodies.chunks(1) {
                 let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
-                queues.enqueue(&message, true, &[key], env);
+                queues.enqueue(&message.clone().into(), true, &[key], env);
             }
             env.batch.store(store_key).sync().unwrap();
         };
@@ -141,7 +141,7 @@ fn tracks_and_lanes_go_with_their_last_message_and_their_numbers_go_on() {
                     properties: &properties,
                     ..Message::default()
                 };
-                queues.enqueue(&message.encode(), true, &[key], env);
+                queues.enqueue(&message.encode().into(), true, &[key], env);
             }
             env.batch.store(store_key).sync().unwrap();
             let mut held =
@@ -166,7 +166,7 @@ fn any_waiting_message_can_be_taken_and_requeued_ones_are_purged() {
         let (mut queues, key) = stored_queue(env);
         for body in b"abcdefg".chunks(1) {
             let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
-            queues.enqueue(&message, body != b"f", &[key], env);
+            queues.enqueue(&message.clone().into(), body != b"f", &[key], env);
         }
         env.batch.store(store_key).sync().unwrap();
         let held = [(); 3].map(|()| next_stored(&mut queues, key, env, store_key).0);

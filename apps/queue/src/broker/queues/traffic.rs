@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::{InOneVhost, Queues};
+use super::{InOneVhost, Queue, Queues};
 use crate::broker::env::{Env, Timers};
 use crate::model::{Message, QueueKey, Vhost, VhostKey};
 
@@ -167,15 +167,25 @@ impl Queues {
         queue.rates.stats(timers.wall_ms(), queue.traffic)
     }
 
-    /// `keys` are all of the vhost's queues.
+    /// In the order in which they lie in memory, which is by far the fastest.
+    pub fn each_with_stats(
+        &mut self,
+        timers: &Timers,
+        mut each: impl FnMut(QueueKey, &Queue, MessageStats),
+    ) {
+        for (key, queue) in &mut self.slots {
+            let stats = queue.rates.stats(timers.wall_ms(), queue.traffic);
+            each(key, queue, stats);
+        }
+    }
+
+    /// `stats` are the sum over the vhost's queues.
     pub fn stats_of_vhost(
         &mut self,
         vhost: VhostKey,
-        keys: &[QueueKey],
+        mut stats: MessageStats,
         timers: &Timers,
     ) -> MessageStats {
-        let mut stats = MessageStats::default();
-        keys.iter().for_each(|&key| stats += &self.stats(key, timers));
         let vhost = self.vhost(vhost);
         let own = vhost.rates.stats(timers.wall_ms(), vhost.own_traffic());
         // A message counts as published once, however many queues it reaches.

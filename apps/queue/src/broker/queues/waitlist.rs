@@ -3,6 +3,7 @@
 //! They have no publisher to refuse, so they wait in a lane of the queue and enter it in order as it
 //! gets room. Waiting here, and not where they came from, holds up no other queue and takes no memory.
 
+use bytes::Bytes;
 use plainsail_amqp::wire::Value;
 
 use super::{Queue, Queues, Role};
@@ -84,7 +85,7 @@ impl Queues {
             Some(shortage) => return Err(shortage.into()),
             None => {}
         }
-        let message = env.batch.read(&stored)?.to_vec();
+        let message = Bytes::copy_from_slice(&env.batch.read(&stored)?);
         env.batch.remove_next(&mut queue.waitlist, &stored);
         self.enqueue(&message, is_persistent, &[key], env);
         Ok(true)

@@ -3,9 +3,10 @@
 use super::routes::matching_bindings;
 use super::topology::name_of;
 use crate::access::{Tag, User};
+use crate::broker::env::Env;
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
-use crate::broker::port::Halt;
+use crate::broker::port::{Claim, Halt};
 use crate::broker::queues::Walk;
 use crate::broker::topology::Route;
 use crate::model::{BindingDefinition, DestinationName, Error, Message};
@@ -56,17 +57,24 @@ pub fn browse(
     user: &User,
     vhost: &str,
     name: &str,
-    look: &mut Browsing,
+    (look, claim): (&mut Browsing, &Claim),
 ) -> Result<Vec<Seen>, Halt> {
     let key = lookup::readable_queue(&owners.queues, &lookup::actor(owners, user, vhost)?, name)?;
-    let (backlog, batch) = (&owners.queues[key].backlog, &mut owners.env.batch);
+    let (backlog, Env { batch, effort, .. }) = (&owners.queues[key].backlog, &mut owners.env);
     while (look.seen.len() as u64) < look.count
         && look.bytes < BYTES_MAX
         && let Some(sight) = backlog.look(&mut look.walk, batch)?
     {
+        effort.check()?;
+        effort.spend_on_message(if look.to_skip > 0 { 0 } else { sight.item.size() });
         if look.to_skip > 0 {
             look.to_skip -= 1;
         } else {
+            let left_out = (sight.item.body_bytes() as usize).saturating_sub(look.body_bytes_max);
+            match claim.cover(look.bytes + sight.item.size() - left_out) {
+                Err(_) if !look.seen.is_empty() => break,
+                covered => covered?,
+            }
             let whole = batch.load(&sight.item)?;
             let body_bytes = Message::view(&whole).body.len();
             let message =

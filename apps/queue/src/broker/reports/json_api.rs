@@ -34,28 +34,31 @@ pub struct TransactionReport {
     pub staged: u64,
 }
 
-/// One queue, or all by name.
-pub fn queue_reports(
+/// Of one queue or of all, in no particular order.
+pub fn reported_queues(
     owners: &Owners,
     user: &User,
     vhost: &str,
     name: Option<&str>,
-) -> Result<Vec<QueueReport>, Halt> {
-    let (vhost, queues) = (lookup::actor(owners, user, vhost)?.vhost.key, &owners.queues);
-    let keys = match name {
-        Some(name) => vec![queues.named(vhost, name)?],
-        None => queues.listed(vhost),
-    };
-    let report = |key: QueueKey| QueueReport {
-        name: queues[key].definition.name.clone(),
-        rules: queues[key].rules.clone(),
-        is_durable: queues[key].is_stored,
-        messages: queues[key].depth(),
-        delayed: queues[key].delays.count,
+) -> Result<Vec<QueueKey>, Halt> {
+    let vhost = lookup::actor(owners, user, vhost)?.vhost.key;
+    Ok(match name {
+        Some(name) => vec![owners.queues.named(vhost, name)?],
+        None => owners.queues.of_vhost(vhost).collect(),
+    })
+}
+
+pub fn queue_report(owners: &mut Owners, key: QueueKey) -> Option<QueueReport> {
+    let queue = owners.queues.get(key).filter(|queue| queue.is_listed())?;
+    Some(QueueReport {
+        name: queue.definition.name.clone(),
+        rules: queue.rules.clone(),
+        is_durable: queue.is_stored,
+        messages: queue.depth(),
+        delayed: queue.delays.count,
         consumers: owners.clients.consumer_count(key),
-        offsets: queues[key].rules.is_stream().then(|| queues[key].offsets(&owners.env.batch)),
-    };
-    Ok(keys.into_iter().map(report).collect())
+        offsets: queue.rules.is_stream().then(|| queue.offsets(&owners.env.batch)),
+    })
 }
 
 /// One transaction, or all by name that the user may use.

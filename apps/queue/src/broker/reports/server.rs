@@ -1,5 +1,7 @@
 //! Totals for each virtual host, and for the whole server.
 
+use slotmap::SecondaryMap;
+
 use super::clients::open_channels;
 use super::{Depths, MessageStats};
 use crate::access::{Limit, User};
@@ -9,7 +11,7 @@ use crate::broker::env::SyncWaits;
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::model::{Vhost, VhostDetails, VhostKey};
+use crate::model::{Vhost, VhostDetails};
 
 pub struct VhostInfo {
     pub name: String,
@@ -48,15 +50,29 @@ pub struct Vitals {
     pub queue_declarations: u64,
 }
 
-fn totals_of(
-    Owners { topology, queues, env, .. }: &mut Owners,
-    vhost: VhostKey,
-) -> (Depths, MessageStats) {
-    let delay_queues = topology.exchange_keys(vhost).filter_map(|key| topology[key].delay_queue);
-    let keys: Vec<_> = queues.of_vhost(vhost).chain(delay_queues).collect();
-    let mut depths = Depths::default();
-    keys.iter().for_each(|&key| depths += &Depths::of(&queues[key]));
-    (depths, queues.stats_of_vhost(vhost, &keys, &env.timers))
+/// Over the queues of one vhost.
+#[derive(Default)]
+struct Sums {
+    depths: Depths,
+    stats: MessageStats,
+    consumers: usize,
+}
+
+/// Of each of these vhosts. It takes one turn, as counters that were read over several could go back.
+fn sums_of(Owners { queues, clients, env, .. }: &mut Owners, vhosts: &[Vhost]) -> Vec<Sums> {
+    let mut all: SecondaryMap<_, _> = vhosts.iter().map(|it| (it.key, Sums::default())).collect();
+    queues.each_with_stats(&env.timers, |key, queue, stats| {
+        if let Some(sums) = all.get_mut(queue.vhost.key) {
+            sums.depths += &Depths::of(queue);
+            sums.stats += &stats;
+            sums.consumers += clients.consumer_count(key);
+        }
+    });
+    let complete = |vhost: &Vhost| {
+        let sums = std::mem::take(&mut all[vhost.key]);
+        Sums { stats: queues.stats_of_vhost(vhost.key, sums.stats, &env.timers), ..sums }
+    };
+    vhosts.iter().map(complete).collect()
 }
 
 pub fn vhost_infos(
@@ -65,28 +81,27 @@ pub fn vhost_infos(
     only: Option<&str>,
 ) -> Result<Vec<VhostInfo>, Halt> {
     let vhosts = lookup::visible_vhosts(owners, user, only)?;
-    let describe = |Vhost { key, name }| {
-        let (depths, stats) = totals_of(owners, key);
-        VhostInfo {
-            name: name.to_string(),
-            details: owners.topology.details(key).clone(),
-            depths,
-            stats,
-        }
+    let sums = sums_of(owners, &vhosts);
+    let describe = |(Vhost { key, name }, Sums { depths, stats, .. })| VhostInfo {
+        name: name.to_string(),
+        details: owners.topology.details(key).clone(),
+        depths,
+        stats,
     };
-    Ok(vhosts.into_iter().map(describe).collect())
+    Ok(vhosts.into_iter().zip(sums).map(describe).collect())
 }
 
 pub fn overview(owners: &mut Owners, user: &User) -> Result<Overview, Halt> {
     let mut overview = Overview::default();
-    for Vhost { key, .. } in lookup::visible_vhosts(owners, user, None)? {
-        let (depths, stats) = totals_of(owners, key);
+    let vhosts = lookup::visible_vhosts(owners, user, None)?;
+    for (&Vhost { key, .. }, Sums { depths, stats, consumers }) in
+        vhosts.iter().zip(sums_of(owners, &vhosts))
+    {
         overview.depths += &depths;
         overview.stats += &stats;
         overview.exchanges += 1 + owners.topology.exchange_keys(key).len();
         overview.queues += owners.accounts.usage.of_vhost(key, Limit::Queues);
-        let consumers = owners.queues.of_vhost(key).map(|key| owners.clients.consumer_count(key));
-        overview.consumers += consumers.sum::<usize>();
+        overview.consumers += consumers;
     }
     for key in lookup::visible_connections(owners, user, None)? {
         overview.connections += 1;

@@ -7,6 +7,7 @@ mod bindings;
 mod exchanges;
 mod hashing;
 mod headers;
+mod policy_changes;
 mod router;
 mod routing;
 mod topic;
@@ -22,6 +23,7 @@ pub use bindings::Binding;
 pub use exchanges::{
     Exchange, check_exchange, compare_exchanges, refuse_default, standard_exchanges,
 };
+pub use policy_changes::PolicyChange;
 pub use router::{Destination, Router};
 pub use routing::Route;
 
@@ -34,6 +36,7 @@ use crate::store::Id;
 /// A `put` takes the id of the thing's document if it has one, and otherwise stores one.
 #[derive(Default)]
 pub struct Topology {
+    policy_changes: std::collections::VecDeque<PolicyChange>,
     vhosts: SlotMap<VhostKey, Contents>,
     vhosts_by_name: BTreeMap<Arc<str>, Vhost>,
     exchanges: SlotMap<ExchangeKey, Exchange>,

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use slotmap::{SecondaryMap, SlotMap};
 
 pub use pulls::Held;
-pub use rounds::{Arrival, Via};
+pub use rounds::{Arrival, StagedReading, Via};
 pub use tokens::{Presented, Step};
 
 use super::env::{Alarm, Env, Grace, Timers};

@@ -130,6 +130,10 @@ impl Transaction {
         self.pending.as_ref().is_some_and(|pending| !pending.taken.is_empty())
     }
 
+    pub fn taken_bytes(&self) -> usize {
+        self.pending.as_ref().map_or(0, |pending| pending.taken_bytes as usize)
+    }
+
     /// Which of `sources` is next in turn, unless the pull has enough.
     pub fn next_source(&self, sources: &Range<usize>) -> Option<usize> {
         let PendingPull { taken, count, taken_bytes, .. } = self.pending.as_ref()?;

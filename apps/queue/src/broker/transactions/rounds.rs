@@ -9,7 +9,7 @@ use super::{Held, Transaction};
 use crate::broker::env::{Batch, Env};
 use crate::broker::port::Halt;
 use crate::model::{Error, Fault, Fingerprint, Message, QueueKey};
-use crate::store::{Cursor, Id, Stored};
+use crate::store::{Cursor, Id};
 
 /// Pulled and pushed together.
 const ROUND_MESSAGES_MAX: usize = 100_000;
@@ -46,16 +46,20 @@ pub(super) struct Round {
     /// What it has read of each stream.
     pub read: BTreeMap<QueueKey, Range<u64>>,
     staged: Cursor,
-    /// Staged records that a commit has read back so far.
-    gathered: Vec<(Stored, Bytes)>,
-    gathered_bytes: usize,
 }
 
 impl Round {
     pub fn new(staged: Cursor) -> Round {
-        let (held, pull_records, read, gathered, gathered_bytes) = Default::default();
-        Round { held, pull_records, read, staged, gathered, gathered_bytes }
+        let (held, pull_records, read) = Default::default();
+        Round { held, pull_records, read, staged }
     }
+}
+
+/// A round's staged records, as far as a commit has read them back.
+pub struct StagedReading {
+    cursor: Cursor,
+    /// Each with its stamp.
+    records: Vec<(u64, Bytes)>,
 }
 
 impl Transaction {
@@ -65,7 +69,11 @@ impl Transaction {
     }
 
     pub fn staged_count(&self) -> u64 {
-        self.round.staged.waiting() + self.round.gathered.len() as u64
+        self.round.staged.waiting()
+    }
+
+    pub fn staged_bytes(&self) -> usize {
+        self.round.staged.waiting_bytes() as usize
     }
 
     pub fn is_open(&self) -> bool {
@@ -73,11 +81,10 @@ impl Transaction {
     }
 
     pub(super) fn check_room(&self, messages: usize, bytes: usize) -> Result<(), Error> {
-        let staged_bytes = self.round.staged.waiting_bytes() as usize + self.round.gathered_bytes;
         let limit =
             if self.held().len() + self.staged_count() as usize + messages > ROUND_MESSAGES_MAX {
                 format!("pull and push at most {ROUND_MESSAGES_MAX} messages")
-            } else if staged_bytes + bytes > ROUND_PUSHED_BYTES_MAX {
+            } else if self.staged_bytes() + bytes > ROUND_PUSHED_BYTES_MAX {
                 format!("push at most {ROUND_PUSHED_BYTES_MAX} bytes")
             } else {
                 return Ok(());
@@ -124,24 +131,35 @@ impl Transaction {
     }
 
     /// Reads back all that is staged. After a wait it goes on from where it was.
-    pub fn read_staged(&mut self, batch: &mut Batch) -> Result<Vec<Arrival>, Halt> {
-        let round = &mut self.round;
-        while let Some(stored) = batch.peek(&mut round.staged)? {
-            round.gathered.push((stored, Bytes::copy_from_slice(&batch.read(&stored)?)));
-            round.gathered_bytes += stored.size as usize;
-            round.staged.advance();
+    pub fn read_staged(
+        &self,
+        reading: &mut Option<StagedReading>,
+        env: &mut Env,
+    ) -> Result<Vec<Arrival>, Halt> {
+        if self.staged_count() == 0 {
+            return Ok(Vec::new());
         }
-        let arrival = |(stored, record): &(Stored, Bytes)| {
+        let StagedReading { cursor, records } = reading.get_or_insert_with(|| StagedReading {
+            cursor: env.batch.cursor(self.round.staged.lane()),
+            records: Vec::new(),
+        });
+        while let Some(stored) = env.batch.peek(cursor)? {
+            env.effort.check()?;
+            records.push((stored.stamp, Bytes::copy_from_slice(&env.batch.read(&stored)?)));
+            env.effort.spend_on_message(stored.size as usize);
+            cursor.advance();
+        }
+        let arrival = |(stamp, record): &(u64, Bytes)| {
             let id = record.first_chunk().copied().filter(|id| *id != NO_ID);
             let message = record.slice(NO_ID.len()..);
             let Message { exchange, routing_key, .. } = Message::view(&message);
-            let via = match exchange.is_empty() && stored.stamp & ROUTED == 0 {
+            let via = match exchange.is_empty() && stamp & ROUTED == 0 {
                 true => Via::Queue(self.target(&String::from_utf8_lossy(routing_key))?),
-                false => Via::Exchange { is_mandatory: stored.stamp & MANDATORY != 0 },
+                false => Via::Exchange { is_mandatory: stamp & MANDATORY != 0 },
             };
-            Ok(Arrival { via, message, id, delay_ms: stored.stamp & !(MANDATORY | ROUTED) })
+            Ok(Arrival { via, message, id, delay_ms: stamp & !(MANDATORY | ROUTED) })
         };
-        self.round.gathered.iter().map(arrival).collect()
+        records.iter().map(arrival).collect()
     }
 
     pub fn note_refused_commit(&mut self, refusal: Fault, env: &mut Env) {
@@ -169,8 +187,7 @@ impl Transaction {
     pub fn end_round(&mut self, is_committed: bool, batch: &mut Batch) -> Vec<Held> {
         let round = &mut self.round;
         round.pull_records.drain(..).for_each(|id| batch.forget(id));
-        std::mem::take(&mut round.gathered).iter().for_each(|(stored, _)| batch.remove(stored));
-        (round.gathered_bytes, self.state.has_met_a_limit) = (0, false);
+        self.state.has_met_a_limit = false;
         batch.remove_waiting(&mut round.staged);
         for (queue, name) in self.sources.iter().zip(&self.definition.pull) {
             if let Some(read) = round.read.remove(queue)

@@ -1,10 +1,12 @@
 //! Putting a published message together from its method, header and body frames.
 
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use plainsail_amqp::wire::{ContentHeader, PropertiesView, Publish};
 
 use super::refusal::{FRAME_ERROR, Refusal, UNEXPECTED_FRAME};
-use crate::broker::port::{Action, Publication};
+use crate::broker::port::{Action, Claim, Command, Origin, Pool, Publication};
 use crate::front::limits::MessageLimits;
 use crate::model::Message;
 
@@ -14,14 +16,19 @@ const ARENA_BYTES_MIN: usize = 1024;
 const ARENA_BYTES_MAX: usize = 128 << 10;
 
 /// Memory that a batch's small messages share, so that they cost no allocation each.
-#[derive(Default)]
 pub(super) struct Arena {
+    /// For larger ones, of all connections: the parts of their buffers that they have yet to fill.
+    set_aside: Arc<Pool>,
     free: BytesMut,
     used_in_batch: usize,
     used_in_last_batch: usize,
 }
 
 impl Arena {
+    pub fn new(set_aside: Arc<Pool>) -> Arena {
+        Arena { set_aside, free: BytesMut::new(), used_in_batch: 0, used_in_last_batch: 0 }
+    }
+
     #[inline]
     fn join(&mut self, head: &[u8], body: &[u8]) -> Bytes {
         let size = head.len() + body.len();
@@ -41,6 +48,21 @@ impl Arena {
     }
 }
 
+/// Where a frame's command goes, if it completes one. Returning that through several calls would stall the
+/// processor on each copy.
+pub(super) struct Sink<'a> {
+    pub commands: &'a mut Vec<Command>,
+    pub channel: u16,
+    pub origin: Origin,
+}
+
+impl Sink<'_> {
+    #[inline(always)]
+    pub fn put(self, action: Action) {
+        self.commands.push(Command { channel: self.channel, origin: self.origin, action });
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {
     #[default]
@@ -55,8 +77,9 @@ enum Stage {
 #[derive(Default)]
 pub(super) struct Assembly {
     stage: Stage,
-    /// Grows as bytes arrive, never by what a header merely announces.
     message: Vec<u8>,
+    /// Without it, the buffer grows as bytes arrive, and not by what a header merely announces.
+    set_aside: Option<Claim>,
     body_bytes_missing: u64,
     has_body_part: bool,
     is_persistent: bool,
@@ -84,7 +107,8 @@ impl Assembly {
         payload: &[u8],
         limits: &MessageLimits<'_>,
         arena: &mut Arena,
-    ) -> Result<Option<Action>, Refusal> {
+        sink: Sink<'_>,
+    ) -> Result<(), Refusal> {
         if self.stage != Stage::AwaitsHeader {
             return Err(UNEXPECTED_FRAME.because("a content header has to follow 'basic.publish'"));
         }
@@ -95,42 +119,48 @@ impl Assembly {
         let set = |()| Message::set_properties(&mut self.message, header.properties, &properties);
         if let Err(error) = checked.and_then(set) {
             self.reset(if header.body_size == 0 { Stage::Idle } else { Stage::Skips });
-            return Ok(Some(Action::Fail(error.into())));
+            sink.put(Action::Fail(error.into()));
+            return Ok(());
         }
         (self.stage, self.is_persistent) = (Stage::AwaitsBody, properties.is_persistent());
-        if header.body_size == 0 { self.body(&[], arena) } else { Ok(None) }
+        if header.body_size == 0 { self.body(&[], arena, sink) } else { Ok(()) }
     }
 
     #[inline]
-    pub fn body(&mut self, part: &[u8], arena: &mut Arena) -> Result<Option<Action>, Refusal> {
+    pub fn body(&mut self, part: &[u8], arena: &mut Arena, sink: Sink<'_>) -> Result<(), Refusal> {
         if !matches!(self.stage, Stage::AwaitsBody | Stage::Skips) {
             return Err(UNEXPECTED_FRAME.because("a content body has to follow a content header"));
         }
         self.body_bytes_missing = (self.body_bytes_missing.checked_sub(part.len() as u64))
             .ok_or_else(|| FRAME_ERROR.because("a body is longer than its header says"))?;
-        let message = match (self.stage, self.body_bytes_missing, self.has_body_part) {
-            (Stage::Skips, 0, _) => None,
-            (Stage::Skips, ..) => return Ok(None),
-            (_, 0, false) => Some(arena.join(&self.message, part)),
-            (_, missing, _) => {
-                self.append(part);
-                if missing > 0 {
-                    return Ok(None);
+        let is_last = self.body_bytes_missing == 0;
+        if self.stage == Stage::AwaitsBody {
+            let message = if is_last && !self.has_body_part {
+                arena.join(&self.message, part)
+            } else {
+                self.append(part, &arena.set_aside);
+                if !is_last {
+                    return Ok(());
                 }
-                Some(std::mem::take(&mut self.message).into())
-            }
-        };
-        self.reset(Stage::Idle);
-        let Assembly { is_persistent, is_mandatory, .. } = *self;
-        Ok(message
-            .map(|message| Action::Publish(Publication { message, is_persistent, is_mandatory })))
+                std::mem::take(&mut self.message).into()
+            };
+            let Assembly { is_persistent, is_mandatory, .. } = *self;
+            sink.put(Action::Publish(Publication { message, is_persistent, is_mandatory }));
+        }
+        if is_last {
+            self.reset(Stage::Idle);
+        }
+        Ok(())
     }
 
-    /// The buffer grows eightfold, as each move copies it, but not past the message's size.
-    fn append(&mut self, part: &[u8]) {
+    /// Each move of the buffer copies it, so it gets its whole size at once if few others have. Were that
+    /// done for all, none could reuse what another has freed, and the allocator would keep every one.
+    fn append(&mut self, part: &[u8], set_aside: &Arc<Pool>) {
         if self.message.capacity() - self.message.len() < part.len() {
+            let missing = self.body_bytes_missing as usize;
+            self.set_aside = set_aside.fits(missing).then(|| set_aside.take(missing));
             let ahead =
-                (7 * (self.message.len() + part.len())).min(self.body_bytes_missing as usize);
+                if self.set_aside.is_some() { missing } else { missing.min(self.message.len()) };
             self.message.reserve_exact(part.len() + ahead);
         }
         self.message.extend_from_slice(part);
@@ -140,6 +170,7 @@ impl Assembly {
     #[inline]
     fn reset(&mut self, stage: Stage) {
         self.stage = stage;
+        self.set_aside = None;
         self.message.clear();
         self.message.shrink_to(IDLE_CAPACITY_MAX);
     }

@@ -5,14 +5,14 @@ use plainsail_amqp::wire::{
     self, Decoded, Frame, FrameKind, FrameReader, Method, basic, channel, connection,
 };
 
-use super::content::{Arena, Assembly};
+use super::content::{Arena, Assembly, Sink};
 use super::handshake::Agreement;
 use super::refusal::{
     CHANNEL_ERROR, COMMAND_INVALID, NOT_ALLOWED, NOT_IMPLEMENTED, RESOURCE_ERROR, Refusal,
     UNEXPECTED_FRAME,
 };
 use super::requests;
-use crate::broker::port::{Action, ByNumber, Command, Origin, Verdict};
+use crate::broker::port::{Account, Action, ByNumber, Command, Origin, Verdict};
 use crate::config::Config;
 use crate::front::limits::MessageLimits;
 
@@ -40,13 +40,13 @@ pub(super) struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(agreement: &'a Agreement, config: &Config) -> Self {
+    pub fn new(agreement: &'a Agreement, config: &Config, account: &Account) -> Self {
         Intake {
             limits: MessageLimits::new(&agreement.user, config),
             channel_max: agreement.channel_max,
             channels: ByNumber::default(),
             unfinished_bytes: 0,
-            arena: Arena::default(),
+            arena: Arena::new(account.set_aside()),
             commands: Vec::new(),
         }
     }
@@ -90,23 +90,19 @@ impl<'a> Intake<'a> {
             return self.closed_channel_frame(frame);
         };
         self.unfinished_bytes -= assembly.buffered_bytes();
-        let (origin, action) = match frame.kind {
+        let is_content = matches!(frame.kind, FrameKind::Header | FrameKind::Body);
+        let origin = if is_content { PUBLISH } else { origin_of(frame.payload) };
+        let sink = Sink { commands: &mut self.commands, channel: frame.channel, origin };
+        let outcome = match frame.kind {
             FrameKind::Header => {
-                (PUBLISH, assembly.header(frame.payload, &self.limits, &mut self.arena))
+                assembly.header(frame.payload, &self.limits, &mut self.arena, sink)
             }
-            FrameKind::Body => (PUBLISH, assembly.body(frame.payload, &mut self.arena)),
-            _ => {
-                let origin = origin_of(frame.payload);
-                if is_closing(origin) {
-                    return self.close_channel(frame);
-                }
-                (origin, method(assembly, frame.payload))
-            }
+            FrameKind::Body => assembly.body(frame.payload, &mut self.arena, sink),
+            _ if is_closing(origin) => return self.close_channel(frame),
+            _ => method(assembly, frame.payload, sink),
         };
         self.unfinished_bytes += assembly.buffered_bytes();
-        if let Some(action) = action.map_err(|refusal| refusal.of(origin))? {
-            self.commands.push(Command { channel: frame.channel, origin, action });
-        }
+        outcome.map_err(|refusal| refusal.of(origin))?;
         let limit = self.limits.body_bytes_max as usize + UNFINISHED_BYTES_SPARE;
         if self.unfinished_bytes > limit {
             let reason = format!("a connection's unfinished messages hold at most {limit} bytes");
@@ -151,14 +147,8 @@ impl<'a> Intake<'a> {
 
     fn push_request(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
         let origin = origin_of(frame.payload);
-        let action = method(&mut Assembly::default(), frame.payload)
-            .map_err(|refusal| refusal.of(origin))?;
-        self.commands.extend(action.map(|action| Command {
-            channel: frame.channel,
-            origin,
-            action,
-        }));
-        Ok(())
+        let sink = Sink { commands: &mut self.commands, channel: frame.channel, origin };
+        method(&mut Assembly::default(), frame.payload, sink).map_err(|refusal| refusal.of(origin))
     }
 }
 
@@ -176,7 +166,7 @@ fn is_closing(origin: Origin) -> bool {
 }
 
 #[inline]
-fn method(assembly: &mut Assembly, payload: &[u8]) -> Result<Option<Action>, Refusal> {
+fn method(assembly: &mut Assembly, payload: &[u8], sink: Sink<'_>) -> Result<(), Refusal> {
     if !assembly.is_idle() {
         return Err(
             UNEXPECTED_FRAME.because("expected the content of 'basic.publish', got a method")
@@ -184,18 +174,22 @@ fn method(assembly: &mut Assembly, payload: &[u8]) -> Result<Option<Action>, Ref
     }
     match wire::decode_method(payload)? {
         Decoded::Publish(publish) if publish.immediate => {
-            Err(NOT_IMPLEMENTED.because("immediate=true"))
+            return Err(NOT_IMPLEMENTED.because("immediate=true"));
         }
-        Decoded::Publish(publish) => {
-            assembly.begin(&publish);
-            Ok(None)
-        }
+        Decoded::Publish(publish) => assembly.begin(&publish),
         Decoded::Ack(basic::Ack { delivery_tag: tag, multiple }) => {
-            Ok(Some(Action::Settle { tag, multiple, verdict: Verdict::Ack }))
+            sink.put(Action::Settle { tag, multiple, verdict: Verdict::Ack })
         }
-        Decoded::Deliver(_) => Err(COMMAND_INVALID.because("only a server sends this method")),
-        Decoded::Other(method) => requests::translate(*method, payload),
+        Decoded::Deliver(_) => {
+            return Err(COMMAND_INVALID.because("only a server sends this method"));
+        }
+        Decoded::Other(method) => {
+            if let Some(action) = requests::translate(*method, payload)? {
+                sink.put(action);
+            }
+        }
     }
+    Ok(())
 }
 
 fn connection_method(payload: &[u8]) -> Result<Flow, Refusal> {

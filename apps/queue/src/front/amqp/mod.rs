@@ -109,7 +109,7 @@ fn converse(
     plainsail::scope(|scope| {
         let reader = scope.spawn_local_named("AMQP reader", || {
             let reader = Reader::new(&prompter, &handle, silence_max, config.limits.read_timeout);
-            let ended = reader.run(frames, Intake::new(&agreement, config));
+            let ended = reader.run(frames, Intake::new(&agreement, config, handle.account()));
             match &ended {
                 Ok(Flow::ClientClosed) => {
                     // The writer sends the close-ok, once the broker has finished or stopped.

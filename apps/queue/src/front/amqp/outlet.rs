@@ -1,7 +1,6 @@
 //! The broker's notices as frames. This runs on the broker's coroutine, so a small message goes
 //! from the store's cache to the connection's output in one copy.
 
-use bytes::Bytes;
 use plainsail::sync::Sender;
 use plainsail_amqp::wire::connection::{self, AMQPMethod as Connection};
 use plainsail_amqp::wire::{
@@ -13,7 +12,7 @@ use super::refusal::{self, Refusal};
 use super::requests;
 use crate::broker::port::{Notice, Outgoing, Outlet, Receipt};
 use crate::model::Message;
-use crate::store::{Loaded, Shortage};
+use crate::store::{Loaded, Parcel, Shortage};
 
 /// A larger body is shared with the cache, and the connection's writer frames it.
 const COPIED_BODY_BYTES_MAX: usize = 64 << 10;
@@ -25,7 +24,7 @@ pub(super) enum Chunk {
     Frames(Vec<u8>),
     Body {
         channel: u16,
-        body: Bytes,
+        body: Parcel,
     },
     Receipt(Receipt),
     /// Have the network acknowledge the input now, as no answer is going to.
@@ -73,7 +72,7 @@ impl AmqpOutlet {
         if message.body.len() <= COPIED_BODY_BYTES_MAX {
             frames.body(message.body, self.agreement.frame_max);
         } else {
-            self.send(Chunk::Body { channel, body: loaded.share(message.body) });
+            self.send(Chunk::Body { channel, body: loaded.parcel(message.body.len()) });
         }
     }
 

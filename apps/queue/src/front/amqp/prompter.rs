@@ -11,8 +11,11 @@ use std::time::Duration;
 use plainsail::net::Stream;
 use plainsail::{WaitError, time};
 
-/// The pause that ends a trial, and so the most that a client loses by one.
-const PATIENCE: Duration = Duration::from_millis(2);
+/// The pause that ends a trial, and so the most that a client loses by one. It grows with each read
+/// that needed no prompt, as a short timer wakes two threads in vain.
+const PATIENCE_MIN: Duration = Duration::from_millis(2);
+const PATIENCE_PER_READ: Duration = Duration::from_micros(20);
+const PATIENCE_MAX: Duration = Duration::from_millis(30);
 /// Prompts between two trials. They double after each trial that fails at once.
 const PROMPTS_MIN: u32 = 64;
 const PROMPTS_MAX: u32 = 4096;
@@ -55,7 +58,8 @@ impl<'a> Prompter<'a> {
             Mode::OnTrial { reads } => reads.saturating_add(1),
         };
         self.mode.set(Mode::OnTrial { reads });
-        match time::timeout(PATIENCE, || read(self.stream)) {
+        let patience = (PATIENCE_MIN + PATIENCE_PER_READ * reads).min(PATIENCE_MAX);
+        match time::timeout(patience, || read(self.stream)) {
             Err(error) if WaitError::of(&error) == Some(WaitError::TimedOut) => {
                 self.end_trial(reads);
                 read(self.stream)

@@ -11,6 +11,7 @@ use super::prompter::Prompter;
 use super::refusal::{Ending, RESOURCE_ERROR};
 use crate::broker::ConnectionHandle;
 use crate::broker::port::Standing;
+use crate::front::turnstile;
 
 /// How often a connection that holds much looks up from a silent socket.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,6 +49,9 @@ impl<'a> Reader<'a> {
     pub fn run(mut self, frames: &mut FrameReader, mut intake: Intake<'_>) -> Result<Flow, Ending> {
         let mut unfinished = self.handle.account().charge(0);
         loop {
+            if self.handle.account().is_in_a_crowd() {
+                turnstile::pass(frames.buffered_bytes()).map_err(io::Error::from)?;
+            }
             let flow = intake.take_buffered(frames);
             unfinished.set(intake.unfinished_bytes());
             // What came before a fault or a close still counts.
@@ -94,6 +98,7 @@ impl<'a> Reader<'a> {
             held.abs_diff(before) < PROGRESS_BYTES_MIN && !self.handle.has_commands_in_broker()
         });
         let (since, _) = *self.progress.insert(stalled.unwrap_or((now, held)));
+        let since = self.standing.overdue_since().map_or(since, |overdue| overdue.min(since));
         let is_in_the_way = self.standing.has_overdraft() || account.holds_a_quarter_of_all();
         if now - since < self.stall_max || !is_in_the_way || !account.are_others_waiting() {
             return Ok(());

@@ -67,12 +67,14 @@ pub(super) fn write_chunks(
                 }
                 stream.write_all(&frames)?;
             }
-            Chunk::Body { channel, body } => {
+            Chunk::Body { channel, mut body } => {
                 let payload_max = agreement.frame_max - FRAME_OVERHEAD_BYTES;
-                let mut frames = Vec::new();
-                for part in body.chunks(BODY_BYTES_PER_WRITE / payload_max * payload_max) {
+                let mut frames = Vec::with_capacity(BODY_BYTES_PER_WRITE.min(body.remaining()));
+                while body.remaining() > 0 {
+                    let part = body.take(BODY_BYTES_PER_WRITE / agreement.frame_max * payload_max);
                     frames.clear();
-                    FrameWriter::new(&mut frames, channel).body(part, agreement.frame_max);
+                    FrameWriter::new(&mut frames, channel)
+                        .body(&part.map_err(io::Error::other)?, agreement.frame_max);
                     stream.write_all(&frames)?;
                 }
             }

@@ -9,6 +9,7 @@ use plainsail::server::Stopper;
 use serde::Serialize;
 
 use crate::access::{Logins, User, Users};
+use crate::broker::port::Claim;
 use crate::broker::port::Halt;
 use crate::broker::{BrokerHandle, Owners};
 use crate::config::Config;
@@ -60,6 +61,8 @@ pub(crate) struct Listener {
 pub(crate) struct Caller<'a> {
     pub api: &'a Api,
     pub user: Arc<User>,
+    /// For the messages in the reply.
+    pub claim: Arc<Claim>,
 }
 
 impl<'a> Caller<'a> {
@@ -67,6 +70,11 @@ impl<'a> Caller<'a> {
         Caller {
             api,
             user: request.extensions().get().cloned().expect("the guard has logged it in"),
+            claim: request
+                .extensions()
+                .get()
+                .cloned()
+                .unwrap_or_else(|| api.broker.claim_for_reply().into()),
         }
     }
 

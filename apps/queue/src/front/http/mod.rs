@@ -7,6 +7,7 @@ mod follower;
 mod forward;
 mod guard;
 mod management;
+mod slices;
 mod v1;
 
 use std::sync::Arc;
@@ -17,13 +18,15 @@ pub(crate) use caller::{Api, Listener, Station};
 pub(crate) use follower::{Follower, Origin};
 pub(crate) use management::read_definitions;
 
+use crate::broker::BrokerHandle;
 use crate::cluster::Node;
 
 pub(crate) fn router(api: &Arc<Api>, node: Option<&Arc<Node>>) -> Router {
     let routes = v1::router(api).merge(management::router(api)).merge(console::router());
     let routes = node.into_iter().fold(routes, cluster::add_removal);
-    let api = api.clone();
+    let (api, broker) = (api.clone(), api.broker.clone());
     let guarded = routes
+        .wrap(move |request, next| admit(&broker, request, next))
         .wrap(keep_room_for_operators)
         .wrap(guard::refuse_other_origins)
         .wrap(management::reword_refusals)
@@ -40,6 +43,13 @@ pub(crate) fn prometheus_router(api: &Arc<Api>, node: Option<&Arc<Node>>) -> Rou
     let routes = management::prometheus_router(api);
     let Some(node) = node.cloned() else { return routes };
     routes.wrap(move |request, next| cluster::add_metrics(&node, request, next))
+}
+
+/// Has a large request wait its turn, and gives it a claim, which lasts until the reply has been sent.
+fn admit(broker: &BrokerHandle, request: &mut Request<'_>, next: Next<'_>) -> Result<Response> {
+    super::turnstile::pass(request.content_length().unwrap_or(0) as usize)?;
+    request.extensions_mut().insert(Arc::new(broker.claim_for_reply()));
+    Ok(next.run(request))
 }
 
 /// A server that is full still takes a few connections, for finding out why. Workers do not get those.

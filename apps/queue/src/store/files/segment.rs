@@ -131,6 +131,22 @@ impl SegmentFile {
         }
     }
 
+    /// Fills `part` from the offset `start` in the entry's message. The caller has to check it.
+    pub fn read_part(
+        &mut self,
+        entry: &Entry,
+        start: usize,
+        part: &mut [u8],
+        is_sound: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<(), StoreError> {
+        let offset = self.locate(entry)?.start + (CHECKSUM_BYTES + start) as u64;
+        self.file.read(part, offset)?;
+        match is_sound(part) {
+            true => Ok(()),
+            false => Err(self.file.damaged(offset, "a message fails its checksum")),
+        }
+    }
+
     /// Where in the file the entry's frame is.
     fn locate(&mut self, entry: &Entry) -> Result<Range<u64>, StoreError> {
         let logical = u64::from(entry.offset);

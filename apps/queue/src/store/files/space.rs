@@ -1,6 +1,7 @@
 //! Disk space: the reserve that keeps acks, checkpoints and rewrites going on a full disk, and the
 //! spare file that the next segment overwrites.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub struct Space {
     mean_batch_bytes: AtomicU64,
     /// Segments from this one on stay as they were written, as other nodes may need their batches.
     kept_from: AtomicU32,
+    /// How many pins each segment has.
+    pins: parking_lot::Mutex<BTreeMap<u32, usize>>,
     /// A live message could not be read.
     is_damaged: AtomicBool,
 }
@@ -54,6 +57,7 @@ impl Space {
             spare: Mutex::new(()),
             mean_batch_bytes: AtomicU64::new(0),
             kept_from: AtomicU32::new(u32::MAX),
+            pins: Default::default(),
             is_damaged: AtomicBool::new(false),
         })
     }
@@ -72,6 +76,16 @@ impl Space {
 
     pub fn kept_from(&self) -> u32 {
         self.kept_from.load(Ordering::Relaxed)
+    }
+
+    /// Only for the segment of a live message, which no checkpoint can have given up yet.
+    pub fn pin(self: &Arc<Self>, segment: u32) -> Pin {
+        *self.pins.lock().entry(segment).or_default() += 1;
+        Pin { space: self.clone(), segment }
+    }
+
+    pub fn is_pinned(&self, segment: u32) -> bool {
+        self.pins.lock().contains_key(&segment)
     }
 
     pub fn note_damage(&self) {
@@ -210,6 +224,10 @@ impl Space {
             let draft = self.folder.create(Name::Draft)?;
             let zeros = vec![0; PREPARE_STEP_BYTES.min(self.segment_bytes) as usize];
             for offset in (0..self.segment_bytes).step_by(zeros.len()) {
+                // The log's writer would soon be waiting for the housekeeper.
+                if self.is_loaded_in_bulk() {
+                    return self.folder.remove(Name::Draft);
+                }
                 blocking(|| draft.write(&zeros, offset).and_then(|()| draft.sync()))??;
             }
             self.make_draft_the_spare()
@@ -223,16 +241,46 @@ impl Space {
     /// Removes a segment that nothing needs, or keeps its blocks as the spare.
     pub fn discard_segment(&self, segment: u32, size: u64) -> Result<(), StoreError> {
         let name = Name::Segment(segment);
-        let fits = (self.segment_bytes..self.segment_bytes * 5 / 4).contains(&size);
-        if fits && !self.is_pressed() && !self.folder.has(Name::Spare)? {
+        if size >= self.segment_bytes && !self.is_pressed() && !self.folder.has(Name::Spare)? {
             // Synced under a name that the writer does not take, or after power loss the old name
             // could come back for a file that holds a new segment.
             if unless_out_of_space(self.folder.rename(name, Name::Draft))? {
                 self.folder.sync()?;
-                unless_out_of_space(self.make_draft_the_spare())?;
+                // Large messages make a segment long.
+                let size_max = self.segment_bytes * 5 / 4;
+                let shorten = || {
+                    let draft = self.folder.edit(Name::Draft)?;
+                    draft.set_size(size_max).and_then(|()| draft.sync())
+                };
+                let fits = size <= size_max || unless_out_of_space(shorten())?;
+                if !fits || !unless_out_of_space(self.make_draft_the_spare())? {
+                    self.folder.remove(Name::Draft)?;
+                }
             }
         }
         self.folder.remove(name)
+    }
+}
+
+/// Keeps a segment from being removed or rewritten.
+pub struct Pin {
+    space: Arc<Space>,
+    segment: u32,
+}
+
+impl Pin {
+    pub fn folder(&self) -> &Folder {
+        self.space.folder()
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let mut pins = self.space.pins.lock();
+        match pins.get_mut(&self.segment) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = pins.remove(&self.segment),
+        }
     }
 }
 

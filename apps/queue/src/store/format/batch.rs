@@ -10,6 +10,8 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::address::Position;
 use super::header::HEADER_BYTES;
 use super::{CHECKSUM_BYTES, join, read_words, split, write_words};
@@ -27,9 +29,44 @@ pub fn stamp(batch: &mut [u8], start: Position, salt: u64, sequence: u64) {
 
 /// Likewise when the batches are synced only up to the sequence `durable`.
 pub fn stamp_after(durable: u64, batch: &mut [u8], start: Position, salt: u64, sequence: u64) {
-    let (header, payload) = batch.split_at_mut(BATCH_HEADER_BYTES);
-    let length_and_checksum = join(payload.len() as u32, crc32fast::hash(payload));
-    write_words(header, &[salt, sequence, durable, length_and_checksum], start);
+    stamp_with_insets(durable, (batch, &[]), start, salt, sequence);
+}
+
+/// Likewise for a batch that has insets.
+pub fn stamp_with_insets(
+    durable: u64,
+    (batch, insets): (&mut [u8], &[Inset]),
+    start: Position,
+    salt: u64,
+    sequence: u64,
+) {
+    let (mut length, mut hasher) = (0, crc32fast::Hasher::new());
+    for part in parts(batch, BATCH_HEADER_BYTES, insets) {
+        length += part.len() as u32;
+        hasher.update(part);
+    }
+    let words = [salt, sequence, durable, join(length, hasher.finalize())];
+    write_words(&mut batch[..BATCH_HEADER_BYTES], &words, start);
+}
+
+/// A large message of a batch, which is not copied into the batch's buffer.
+pub struct Inset {
+    /// The offset in that buffer before which it belongs.
+    pub at: usize,
+    pub message: Bytes,
+}
+
+/// The bytes of a batch in the order of the log, from the offset `from` in its buffer.
+pub fn parts<'a>(
+    buffer: &'a [u8],
+    mut from: usize,
+    insets: &'a [Inset],
+) -> impl Iterator<Item = &'a [u8]> {
+    let tail = &buffer[insets.last().map_or(from, |inset| inset.at)..];
+    let pairs = insets.iter().flat_map(move |Inset { at, message }| {
+        [&buffer[std::mem::replace(&mut from, *at)..*at], &message[..]]
+    });
+    pairs.chain([tail])
 }
 
 /// An unstamped batch after which the next start flags every message as redelivered. It is for a copy

@@ -2,7 +2,6 @@
 //! large messages on loan. Batches and pages each have half of the budget.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +10,15 @@ use plainsail::sync::Sender;
 use plainsail::time;
 
 use super::fetch::{Content, FETCHERS, Fetch, Outcome, PageKey, Wanted};
-use super::loans::{Found, Loans};
+use super::loaded::Loaded;
+use super::loans::{Found, LARGE_BYTES, Loans};
 use super::pages::{Pages, Successor};
 use crate::store::catalog::Catalog;
 use crate::store::files::error::StoreError;
+use crate::store::files::space::Space;
 use crate::store::format::CHECKSUM_BYTES;
 use crate::store::format::address::{self, LaneId, Position, Row, Stored};
+use crate::store::format::batch::Inset;
 
 /// A miss reads little, as many lanes may share the cache. Reading on doubles the next page.
 const FIRST_PAGE_BYTES: usize = 16 << 10;
@@ -25,8 +27,6 @@ const PAGE_ROWS_MAX: usize = 4096;
 const PAGES_IN_BUDGET: usize = 16;
 /// With more readers than this the disk is busy anyway, and nothing is read ahead.
 const READING_AHEAD_MAX: usize = 32;
-/// Messages of this size or more are lent one by one.
-const LARGE_BYTES: u32 = 512 << 10;
 /// Loans may take this many halves of the budget.
 const HALF_BUDGETS_ON_LOAN: usize = 10;
 /// Reads wait while this much, or half the budget if that is more, has not been collected.
@@ -38,40 +38,6 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
 /// All who waited for the read hear of its failure. Were it told once, the same one could take it each
 /// time, and leave another to try for ever.
 const FAILURE_ECHO: Duration = Duration::from_millis(20);
-
-/// A message's bytes, in the cache.
-#[derive(Clone, Copy)]
-pub struct Loaded<'a> {
-    block: &'a Bytes,
-    bytes: &'a [u8],
-}
-
-impl<'a> Loaded<'a> {
-    /// For a message that is in memory by itself.
-    pub fn whole(message: &'a Bytes) -> Self {
-        Loaded { block: message, bytes: message }
-    }
-
-    /// A handle on part of the message. It is a copy if it would keep a far larger block in memory.
-    pub fn share(&self, part: &[u8]) -> Bytes {
-        match part.len() < self.block.len() / 4 {
-            true => Bytes::copy_from_slice(part),
-            false => self.block.slice_ref(part),
-        }
-    }
-
-    fn frame_at(block: &'a Bytes, start: usize, size: u32) -> Self {
-        Loaded { block, bytes: &block[start + CHECKSUM_BYTES..][..size as usize] }
-    }
-}
-
-impl Deref for Loaded<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.bytes
-    }
-}
 
 /// Why a message cannot be had now.
 #[derive(Debug)]
@@ -95,6 +61,7 @@ struct Request {
 
 pub struct Cache {
     half_budget: usize,
+    /// One with insets is here in parts.
     batches: VecDeque<(Position, Bytes)>,
     batch_bytes: usize,
     pages: Pages,
@@ -111,13 +78,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(budget_bytes: usize, fetches: Sender<Fetch>) -> Cache {
+    pub fn new(budget_bytes: usize, fetches: Sender<Fetch>, space: Arc<Space>) -> Cache {
         Cache {
             half_budget: budget_bytes / 2,
             batches: VecDeque::new(),
             batch_bytes: 0,
             pages: Pages::new(time::now()),
-            loans: Loans::new(budget_bytes / 2 * HALF_BUDGETS_ON_LOAN),
+            loans: Loans::new(budget_bytes / 2 * HALF_BUDGETS_ON_LOAN, space),
             fetches,
             requested: BTreeMap::new(),
             queued: Default::default(),
@@ -127,15 +94,24 @@ impl Cache {
         }
     }
 
-    pub fn add_batch(&mut self, start: Position, batch: Bytes) {
-        self.batch_bytes += batch.len() + BOOKKEEPING_BYTES;
-        self.batches.push_back((start, batch));
+    pub fn add_batch(&mut self, mut start: Position, batch: Bytes, insets: Vec<Inset>) {
+        let mut add = |part: Bytes| {
+            let next = start.plus(part.len());
+            self.batch_bytes += part.len() + BOOKKEEPING_BYTES;
+            self.batches.push_back((std::mem::replace(&mut start, next), part));
+        };
+        let mut from = 0;
+        for Inset { at, message } in insets {
+            add(batch.slice(std::mem::replace(&mut from, at)..at));
+            add(message);
+        }
+        add(batch.slice(from..));
     }
 
     /// `message` must be live and synced.
     #[inline]
     pub fn read(&mut self, catalog: &Catalog, message: &Stored) -> Result<Loaded<'_>, Miss> {
-        if message.size >= LARGE_BYTES {
+        if message.size as usize >= LARGE_BYTES {
             return self.borrow(message);
         }
         if self.has_batch_of(message.position) {
@@ -148,7 +124,7 @@ impl Cache {
         };
         self.touch(catalog, key, index);
         let page = self.pages.get(key);
-        Ok(Loaded::frame_at(&page.frames, page.starts[index] as usize, message.size))
+        Ok(Loaded::within(&page.frames, page.starts[index] as usize + CHECKSUM_BYTES, message.size))
     }
 
     /// Batches leave in order, so every message from the oldest batch on is here.
@@ -158,14 +134,15 @@ impl Cache {
 
     #[inline]
     fn read_from_batch(&self, message: &Stored) -> Loaded<'_> {
-        let is_later = |&(start, _): &(Position, Bytes)| start > message.position;
+        let position = message.position.plus(CHECKSUM_BYTES);
+        let is_later = |&(start, _): &(Position, Bytes)| start > position;
         let recent = self.batches.iter().rev().take(4).position(|batch| !is_later(batch));
         let index = match recent {
             Some(age) => self.batches.len() - 1 - age,
             None => self.batches.partition_point(|batch| !is_later(batch)) - 1,
         };
         let (start, batch) = &self.batches[index];
-        Loaded::frame_at(batch, (message.position.offset() - start.offset()) as usize, message.size)
+        Loaded::within(batch, (position.offset() - start.offset()) as usize, message.size)
     }
 
     fn borrow(&mut self, message: &Stored) -> Result<Loaded<'_>, Miss> {
@@ -173,11 +150,10 @@ impl Cache {
         let key = PageKey { content: Content::Large, lane, first: number };
         self.check_failure(key)?;
         match self.loans.ask(message) {
-            Found::Here => Ok(Loaded::whole(self.loans.current())),
+            Found::Here => Ok(self.loans.current()),
             Found::Later => Err(Miss::Fetching),
             Found::Admitted if self.has_batch_of(position) => {
-                let loaded = self.read_from_batch(message);
-                self.loans.supply(position, loaded.share(&loaded), time::now());
+                self.loans.supply(position, self.read_from_batch(message).to_bytes(), time::now());
                 self.borrow(message)
             }
             Found::Admitted => {
@@ -363,7 +339,7 @@ impl Cache {
             bytes += row.entry.size as usize + size_of::<Row>() + 2 * CHECKSUM_BYTES;
             let position = Position::new(segment, row.entry.offset);
             let is_chosen = (rows.is_empty() || bytes <= bytes_max)
-                && row.entry.size < LARGE_BYTES
+                && (row.entry.size as usize) < LARGE_BYTES
                 && first_batch.is_none_or(|start| position < start);
             rows.extend(is_chosen.then_some(row));
             is_chosen && rows.len() < PAGE_ROWS_MAX

@@ -15,6 +15,8 @@ use crate::store::format::address::{Entry, LaneId, Row};
 pub const FETCHERS: usize = 4;
 /// One call reads across a gap that is no larger than a neighbouring message and this.
 const GAP_SLACK_BYTES: u64 = 128;
+/// About what the log has in front of a frame.
+const OPERATION_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
@@ -67,19 +69,35 @@ pub fn serve(
     report: impl Fn(Outcome) -> io::Result<()>,
 ) -> Result<(), StoreError> {
     for Fetch { key, segment, wanted } in wanted.iter() {
+        // Allocated here, or the allocator would keep a cache's worth for each thread of the pool.
+        let frames = Vec::with_capacity(match &wanted {
+            Wanted::Rows(_) => 0,
+            Wanted::Messages(rows) => room_for(rows),
+        });
         let page = blocking(|| match wanted {
             Wanted::Rows(count) => {
                 let rows = IndexFile::open(folder, segment)?.read_on(key.lane, key.first, count)?;
                 Ok(Page { rows, ..Page::default() })
             }
-            Wanted::Messages(rows) => read_messages(SegmentFile::open(folder, segment)?, rows),
+            Wanted::Messages(rows) => {
+                read_messages(SegmentFile::open(folder, segment)?, rows, frames)
+            }
         })?;
         report(Outcome { key, page })?;
     }
     Ok(())
 }
 
-fn read_messages(mut file: SegmentFile, mut rows: Vec<Row>) -> Result<Page, StoreError> {
+/// Their frames, and the operations that lie between neighbours while those are read.
+fn room_for(rows: &[Row]) -> usize {
+    rows.iter().map(|row| (frame_bytes(&row.entry) + OPERATION_BYTES) as usize).sum()
+}
+
+fn read_messages(
+    mut file: SegmentFile,
+    mut rows: Vec<Row>,
+    mut frames: Vec<u8>,
+) -> Result<Page, StoreError> {
     let entries: Vec<_> = rows.iter().map(|row| row.entry).collect();
     let (mut starts, mut bytes) = (Vec::with_capacity(entries.len()), 0);
     for entry in &entries {
@@ -87,7 +105,7 @@ fn read_messages(mut file: SegmentFile, mut rows: Vec<Row>) -> Result<Page, Stor
         bytes += frame_bytes(entry);
     }
 
-    let (mut frames, mut done) = (Vec::with_capacity(bytes as usize), 0);
+    let mut done = 0;
     'page: for mut neighbours in entries.chunk_by(are_close) {
         while !neighbours.is_empty() {
             let count = match file.read_frames(neighbours, &mut frames) {

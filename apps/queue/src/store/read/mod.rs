@@ -2,6 +2,8 @@
 
 pub mod cache;
 pub mod fetch;
-mod loans;
+mod lent;
+pub mod loaded;
+pub mod loans;
 mod pages;
 pub mod recover;

@@ -86,7 +86,11 @@ impl Committed {
         let Some(batch) = batch else { return Ok(()) };
         let payload = &batch.bytes[BATCH_HEADER_BYTES..];
         self.catalog.apply_batch(batch.start().plus(BATCH_HEADER_BYTES), payload)?;
-        self.tell(Report::Synced { start: batch.start(), batch: batch.bytes.clone() });
+        self.tell(Report::Synced {
+            start: batch.start(),
+            batch: batch.bytes.clone(),
+            insets: Vec::new(),
+        });
         Ok(())
     }
 

@@ -46,7 +46,7 @@ impl Proposals {
     /// Parks until the store has ended a batch. `None` once it is gone, or the wait fails.
     pub fn next(&self) -> Option<Batch> {
         self.jobs.iter().find_map(|job| match job {
-            Job::Write { start, mut batch } => {
+            Job::Write { start, mut batch, .. } => {
                 batch.shrink_to_fit();
                 Some(Batch::new(start, batch.into()))
             }

@@ -11,7 +11,7 @@ use crate::store::files::seal::Seal;
 use crate::store::files::segment::SegmentHeader;
 use crate::store::files::space::{Space, unless_out_of_space};
 use crate::store::format::address::Position;
-use crate::store::format::batch::{self, BATCH_HEADER_BYTES, END_MARK};
+use crate::store::format::batch::{self, BATCH_HEADER_BYTES, END_MARK, Inset};
 use crate::store::report::{Event, Report};
 
 /// How often free space is measured while the log grows.
@@ -40,8 +40,21 @@ impl Appender {
         batches: &mut Vec<u8>,
         lengths: &[usize],
     ) -> Result<(), StoreError> {
+        self.write_with_insets(start, batches, lengths, &[])
+    }
+
+    /// Likewise. Only a batch that is written alone may have insets, which its length leaves out.
+    pub fn write_with_insets(
+        &mut self,
+        start: Position,
+        batches: &mut Vec<u8>,
+        lengths: &[usize],
+        insets: &[Inset],
+    ) -> Result<(), StoreError> {
+        assert!(insets.is_empty() || lengths.len() == 1);
         let (file, salt) = self.segment.as_ref().expect("a segment comes before the first batch");
-        let (bytes, durable) = (batches.len(), self.next_sequence - 1);
+        let (buffered_bytes, durable) = (batches.len(), self.next_sequence - 1);
+        let bytes = batch::parts(batches, 0, insets).map(<[u8]>::len).sum();
         batches.extend_from_slice(&END_MARK);
         self.space.note_batch_size(bytes);
         self.unmeasured_bytes += bytes;
@@ -50,15 +63,19 @@ impl Appender {
         let free_bytes = self.space.insist(|| {
             let mut at = 0;
             for (sequence, length) in (durable + 1..).zip(lengths) {
-                let batch = &mut batches[at..at + length];
-                batch::stamp_after(durable, batch, start.plus(at), *salt, sequence);
+                let batch = (&mut batches[at..at + length], insets);
+                batch::stamp_with_insets(durable, batch, start.plus(at), *salt, sequence);
                 at += length;
             }
-            file.write(batches, start.offset().into())?;
+            let mut offset = start.offset().into();
+            for part in batch::parts(batches, 0, insets) {
+                file.write(part, offset)?;
+                offset += part.len() as u64;
+            }
             file.sync()?;
             Ok(measures.then(|| self.space.free_bytes().ok()).flatten())
         })?;
-        batches.truncate(bytes);
+        batches.truncate(buffered_bytes);
         self.next_sequence += lengths.len() as u64;
         if lengths.last() == Some(&BATCH_HEADER_BYTES) {
             let seal = Seal { segment: start.segment(), sequence: self.next_sequence - 2 };

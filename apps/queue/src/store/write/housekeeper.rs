@@ -64,7 +64,7 @@ impl Housekeeper {
 
     pub fn run(mut self) -> Result<(), StoreError> {
         let space = self.space.clone();
-        // A checkpoint whose garbage has had to wait for a backup, or for other nodes.
+        // A checkpoint whose garbage has had to wait for a backup, a slow client or other nodes.
         let mut uncollected = None;
         loop {
             let mut next = None;
@@ -111,14 +111,15 @@ impl Housekeeper {
         }
         let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };
         live.split_off(&below);
-        self.discard_dead_files(&live, below)?;
+        let are_all_gone = self.discard_dead_files(&live, below)?;
         self.rewrite_sparse_segments(&live)?;
-        self.collected_below = Some(below);
-        Ok(below == checkpoint.segment)
+        self.collected_below = are_all_gone.then_some(below);
+        Ok(self.collected_below == Some(checkpoint.segment))
     }
 
-    fn discard_dead_files(&mut self, live: &LiveRuns<'_>, below: u32) -> Result<(), StoreError> {
-        let folder = self.space.folder();
+    /// Returns false if it has left one that a client is still being sent a message from.
+    fn discard_dead_files(&mut self, live: &LiveRuns<'_>, below: u32) -> Result<bool, StoreError> {
+        let (folder, mut are_all_gone) = (self.space.folder(), true);
         for name in folder.numbered_files()? {
             let (Name::Segment(segment) | Name::Index(segment)) = name else { continue };
             if segment >= below {
@@ -130,13 +131,15 @@ impl Housekeeper {
             };
             if live.contains_key(&segment) {
                 self.sizes.insert(name, size);
+            } else if self.space.is_pinned(segment) {
+                are_all_gone = false;
             } else if name == Name::Segment(segment) {
                 self.space.discard_segment(segment, size)?;
             } else {
                 folder.remove(name)?;
             }
         }
-        Ok(())
+        Ok(are_all_gone)
     }
 
     /// Rewrites the sparsest segments until the folder is within its bound. Going by the total
@@ -157,7 +160,9 @@ impl Housekeeper {
         let mut excess = total.saturating_sub(allowed);
 
         segments.retain(|&(segment, size, needed)| {
-            size > needed * DISK_PER_LIVE_BYTE && !self.unreadable.contains(&segment)
+            size > needed * DISK_PER_LIVE_BYTE
+                && !self.unreadable.contains(&segment)
+                && !self.space.is_pinned(segment)
         });
         segments.sort_by_key(|&(segment, size, needed)| (needed * 1024 / size, segment));
         for (done, (segment, size, needed)) in segments.into_iter().enumerate() {

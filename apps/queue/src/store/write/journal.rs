@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use plainsail::sync::{self, Receiver, Sender};
 
 use crate::store::catalog::Catalog;
 use crate::store::files::checkpoint::Checkpoint;
 use crate::store::format::address::{LaneId, Position};
-use crate::store::format::batch::{BATCH_HEADER_BYTES, END_MARK};
+use crate::store::format::batch::{BATCH_HEADER_BYTES, END_MARK, Inset};
 use crate::store::format::checksum_at;
 use crate::store::format::header::HEADER_BYTES;
 use crate::store::format::op::Op;
@@ -25,10 +26,18 @@ const OPEN_CAPACITY_MAX: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SyncPoint(u64);
 
+#[cfg(test)]
+impl SyncPoint {
+    pub(crate) fn batches(self) -> u64 {
+        self.0
+    }
+}
+
 pub enum Job {
     Write {
         start: Position,
         batch: Vec<u8>,
+        insets: Vec<Inset>,
     },
     /// Start the checkpoint's segment, then pass the checkpoint to the housekeeper.
     Roll(Box<Checkpoint>),
@@ -36,12 +45,15 @@ pub enum Job {
 
 pub struct InFlight {
     pub has_messages: bool,
+    bytes: usize,
 }
 
 pub struct Journal {
     jobs: Sender<Job>,
     /// Room for a header, then operations.
     open: Vec<u8>,
+    insets: Vec<Inset>,
+    inset_bytes: usize,
     open_start: Position,
     open_has_messages: bool,
     hurried: bool,
@@ -62,6 +74,8 @@ impl Journal {
         let journal = Journal {
             jobs,
             open: vec![0; BATCH_HEADER_BYTES],
+            insets: Vec::new(),
+            inset_bytes: 0,
             open_start: end,
             open_has_messages: false,
             hurried: false,
@@ -82,22 +96,36 @@ impl Journal {
     /// Returns the position of the message's frame.
     #[inline]
     pub fn append(&mut self, lanes: &[LaneId], stamp: u64, message: &[u8]) -> Position {
+        let position = self.begin_frame(lanes, stamp, message);
+        self.open.reserve(message.len() + END_MARK.len());
+        self.open.extend_from_slice(message);
+        position
+    }
+
+    /// Likewise, without a copy.
+    pub fn append_inset(&mut self, lanes: &[LaneId], stamp: u64, message: &Bytes) -> Position {
+        let position = self.begin_frame(lanes, stamp, message);
+        self.insets.push(Inset { at: self.open.len(), message: message.clone() });
+        self.inset_bytes += message.len();
+        position
+    }
+
+    #[inline]
+    fn begin_frame(&mut self, lanes: &[LaneId], stamp: u64, message: &[u8]) -> Position {
         self.record(&Op::Append { lanes: Cow::Borrowed(lanes), stamp, size: message.len() as u32 });
         let position = self.end();
-        self.open.reserve(message.len() + 2 * END_MARK.len());
         self.open.extend_from_slice(&checksum_at(position, message));
-        self.open.extend_from_slice(message);
         // A consumer may be waiting, even if no publisher is.
         (self.open_has_messages, self.hurried) = (true, true);
         position
     }
 
     pub fn end(&self) -> Position {
-        self.open_start.plus(self.open.len())
+        self.open_start.plus(self.open.len() + self.inset_bytes)
     }
 
     pub fn open_bytes(&self) -> usize {
-        self.open.len() - BATCH_HEADER_BYTES
+        self.open.len() + self.inset_bytes - BATCH_HEADER_BYTES
     }
 
     pub fn has_open_batch(&self) -> bool {
@@ -149,11 +177,13 @@ impl Journal {
         let mut next = Vec::with_capacity((self.open.len() * 2).min(OPEN_CAPACITY_MAX));
         next.resize(BATCH_HEADER_BYTES, 0);
         let (start, batch) = (self.open_start, std::mem::replace(&mut self.open, next));
-        self.open_start = start.plus(batch.len());
-        self.in_flight.push_back(InFlight { has_messages: self.open_has_messages });
-        self.in_flight_bytes += batch.len();
+        let bytes = batch.len() + std::mem::take(&mut self.inset_bytes);
+        let insets = std::mem::take(&mut self.insets);
+        self.open_start = start.plus(bytes);
+        self.in_flight.push_back(InFlight { has_messages: self.open_has_messages, bytes });
+        self.in_flight_bytes += bytes;
         (self.open_has_messages, self.hurried, self.waiting_since) = (false, false, None);
-        self.send(Job::Write { start, batch });
+        self.send(Job::Write { start, batch, insets });
     }
 
     /// Starts the next segment. `catalog` reflects every operation so far.
@@ -171,11 +201,12 @@ impl Journal {
         (self.last_batch_was_empty, self.hurried) = (false, true);
     }
 
-    pub fn batch_synced(&mut self, start: Position, bytes: usize) -> InFlight {
+    pub fn batch_synced(&mut self, start: Position) -> InFlight {
+        let batch = self.in_flight.pop_front().expect("the writer reports each batch once");
         self.batches_synced += 1;
-        self.synced_end = start.plus(bytes);
-        self.in_flight_bytes -= bytes;
-        self.in_flight.pop_front().expect("the writer reports each batch once")
+        self.synced_end = start.plus(batch.bytes);
+        self.in_flight_bytes -= batch.bytes;
+        batch
     }
 
     fn send(&self, job: Job) {

@@ -15,11 +15,11 @@ pub fn run(
 ) -> Result<(), StoreError> {
     while let Ok(job) = jobs.recv() {
         match job {
-            Job::Write { start, mut batch } => {
+            Job::Write { start, mut batch, insets } => {
                 let length = batch.len();
-                appender.write(start, &mut batch, &[length])?;
+                appender.write_with_insets(start, &mut batch, &[length], &insets)?;
                 batch.shrink_to_fit();
-                appender.report(Report::Synced { start, batch: batch.into() })?;
+                appender.report(Report::Synced { start, batch: batch.into(), insets })?;
             }
             Job::Roll(checkpoint) => {
                 appender.start_segment(checkpoint.segment)?;

@@ -9,9 +9,10 @@ use crate::access::User;
 use crate::broker::flows::pass_on;
 use crate::broker::flows::push::{self, Pushes};
 use crate::broker::owners::Owners;
-use crate::broker::port::Halt;
+use crate::broker::port::{Claim, Halt};
 use crate::broker::queues::Fate;
 use crate::broker::transactions::Held;
+use crate::broker::transactions::StagedReading;
 use crate::model::transactions::UnmadePull;
 use crate::model::{Error, Fault, Reason, TransactionKey};
 
@@ -25,8 +26,15 @@ pub struct Commit {
     /// Places among the round's pulled messages, in order and each once.
     pub rejected: Vec<usize>,
     pub pull: Option<Pull>,
-    /// The bytes of the rejected messages, as far as they were read before a wait.
-    pub letters: Vec<Vec<u8>>,
+    pub gathered: Option<Gathered>,
+}
+
+/// What a commit has read before it had to wait.
+pub struct Gathered {
+    _claim: Option<Claim>,
+    /// The rejected messages.
+    letters: Vec<Vec<u8>>,
+    staged: Option<StagedReading>,
 }
 
 pub struct Committed {
@@ -48,6 +56,7 @@ pub fn commit_round(
         }
         outcome?;
     }
+    commit.gathered = None;
     let (Commit { call, pull, .. }, transaction) = (commit, &mut owners.transactions[key]);
     let Some(pull) = pull else {
         let step = repeated.unwrap_or_else(|| transaction.answer(call, 0, &mut owners.env));
@@ -66,7 +75,7 @@ pub fn commit_round(
     };
     let pulled = match owners.transactions[key].unmade_pull() {
         Some(UnmadePull::Refused(why)) => Err(why.clone()),
-        _ => Ok(pull::read_last(owners, key, step.count, &mut pull.progress)?),
+        _ => Ok(pull::read_last(owners, key, step.count, pull)?),
     };
     Ok(Committed { step, pulled: Some(pulled) })
 }
@@ -96,8 +105,22 @@ fn take_effect(
         owners.transactions[key].sources_named(pull.queue.as_deref())?;
     }
     let last = rounds::arrivals(owners, user, key, &commit.pushes)?;
-    read_rejected(owners, key, commit)?;
-    let mut arrivals = owners.transactions[key].read_staged(&mut owners.env.batch)?;
+    let rejected_bytes = check_rejected(owners, key, &commit.rejected)?;
+    let (transaction, env) = (&owners.transactions[key], &mut owners.env);
+    let Gathered { letters, staged, .. } = match &mut commit.gathered {
+        Some(gathered) => gathered,
+        none => {
+            let _claim = owners.gathered.claim(rejected_bytes + transaction.staged_bytes())?;
+            none.insert(Gathered { _claim, letters: Vec::new(), staged: None })
+        }
+    };
+    for &place in &commit.rejected[letters.len()..] {
+        letters.push(env.batch.read(&transaction.held()[place].stored)?.to_vec());
+    }
+    if rejected_bytes > 0 {
+        env.batch.require_room(|store| store.shortage_for_move(rejected_bytes))?;
+    }
+    let mut arrivals = transaction.read_staged(staged, env)?;
     arrivals.extend(last);
     let vhost = owners.transactions[key].vhost().clone();
     push::store_all(owners, &vhost, arrivals)?;
@@ -105,7 +128,7 @@ fn take_effect(
     owners.transactions[key].note_commit(commit.mark.as_ref());
     rounds::end_pull(owners, key);
     let held = owners.transactions[key].end_round(true, &mut owners.env.batch);
-    let mut rejected = commit.rejected.iter().zip(std::mem::take(&mut commit.letters)).peekable();
+    let mut rejected = commit.rejected.iter().zip(std::mem::take(letters)).peekable();
     for (place, held) in held.into_iter().enumerate() {
         let fate = match rejected.next_if(|&(&at, _)| at == place) {
             Some((_, letter)) => dead_letter(owners, key, &held, &letter),
@@ -116,15 +139,10 @@ fn take_effect(
     Ok(())
 }
 
-/// Succeeds once `commit.letters` has them all, and there is room to store them again.
-fn read_rejected(
-    owners: &mut Owners,
-    key: TransactionKey,
-    commit: &mut Commit,
-) -> Result<(), Halt> {
-    let (transaction, batch) = (&owners.transactions[key], &mut owners.env.batch);
-    let mut bytes = 0;
-    for &place in &commit.rejected {
+/// Returns their size.
+fn check_rejected(owners: &Owners, key: TransactionKey, rejected: &[usize]) -> Result<usize, Halt> {
+    let (transaction, mut bytes) = (&owners.transactions[key], 0);
+    for &place in rejected {
         let Some(held) = transaction.held().get(place) else {
             let count = transaction.held().len();
             let text = format!(
@@ -142,19 +160,13 @@ fn read_rejected(
         }
         bytes += u64::from(held.stored.size);
     }
-    if bytes > REJECTED_BYTES_MAX && commit.rejected.len() > 1 {
+    if bytes > REJECTED_BYTES_MAX && rejected.len() > 1 {
         let text = format!(
             "a commit may reject at most {REJECTED_BYTES_MAX} bytes; roll back, and pull fewer"
         );
         return Err(Error::new(Fault::RoundTooLarge, text).into());
     }
-    for &place in &commit.rejected[commit.letters.len()..] {
-        commit.letters.push(batch.read(&transaction.held()[place].stored)?.to_vec());
-    }
-    match bytes {
-        0 => Ok(()),
-        _ => batch.require_room(|store| store.shortage_for_move(bytes as usize)),
-    }
+    Ok(bytes as usize)
 }
 
 /// Returns what is left to do with the message in its own queue.

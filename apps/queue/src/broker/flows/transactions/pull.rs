@@ -2,13 +2,14 @@
 //! So one that cannot be read is refused before the token changes. A repeat reads them again.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::rounds::{self, Presented, Step};
 use crate::access::User;
 use crate::broker::env::Batch;
 use crate::broker::owners::Owners;
-use crate::broker::port::{Halt, Wait};
+use crate::broker::port::{Claim, Halt, Wait};
 use crate::broker::transactions::Held;
 use crate::model::{Error, Fault, Item, TransactionKey};
 use crate::store::{Miss, Stored};
@@ -19,6 +20,8 @@ pub struct Pull {
     pub count: usize,
     pub wait: Duration,
     pub skips_lost: bool,
+    /// For the reply.
+    pub claim: Arc<Claim>,
     pub progress: Progress,
 }
 
@@ -63,7 +66,7 @@ pub fn pull(
             owners.transactions[key].answer(call, count, &mut owners.env)
         }
     };
-    let messages = read_last(owners, key, step.count, &mut pull.progress)?;
+    let messages = read_last(owners, key, step.count, pull)?;
     Ok((step, messages))
 }
 
@@ -85,10 +88,11 @@ pub(super) fn read_last(
     owners: &mut Owners,
     key: TransactionKey,
     count: u64,
-    Progress { messages, reply, .. }: &mut Progress,
+    Pull { claim, progress: Progress { messages, reply, .. }, .. }: &mut Pull,
 ) -> Result<Vec<Pulled>, Halt> {
     let transaction = &owners.transactions[key];
     let first = transaction.held().len().saturating_sub(count as usize);
+    claim.cover(transaction.held()[first..].iter().map(|held| held.stored.size as usize).sum())?;
     for &Held { source, stored, redelivered, failures, .. } in
         transaction.held().iter().skip(first + reply.len())
     {
@@ -125,17 +129,24 @@ fn take_all(
             rounds::end_pull(owners, key);
             let waits_until = owners.env.timers.now() + pull.wait;
             owners.transactions[key].begin_pull(fingerprint, pull.count, waits_until);
+            // Only a pull that was waiting may get what a stream has no room for.
+            for &queue in &owners.transactions[key].sources()[sources.clone()] {
+                if owners.queues[queue].rules.is_stream() {
+                    owners.queues.condemn_excess(queue);
+                }
+            }
         }
     }
     pull.progress.has_begun = true;
 
-    let outcome = take_from_each(owners, key, &sources, pull.skips_lost);
+    let outcome = take_from_each(owners, key, &sources, pull);
     let Owners { transactions, env, .. } = owners;
     match outcome {
         Ok(()) if transactions.await_messages(key, sources, &mut env.timers) => {
             return Err(Wait::Pull(key).into());
         }
         Ok(()) => {}
+        Err(Halt::Wait(Wait::Claim)) if transactions[key].has_taken_any() => return Ok(()),
         Err(Halt::Wait(_)) => transactions[key].await_disk(&mut env.timers),
         // What it has is worth having. The next pull will meet the refusal.
         Err(Halt::Failed(_)) if transactions[key].has_taken_any() => return Ok(()),
@@ -149,7 +160,7 @@ fn take_from_each(
     owners: &mut Owners,
     key: TransactionKey,
     sources: &Range<usize>,
-    skips_lost: bool,
+    pull: &Pull,
 ) -> Result<(), Halt> {
     let mut empty_in_a_row = 0;
     while empty_in_a_row < sources.len()
@@ -157,8 +168,8 @@ fn take_from_each(
     {
         let taken =
             match owners.queues[owners.transactions[key].sources()[source]].rules.is_stream() {
-                true => read_stream(owners, key, source, skips_lost)?,
-                false => take_work(owners, key, source)?,
+                true => read_stream(owners, key, source, pull)?,
+                false => take_work(owners, key, source, &pull.claim)?,
             };
         empty_in_a_row = if taken.is_some() { 0 } else { empty_in_a_row + 1 };
         owners.transactions[key].add_taken(taken);
@@ -174,10 +185,16 @@ fn read_for_reply(stored: &Stored, batch: &mut Batch) -> Result<Option<Vec<u8>>,
     }
 }
 
-fn take_work(owners: &mut Owners, key: TransactionKey, source: usize) -> Result<Taken, Halt> {
+fn take_work(
+    owners: &mut Owners,
+    key: TransactionKey,
+    source: usize,
+    claim: &Claim,
+) -> Result<Taken, Halt> {
     let Owners { queues, transactions, env, .. } = owners;
     let queue = transactions[key].sources()[source];
     let Some(front) = queues.first_fresh(queue, env)? else { return Ok(None) };
+    claim.cover(transactions[key].taken_bytes() + front.item.size())?;
     let stored = match &front.item {
         Item::Stored(stored) if front.item.is_durable() => *stored,
         transient => {
@@ -196,13 +213,19 @@ fn read_stream(
     owners: &mut Owners,
     key: TransactionKey,
     source: usize,
-    skips_lost: bool,
+    pull: &Pull,
 ) -> Result<Taken, Halt> {
+    let queue = owners.transactions[key].sources()[source];
+    // Once the round has read a message, retention keeps all from there on.
+    if owners.queues[queue].owes_drops() {
+        let keep_from = owners.transactions.first_offset_in_use(queue);
+        owners.queues.enforce_limits(queue, keep_from, &mut owners.env)?;
+    }
     let (transaction, batch) = (&mut owners.transactions[key], &mut owners.env.batch);
-    let stream = &owners.queues[transaction.sources()[source]];
+    let stream = &owners.queues[queue];
     let (offset, position) = transaction.stream_position(source);
     let first_offset = stream.offsets(batch).start;
-    if offset < first_offset && !skips_lost {
+    if offset < first_offset && !pull.skips_lost {
         let (name, lost) = (stream.definition.name.as_str(), first_offset - offset);
         let text = format!(
             "retention has dropped {lost} unread messages of stream {name:?}; pull with \
@@ -218,6 +241,7 @@ fn read_stream(
         }
         return Ok(None);
     };
+    pull.claim.cover(transaction.taken_bytes() + stored.size as usize)?;
     let redelivered = stored.number < position.read_below;
     let failures = position.failures_at(stored.number);
     let held = Held { source, item: None, stored, redelivered, failures };

@@ -50,6 +50,11 @@ impl Heads {
         self.by_rank.range(from..).next().copied()
     }
 
+    /// In the order in which they go.
+    pub fn levels(&self) -> impl ExactSizeIterator<Item = Level> {
+        self.by_rank.iter().map(|&(_, level)| level)
+    }
+
     pub fn oldest(&self) -> Option<Level> {
         self.by_rank.iter().min_by_key(|((_, order), _)| order).map(|&(_, level)| level)
     }

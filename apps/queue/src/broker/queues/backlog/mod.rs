@@ -27,6 +27,8 @@ const QUEUES_SHARING_MEMORY: usize = 4;
 const FAIR_CYCLE: u8 = 3;
 /// Tracks whose heads are fetched at once. Each fetch that ends has the rest looked at again.
 const HEAD_FETCHES_MAX: usize = 16;
+/// With this many tracks, the marks of the next so many move together.
+const TRACKS_MARKED_AHEAD: Range<usize> = 16..256;
 
 /// The first message of a track.
 pub struct Front {
@@ -137,9 +139,9 @@ impl Backlog {
 
     /// `copies` is how many queues are about to get the message.
     pub fn has_memory_for(&self, message: &[u8], copies: usize, memory: &Memory) -> bool {
-        let cost = InMemory::cost(message);
-        memory.used_bytes + cost * copies <= memory.bytes_max
-            && self.in_memory_bytes + cost <= memory.bytes_max / QUEUES_SHARING_MEMORY
+        memory.has_room_for(message, copies)
+            && self.in_memory_bytes + InMemory::cost(message)
+                <= memory.bytes_max / QUEUES_SHARING_MEMORY
     }
 
     pub fn push_in_memory(
@@ -267,6 +269,22 @@ impl Backlog {
         let passed_over = heads.first_up_to(0).filter(is_older);
         let passed_over = passed_over.filter(|_| wants_oldest && priority < u8::MAX);
         self.front_of(passed_over.map_or(level, |(_, level)| level), batch)
+    }
+
+    /// For when the front has to wait for its lane's mark. With many tracks, most of the next messages
+    /// would each wait for a sync of their own. Returns how many it has looked at.
+    pub fn expect_deliveries(&mut self, batch: &mut Batch) -> usize {
+        let Some((tracks, heads)) = self.others.as_deref_mut() else { return 0 };
+        if heads.levels().len() < TRACKS_MARKED_AHEAD.start {
+            return 0;
+        }
+        for level in heads.levels().take(TRACKS_MARKED_AHEAD.end) {
+            let track = tracks.get_mut(&level).unwrap_or(&mut self.plain);
+            if let Ok(Some(stored)) = batch.peek(&mut track.lanes[0]) {
+                batch.expect_delivery(&stored);
+            }
+        }
+        heads.levels().len().min(TRACKS_MARKED_AHEAD.end)
     }
 
     /// The message that expires next.

@@ -10,7 +10,7 @@ use super::forms::{UserForm, VhostForm};
 use super::{Call, Route, done, first, json, stored};
 use crate::access::Tag::{Administrator, Management, Policymaker};
 use crate::access::{Tag, User, audit};
-use crate::broker::flows::{accounts, vhosts};
+use crate::broker::flows::{accounts, policies, vhosts};
 use crate::broker::reports;
 use crate::model::{InVhost, Permission, PolicyDefinition, Tier, TopicPermission};
 
@@ -221,14 +221,15 @@ fn get_policy(call: &mut Call<'_, '_>) -> Result<Response> {
 fn put_policy(call: &mut Call<'_, '_>) -> Result<Response> {
     let (vhost, tier) = (call.name("vhost")?, tier(call));
     let policy = PolicyDefinition { name: call.name("name")?, ..call.body()? };
-    call.caller
-        .ask(move |owners, user| vhosts::put_policy(owners, user, &vhost, tier, &policy))
-        .map(stored)
+    let is_new = call
+        .caller
+        .ask(move |owners, user| vhosts::put_policy(owners, user, &vhost, tier, &policy))?;
+    call.caller.ask(policies::await_changes).map(|()| stored(is_new))
 }
 
 fn delete_policy(call: &mut Call<'_, '_>) -> Result<Response> {
     let (vhost, tier, name) = (call.name("vhost")?, tier(call), call.name("name")?);
     call.caller
-        .ask(move |owners, user| vhosts::delete_policy(owners, user, &vhost, tier, &name))
-        .map(done)
+        .ask(move |owners, user| vhosts::delete_policy(owners, user, &vhost, tier, &name))?;
+    call.caller.ask(policies::await_changes).map(done)
 }

@@ -6,13 +6,13 @@ use plainsail_amqp::wire::FieldTable;
 use serde::Serialize;
 
 use super::forms::BindingForm;
-use super::slices::aside;
 use super::{Call, Route, done, first, json, rows};
 use crate::access::Tag::Management;
 use crate::access::User;
 use crate::broker::Owners;
 use crate::broker::port::{Halt, Request};
 use crate::broker::reports::{self, AnyBinding};
+use crate::front::http::slices::aside;
 use crate::model::{BindingDefinition, DestinationName, InVhost};
 use crate::tables;
 

@@ -12,9 +12,10 @@ use crate::broker::port::{
 };
 use crate::front::http::caller;
 use crate::model;
+use crate::store::Parcel;
 
 pub(super) struct Taken {
-    pub message: Vec<u8>,
+    pub message: Parcel,
     pub redelivered: bool,
     pub remaining: u64,
 }
@@ -41,7 +42,7 @@ impl Outlet for Collector {
             Notice::Reply(..) => Event::Heard(Heard::Reply),
             Notice::Got { outgoing: Outgoing { message, redelivered, remaining, .. }, .. } => {
                 Event::Heard(Heard::Got(Taken {
-                    message: message.to_vec(),
+                    message: message.parcel(message.len()),
                     redelivered,
                     remaining,
                 }))

@@ -68,7 +68,7 @@ fn consumers(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
     let find = move |owners: &_, user: &_| reports::queue_keys(owners, user, vhost.as_deref());
     let mut found = call.caller.gather(find, reports::consumer_infos)?;
-    super::slices::aside(found.len(), || {
+    crate::front::http::slices::aside(found.len(), || {
         found
             .sort_by(|a, b| (&a.queue.vhost, &a.queue.thing).cmp(&(&b.queue.vhost, &b.queue.thing)))
     })?;

@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::messages::{self, COUNT_MAX, Encoding, Envelope};
-use super::{Call, Route, json, rows};
+use super::{Call, Route, json, json_text, rows};
 use crate::access::Tag::{Administrator, Management};
 use crate::broker::reports::{self, Browsing, Reached, Seen};
+use crate::front::http::slices::aside_if_large;
 use crate::model::Message;
 
 pub(super) const ROUTES: &[Route] = &[
@@ -44,14 +45,16 @@ fn browse(call: &mut Call<'_, '_>) -> Result<Response> {
         )));
     }
     let mut browsing = Browsing::new(look.offset, count, look.truncate.unwrap_or(usize::MAX));
-    let seen = call
-        .caller
-        .ask(move |owners, user| reports::browse(owners, user, &vhost, &queue, &mut browsing))?;
+    let claim = call.caller.claim.clone();
+    let seen = call.caller.ask(move |owners, user| {
+        reports::browse(owners, user, &vhost, &queue, (&mut browsing, &claim))
+    })?;
     let show = |Seen { id, requeues, message, body_bytes, redelivered }| {
         let mut fields = messages::show(&Message::view(&message), look.encoding, None);
         (fields["payload_bytes"], fields["redelivered"]) = (body_bytes.into(), redelivered.into());
         (fields["id"], fields["delivery_count"]) = (format!("{id:016x}").into(), requeues.into());
         fields
     };
-    json(seen.into_iter().map(show).collect::<Vec<Value>>())
+    let write = || serde_json::to_string(&seen.into_iter().map(show).collect::<Vec<Value>>());
+    Ok(json_text(aside_if_large(&call.caller, write)??))
 }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::slices::aside;
 use super::{Call, json_text};
 use crate::access::Pattern;
+use crate::front::http::slices::aside;
 
 const PAGE_SIZE_DEFAULT: usize = 100;
 const PAGE_SIZE_MAX: usize = 500;

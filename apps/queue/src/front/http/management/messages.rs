@@ -2,15 +2,17 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use plainsail::http::{Error, Method, Response, Result, StatusCode};
 use plainsail_amqp::wire::PropertiesView;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::channel::{Heard, Taken};
-use super::{Call, Route, forms, json, properties};
+use super::{Call, Route, forms, json, json_text, properties};
 use crate::access::Tag::Management;
 use crate::broker::port::{Action, Publication, Request, Verdict};
+use crate::front::http::slices::aside_if_large;
 use crate::front::limits::MessageLimits;
 use crate::model::Message;
 
@@ -131,16 +133,19 @@ pub(super) fn check_count(count: Option<u64>) -> Result<u64> {
 fn get(call: &mut Call<'_, '_>) -> Result<Response> {
     let (queue, form) = (call.name("queue")?, call.body::<Get>()?);
     let count = check_count(form.count)?;
-    let (channel, mut shown, mut bytes) = (call.open_channel()?, Vec::new(), 0);
-    while (shown.len() as u64) < count
+    let (channel, mut taken, mut bytes) = (call.open_channel()?, Vec::new(), 0);
+    while (taken.len() as u64) < count
         && bytes < GET_BYTES_MAX
-        && let Heard::Got(Taken { message, redelivered, remaining }) =
+        && (bytes == 0 || call.caller.claim.cover(bytes + 1).is_ok())
+        && let Heard::Got(Taken { mut message, redelivered, remaining }) =
             channel.ask(Request::Get { queue: queue.clone(), auto_ack: false })?
     {
-        bytes += message.len();
-        let mut fields = show(&Message::view(&message), form.encoding, form.truncate);
-        (fields["redelivered"], fields["message_count"]) = (redelivered.into(), remaining.into());
-        shown.push(fields);
+        bytes += message.remaining();
+        if call.caller.claim.cover(bytes).is_err() {
+            let claim = call.caller.claim.clone();
+            call.caller.ask(move |_, _| Ok(claim.cover(bytes)?))?;
+        }
+        taken.push((message.take(usize::MAX).map_err(Error::internal)?, redelivered, remaining));
     }
     let verdict = match form.ackmode {
         AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Verdict::Requeue,
@@ -149,7 +154,13 @@ fn get(call: &mut Call<'_, '_>) -> Result<Response> {
     };
     channel.send(Action::Settle { tag: 0, multiple: true, verdict })?;
     channel.ask(Request::Close)?;
-    json(shown)
+    let describe = |(message, redelivered, remaining): (Bytes, bool, u64)| {
+        let mut fields = show(&Message::view(&message), form.encoding, form.truncate);
+        (fields["redelivered"], fields["message_count"]) = (redelivered.into(), remaining.into());
+        fields
+    };
+    let write = || serde_json::to_string(&Vec::from_iter(taken.into_iter().map(describe)));
+    Ok(json_text(aside_if_large(&call.caller, write)??))
 }
 
 pub(super) fn show(message: &Message<'_>, encoding: Encoding, truncate: Option<u64>) -> Value {

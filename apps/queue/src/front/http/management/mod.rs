@@ -18,7 +18,6 @@ mod properties;
 mod relocation;
 mod rows;
 mod server;
-mod slices;
 mod stuck;
 mod topology;
 

@@ -4,12 +4,12 @@ use plainsail::http::{Error, Method, Response, Result, StatusCode};
 use serde_json::Value;
 
 use super::forms::Declaration;
-use super::slices::aside;
 use super::{Call, Route, clients, done, first, json, stored};
 use crate::access::Tag::Management;
 use crate::broker::port::Request;
 use crate::broker::reports::{self, ExchangeInfo, QueueInfo};
 use crate::front::http::caller::Caller;
+use crate::front::http::slices::aside;
 use crate::model::InVhost;
 
 pub(super) const ROUTES: &[Route] = &[

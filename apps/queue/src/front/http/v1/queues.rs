@@ -7,6 +7,8 @@ use crate::broker::flows::{declare, delete};
 use crate::broker::reports;
 use crate::client::types::*;
 use crate::front::http::caller::Caller;
+use crate::front::http::slices::aside;
+use crate::model::Error;
 use crate::model::{self, Overflow, Rules};
 
 const LIMIT_MAX: u64 = i64::MAX as u64;
@@ -29,20 +31,26 @@ pub(super) fn create_queue(caller: &Caller<'_>, call: CreateQueue) -> Result<Que
         overflow: if refuses_overflow { Overflow::Refuse } else { Overflow::DropHead },
         ..Rules::default()
     };
-    let mut reports = caller.ask(move |owners, user| {
+    let report = caller.ask(move |owners, user| {
         let vhost = input::vhost(&call.vhost);
         declare::create_queue(owners, user, vhost, &call.queue, &rules)?;
-        reports::queue_reports(owners, user, vhost, Some(&call.queue))
+        let keys = reports::reported_queues(owners, user, vhost, Some(&call.queue))?;
+        reports::queue_report(owners, keys[0])
+            .ok_or_else(|| Error::no_such_queue(&call.queue).into())
     })?;
-    Ok(output::queue(reports.remove(0)))
+    Ok(output::queue(report))
 }
 
 pub(super) fn query_queue(caller: &Caller<'_>, call: QueryQueue) -> Result<Queues> {
     call.queue.iter().try_for_each(|name| input::name("queue", name))?;
-    let reports = caller.ask(move |owners, user| {
-        reports::queue_reports(owners, user, input::vhost(&call.vhost), call.queue.as_deref())
-    })?;
-    Ok(Queues { queues: reports.into_iter().map(output::queue).collect() })
+    let find = move |owners: &_, user: &_| {
+        reports::reported_queues(owners, user, input::vhost(&call.vhost), call.queue.as_deref())
+    };
+    let mut reports = caller.gather(find, reports::queue_report)?;
+    aside(reports.len(), || {
+        reports.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        Queues { queues: reports.into_iter().map(output::queue).collect() }
+    })
 }
 
 pub(super) fn drop_queue(caller: &Caller<'_>, call: DropQueue) -> Result<Done> {

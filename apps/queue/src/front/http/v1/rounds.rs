@@ -10,6 +10,7 @@ use crate::broker::flows::push::{self, Pushes};
 use crate::broker::flows::transactions::{commit, pull, rounds};
 use crate::client::types::*;
 use crate::front::http::caller::Caller;
+use crate::front::turnstile;
 
 const WAIT_MS_MAX: u64 = 3600 * 1000;
 
@@ -55,6 +56,7 @@ fn store_or_stage(
 
 /// `place` is the path in the request to these fields.
 fn checked_pull(
+    caller: &Caller<'_>,
     place: &str,
     NextPull { queue, count, wait_ms, skip_lost }: NextPull,
 ) -> Result<pull::Pull> {
@@ -66,6 +68,7 @@ fn checked_pull(
         count: count.unwrap_or(1) as usize,
         wait: Duration::from_millis(wait_ms.unwrap_or(0)),
         skips_lost: skip_lost.unwrap_or(false),
+        claim: caller.claim.clone(),
         progress: Default::default(),
     })
 }
@@ -77,17 +80,18 @@ fn ask_for_pull<T>(
     waiting: Option<rounds::Presented>,
     ask: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let Some(call) = waiting else { return ask() };
-    let outcome = request.while_connected(ask);
-    if outcome.is_err() && request.is_client_gone() {
+    let outcome = if waiting.is_some() { request.while_connected(ask) } else { ask() };
+    if let Some(call) = waiting.filter(|_| outcome.is_err() && request.is_client_gone()) {
         caller.ask(move |owners, user| rounds::abandon_pull(owners, user, &call))?;
     }
+    // The pull has taken effect, so its reply is worth trying even past a deadline.
+    let _ = turnstile::pass(caller.claim.bytes());
     outcome
 }
 
 pub(super) fn pull(caller: &Caller<'_>, request: &Request<'_>, call: Pull) -> Result<Pulled> {
     let Pull { vhost, transaction, token, queue, count, wait_ms, skip_lost } = call;
-    let mut pull = checked_pull("", NextPull { queue, count, wait_ms, skip_lost })?;
+    let mut pull = checked_pull(caller, "", NextPull { queue, count, wait_ms, skip_lost })?;
     let contents = ("pull", &pull.queue, pull.count, pull.wait.as_millis(), pull.skips_lost);
     let presented = input::presented(&vhost, &transaction, &token, contents)?;
     let waiting = pull.may_wait().then(|| presented.clone());
@@ -125,9 +129,9 @@ pub(super) fn commit(
     for (index, batch) in publish.iter().enumerate() {
         pushes.push(messages::to_exchange(&format!("publish[{index}]."), batch, config)?);
     }
-    let pull = pull.map(|pull| checked_pull("pull.", pull)).transpose()?;
+    let pull = pull.map(|pull| checked_pull(caller, "pull.", pull)).transpose()?;
     let waiting = pull.as_ref().is_some_and(pull::Pull::may_wait).then(|| call.clone());
-    let mut commit = commit::Commit { call, pushes, mark, rejected, pull, letters: Vec::new() };
+    let mut commit = commit::Commit { call, pushes, mark, rejected, pull, gathered: None };
     let ask = || caller.ask(move |owners, user| commit::commit_round(owners, user, &mut commit));
     ask_for_pull(caller, request, waiting, ask).map(output::committed)
 }

@@ -10,7 +10,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::forms::Declaration;
-use super::slices::aside;
 use super::{
     Call, Route, accounts, bindings, done, json, json_text, limits, rows, server, topology,
 };
@@ -20,6 +19,7 @@ use crate::broker::flows::import;
 use crate::broker::flows::import::{Definitions, Findings, ImportMode};
 use crate::broker::reports;
 use crate::config::Config;
+use crate::front::http::slices::aside;
 use crate::model::{DestinationName, InVhost, Tier};
 use reader::Reader;
 

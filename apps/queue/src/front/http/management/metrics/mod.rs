@@ -9,11 +9,11 @@ use plainsail::http::{IntoResponse, Method, Response, Result, header};
 use plainsail::metrics::{CONTENT_TYPE, Labels, Registry};
 
 use super::server::{self, Resources};
-use super::slices::aside;
 use super::{Call, Route, stuck, topology};
 use crate::access::Tag::Monitoring;
 use crate::broker::reports::{self, Depths, Overview, QueueInfo, Traffic, Vitals};
 use crate::front::http::caller::Api;
+use crate::front::http::slices::aside;
 use crate::model::InVhost;
 
 /// On the HTTP port.
@@ -29,7 +29,7 @@ pub(super) const ROUTE: Route = (Method::GET, "/metrics", Monitoring, |call| {
     stuck::add_metrics(&call.caller, &registry)?;
     add_lags(call, &registry)?;
     let queues = topology::queues(&call.caller, None)?;
-    render(call, &registry, &queues, add_queue).map(respond)
+    render(call, registry, queues, add_queue).map(respond)
 });
 
 struct Group<'a> {
@@ -129,18 +129,18 @@ fn add_queue(registry: &Registry, labels: Labels<'_>, queue: &QueueInfo) {
 /// Adds each queue, and the framework's own metrics. Parks.
 fn render(
     call: &Call<'_, '_>,
-    registry: &Registry,
-    queues: &[InVhost<QueueInfo>],
+    registry: Registry,
+    queues: Vec<InVhost<QueueInfo>>,
     add: fn(&Registry, Labels<'_>, &QueueInfo),
 ) -> Result<String> {
-    // Each queue is a dozen rows of text.
-    let text = aside(queues.len() * 12, || {
+    let own = call.caller.api.registry.render();
+    // Each queue is a dozen rows of text. Even freeing them takes long.
+    aside(queues.len() * 12, move || {
         for InVhost { vhost, thing } in queues {
-            add(registry, &[("vhost", vhost), ("queue", &thing.definition.name)], thing);
+            add(&registry, &[("vhost", &vhost), ("queue", &thing.definition.name)], &thing);
         }
-        registry.render()
-    })?;
-    Ok(call.caller.api.registry.render() + &text)
+        own + &registry.render()
+    })
 }
 
 fn respond(text: String) -> Response {

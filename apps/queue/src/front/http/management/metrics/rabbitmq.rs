@@ -15,13 +15,13 @@ pub(in crate::front::http::management) const ROUTES: &[Route] = &[
         let (registry, overview, totals) = whole_server(call, "aggregated")?;
         let group = Group { registry: &registry, prefix: "rabbitmq_queue", labels: &[] };
         add_depths(&group, &overview.depths, overview.consumers);
-        Ok(respond(render(call, &registry, &[], add_queue)? + &sizes(&totals)))
+        Ok(respond(render(call, registry, Vec::new(), add_queue)? + &sizes(&totals)))
     }),
     (Method::GET, "/metrics/per-object", Monitoring, |call| {
         let (registry, _, totals) = whole_server(call, "per-object")?;
         stuck::add_metrics(&call.caller, &registry)?;
         let queues = topology::queues(&call.caller, None)?;
-        Ok(respond(render(call, &registry, &queues, add_queue)? + &sizes(&totals)))
+        Ok(respond(render(call, registry, queues, add_queue)? + &sizes(&totals)))
     }),
     (Method::GET, "/metrics/detailed", Monitoring, detailed),
 ];
@@ -33,7 +33,7 @@ fn detailed(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhosts: Vec<_> = query.into_iter().filter(|it| it.0 == "vhost").map(|it| it.1).collect();
     let mut queues = topology::queues(&call.caller, None)?;
     queues.retain(|queue| vhosts.is_empty() || vhosts.contains(&queue.vhost));
-    render(call, &registry, &queues, |registry, labels, queue| {
+    render(call, registry, queues, |registry, labels, queue| {
         let group = Group { registry, prefix: "rabbitmq_detailed_queue", labels };
         add_depths(&group, &queue.depths, queue.consumers);
     })

@@ -9,6 +9,7 @@ use crate::broker::reports;
 use crate::front::http::caller::Caller;
 
 const KEYS_PER_SLICE: usize = 500;
+const BYTES_PER_ROW: usize = 1024;
 
 impl Caller<'_> {
     /// Finds some things, and then describes each. The first slice comes with the keys, so a short
@@ -49,4 +50,12 @@ impl Caller<'_> {
 /// thread. Parks then.
 pub(super) fn aside<T: Send>(rows: usize, work: impl FnOnce() -> T + Send) -> Result<T> {
     Ok(if rows > KEYS_PER_SLICE { plainsail::blocking(work)? } else { work() })
+}
+
+/// Like `aside`, for work on the messages of the caller's reply.
+pub(super) fn aside_if_large<T: Send>(
+    caller: &Caller<'_>,
+    work: impl FnOnce() -> T + Send,
+) -> Result<T> {
+    aside(caller.claim.bytes() / BYTES_PER_ROW, work)
 }

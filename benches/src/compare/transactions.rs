@@ -73,9 +73,7 @@ fn compare(
     round_sizes: &[u64],
 ) -> Result<Table> {
     let run = move |way: Way| as_client(move || measure(&way, pace.duration));
-    // RabbitMQ's quorum queues end such a run with messages missing, probably by their delivery limit.
-    let kinds = if workers > WORKERS { 2 } else { 3 };
-    let mut contenders = brokers.contenders(kinds, move |target| {
+    let mut contenders = brokers.contenders(3, move |target| {
         run(Way { target: target.clone(), api: None, per_commit: 1, workers })
     });
     contenders.push(Contender {
@@ -193,6 +191,8 @@ fn verify_and_delete(channel: &Channel, supply: usize) -> Result<()> {
         for consumer in &consumers {
             while let Ok(Some(delivery)) = time::timeout(SILENCE, || consumer.recv()) {
                 ensure!(bodies.insert(delivery.body().to_vec()), "a message was doubled");
+                // A quorum queue gives a consumer only 2,000 that are unacknowledged.
+                channel.ack(delivery.tag())?;
             }
         }
     }

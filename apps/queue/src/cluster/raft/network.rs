@@ -30,7 +30,7 @@ use crate::store::replica::{EntryId, NodeId, Replica, Vote};
 /// Requests that a follower may have unanswered. It bounds what a slow one holds in memory.
 const WINDOW: usize = 16;
 /// Between requests to a spare follower. A commit waits this much longer if another one stalls.
-const SPARE_REST: Duration = Duration::from_millis(2);
+const SPARE_REST: Duration = Duration::from_millis(5);
 
 /// The last entry that a follower has said it has, under a vote.
 type Acknowledged = (Vote, Option<EntryId>);

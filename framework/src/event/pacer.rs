@@ -24,8 +24,11 @@ const REST_MAX: Duration = Duration::from_millis(16);
 const FEW_SOCKETS: usize = 3;
 /// A shorter yield found nobody else on the core. A longer one gave it to a thread that computes.
 const USEFUL_YIELD: Range<Duration> = Duration::from_nanos(1500)..Duration::from_micros(500);
-/// A useless yield is followed by a rest this many times as long, so such yields take 1% of the time.
-const REST_PER_USELESS_YIELD: u32 = 100;
+/// A yield that found nobody is followed by a rest this many times as long, so those take 1% of the time.
+const REST_PER_EMPTY_YIELD: u32 = 100;
+/// The rest after a long yield doubles each time, unless this many useful ones came in between.
+const USEFUL_PER_LONG_YIELD: u32 = 16;
+const YIELD_REST_MIN: Duration = Duration::from_millis(2);
 const YIELD_REST_MAX: Duration = Duration::from_secs(2);
 
 /// What a thread with nothing to run does before it waits for its sockets.
@@ -45,6 +48,9 @@ pub(super) struct Pacer {
     next_rest: Duration,
     rest_until: Instant,
     no_yield_until: Instant,
+    /// Since the last long one.
+    useful_yields: u32,
+    next_yield_rest: Duration,
 }
 
 impl Pacer {
@@ -57,6 +63,8 @@ impl Pacer {
             next_rest: REST_MIN,
             rest_until: now,
             no_yield_until: now,
+            useful_yields: 0,
+            next_yield_rest: YIELD_REST_MIN,
         }
     }
 
@@ -86,8 +94,16 @@ impl Pacer {
     }
 
     pub fn note_yield(&mut self, started: Instant, took: Duration) {
-        if !USEFUL_YIELD.contains(&took) {
-            self.no_yield_until = started + (took * REST_PER_USELESS_YIELD).min(YIELD_REST_MAX);
+        if took < USEFUL_YIELD.start {
+            self.no_yield_until = started + took * REST_PER_EMPTY_YIELD;
+        } else if took < USEFUL_YIELD.end {
+            self.useful_yields = self.useful_yields.saturating_add(1);
+        } else {
+            if std::mem::take(&mut self.useful_yields) >= USEFUL_PER_LONG_YIELD {
+                self.next_yield_rest = YIELD_REST_MIN;
+            }
+            self.no_yield_until = started + took + self.next_yield_rest;
+            self.next_yield_rest = (self.next_yield_rest * 2).min(YIELD_REST_MAX);
         }
     }
 }
@@ -160,7 +176,19 @@ mod tests {
         assert_eq!(Traffic::new().yields(2, 20, 10_000), 0, "a caller and its upstream");
         assert_eq!(Traffic::new().yields(4, 2000, 10_000), 0, "quiet ones");
         assert!(Traffic::new().yields(4, 20, 500) < 350, "a core to itself");
-        assert_eq!(Traffic::new().yields(4, 20, 3_000_000), 1, "a neighbour that computes");
+    }
+
+    #[test]
+    fn a_neighbour_that_computes_gets_ever_fewer_yields() {
+        let mut traffic = Traffic::new();
+        let mut long_yields_in_a_second =
+            || -> usize { (0..50).map(|_| traffic.yields(4, 20, 3_000_000)).sum() };
+        assert!((5..=10).contains(&long_yields_in_a_second()));
+        assert!((0..5).map(|_| long_yields_in_a_second()).sum::<usize>() <= 4);
+
+        // Once it has gone, one long yield is no reason for a long rest.
+        assert!((0..110).map(|_| traffic.yields(4, 20, 10_000)).sum::<usize>() > 1000);
+        assert!(traffic.yields(4, 20, 3_000_000) > 1);
     }
 
     #[test]

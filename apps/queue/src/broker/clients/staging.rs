@@ -109,6 +109,17 @@ impl Clients {
         Ok(())
     }
 
+    /// Frees those that have been read, so that the commit starts over.
+    pub fn forget_rejected(&mut self, key: ChannelKey) -> Result<(), Error> {
+        let staged = self.staged_mut(key)?;
+        let bytes: usize = std::mem::take(&mut staged.rejected).values().map(Bytes::len).sum();
+        (staged.claim, staged.verdicts_examined) = (None, 0);
+        staged.bytes -= bytes;
+        let charge = &mut self.connections[self.channels[key].connection].staged;
+        charge.set(charge.bytes() - bytes);
+        Ok(())
+    }
+
     pub fn take_staged(&mut self, key: ChannelKey) -> Result<Staged, Error> {
         let staged = std::mem::take(self.staged_mut(key)?);
         let charge = &mut self.connections[self.channels[key].connection].staged;

@@ -8,6 +8,7 @@ use crate::broker::owners::Owners;
 use crate::broker::port::{Halt, Reply, Verdict};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error, Reason};
+use crate::store::Shortage;
 
 pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> {
     read_rejected(owners, channel)?;
@@ -16,6 +17,10 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
     if bytes > 0
         && let Some(shortage) = clients.shortage(channel, bytes, &mut env.batch)
     {
+        // That may last, and other commits need the memory.
+        if shortage == Shortage::Disk {
+            clients.forget_rejected(channel)?;
+        }
         return Err(shortage.into());
     }
     let staged = clients[channel].staged().expect("it has been found to be transactional");
@@ -58,7 +63,11 @@ fn read_rejected(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
             .verdicts
             .iter()
             .filter(|it| it.1 == Verdict::Discard && is_passed_on(it.0.queue));
-        let claim = gathered.claim(letters.map(|(delivery, _)| delivery.item.size()).sum())?;
+        let bytes = letters.map(|(delivery, _)| delivery.item.size()).sum();
+        if bytes > 0 && env.batch.shortage(staged.bytes + bytes) == Some(Shortage::Disk) {
+            return Err(Shortage::Disk.into());
+        }
+        let claim = gathered.claim(bytes)?;
         clients.set_claim(channel, claim)?;
     }
     while let Some(rejected) = clients.next_rejected(channel)? {

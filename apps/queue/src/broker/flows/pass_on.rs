@@ -1,7 +1,7 @@
 //! Messages that the broker itself passes on: dead letters, and delayed messages that are due. Each
 //! leaves one place and reaches the next in one flow, so a crash leaves it in exactly one of the two.
 
-use super::lookup;
+use super::{lookup, policies};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::{Role, WheelStep};
@@ -83,6 +83,14 @@ fn address(owners: &mut Owners, key: QueueKey, message: &[u8], reason: Reason) -
 fn forward(owners: &mut Owners, letter: Letter, is_persistent: bool) {
     let (mut letters, mut bounces) = (vec![letter], 0);
     while let Some(Letter { message, mut queues, .. }) = letters.pop() {
+        // The change that has killed the message may have lifted a limit of theirs too.
+        if owners.topology.has_policy_changes() {
+            for &key in &queues {
+                if owners.queues[key].has_name() {
+                    policies::apply_to_queue(owners, key);
+                }
+            }
+        }
         let body_bytes = Message::view(&message).body.len() as u64;
         let is_full = |key: &mut QueueKey| {
             owners.queues[*key].waitlist.waiting() > 0 || owners.queues[*key].refuses(1, body_bytes)

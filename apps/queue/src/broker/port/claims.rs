@@ -78,11 +78,16 @@ impl Claim {
         }
         Ok(())
     }
+
+    /// Lowers it to nothing.
+    pub fn release(&self) {
+        self.pool.bytes.fetch_sub(self.bytes.swap(0, Relaxed), Relaxed);
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.pool.bytes.fetch_sub(self.bytes(), Relaxed);
+        self.release();
     }
 }
 
@@ -100,4 +105,21 @@ pub(super) fn held_with(message: &Bytes, guard: impl Send + 'static) -> Bytes {
     }
 
     Bytes::from_owner(Guarded { message: message.clone(), _guard: guard })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_pool_holds_up_only_large_claims_of_others_until_it_is_released() {
+        let pool = Pool::new(1 << 20);
+        let [first, second] = [pool.take(0), pool.take(0)];
+        assert!(first.cover(2 << 20).is_ok() && first.cover(3 << 20).is_ok());
+        assert!(second.cover(ALLOWANCE_BYTES).is_ok() && second.cover(1 << 20).is_err());
+        first.release();
+        assert!(second.cover(1 << 20).is_ok());
+        drop((first, second));
+        assert!(pool.fits(1 << 20));
+    }
 }

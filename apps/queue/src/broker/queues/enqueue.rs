@@ -14,6 +14,7 @@ impl Queues {
     pub fn needs_log(&self, message: &[u8], is_persistent: bool, keys: &[QueueKey]) -> bool {
         keys.iter().filter_map(|&key| self.get(key)).any(|queue| {
             queue.keeps_durably(is_persistent)
+                || !self.memory.may_keep(message)
                 || !queue.backlog.has_memory_for(message, keys.len(), &self.memory)
                 || matches!(queue.role, Role::Delaying(_))
                 || queue.rules.overflow == Overflow::RefuseAndDeadLetter
@@ -54,6 +55,7 @@ impl Queues {
         env.effort.spend_on_message(message.len());
         env.effort.spend(keys.len());
         self.keep_pace(keys);
+        let may_keep = self.memory.may_keep(message);
         for &key in keys {
             let Some(queue) = self.slots.get_mut(key) else { continue };
             let is_durable_here = queue.keeps_durably(is_persistent);
@@ -70,7 +72,10 @@ impl Queues {
                 let stamp = Stamp::new(now_ms + ttl_ms.unwrap_or(0), message);
                 place = (Level::new(rules.rank(priority), ttl_ms), stamp);
             }
-            if !is_durable_here && queue.backlog.has_memory_for(message, 1, &self.memory) {
+            if !is_durable_here
+                && may_keep
+                && queue.backlog.has_memory_for(message, 1, &self.memory)
+            {
                 let copy = || self.memory.keep(message);
                 // Sharing costs a second allocation.
                 let copy = match keys.len() {

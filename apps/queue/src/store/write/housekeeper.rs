@@ -112,8 +112,8 @@ impl Housekeeper {
         let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };
         live.split_off(&below);
         let are_all_gone = self.discard_dead_files(&live, below)?;
-        self.rewrite_sparse_segments(&live)?;
-        self.collected_below = are_all_gone.then_some(below);
+        let are_all_packed = self.rewrite_sparse_segments(&live)?;
+        self.collected_below = (are_all_gone && are_all_packed).then_some(below);
         Ok(self.collected_below == Some(checkpoint.segment))
     }
 
@@ -143,8 +143,9 @@ impl Housekeeper {
     }
 
     /// Rewrites the sparsest segments until the folder is within its bound. Going by the total
-    /// spares segments that are about to die anyway. A full disk gets no slack.
-    fn rewrite_sparse_segments(&mut self, live: &LiveRuns<'_>) -> Result<(), StoreError> {
+    /// spares segments that are about to die anyway. A full disk gets no slack. Returns false
+    /// if it has had to leave one that is pinned.
+    fn rewrite_sparse_segments(&mut self, live: &LiveRuns<'_>) -> Result<bool, StoreError> {
         let measure = |(&segment, runs): (&u32, &Vec<LiveRun<'_>>)| {
             let names = [Name::Segment(segment), Name::Index(segment)];
             let size: u64 = names.iter().filter_map(|name| self.sizes.get(name)).sum();
@@ -160,10 +161,9 @@ impl Housekeeper {
         let mut excess = total.saturating_sub(allowed);
 
         segments.retain(|&(segment, size, needed)| {
-            size > needed * DISK_PER_LIVE_BYTE
-                && !self.unreadable.contains(&segment)
-                && !self.space.is_pinned(segment)
+            size > needed * DISK_PER_LIVE_BYTE && !self.unreadable.contains(&segment)
         });
+        let pinned = segments.extract_if(.., |it| self.space.is_pinned(it.0)).count();
         segments.sort_by_key(|&(segment, size, needed)| (needed * 1024 / size, segment));
         for (done, (segment, size, needed)) in segments.into_iter().enumerate() {
             if excess == 0 || (done >= REWRITES_MIN && !self.checkpoints.is_empty()) {
@@ -182,7 +182,7 @@ impl Housekeeper {
             self.sizes.remove(&Name::Segment(segment));
             self.sizes.remove(&Name::Index(segment));
         }
-        Ok(())
+        Ok(excess == 0 || pinned == 0)
     }
 
     fn report(&self, report: Report) -> Result<(), StoreError> {

@@ -143,6 +143,8 @@ fn take_all(
     let Owners { transactions, env, .. } = owners;
     match outcome {
         Ok(()) if transactions.await_messages(key, sources, &mut env.timers) => {
+            // Another may have taken the message that it had begun to read.
+            pull.claim.release();
             return Err(Wait::Pull(key).into());
         }
         Ok(()) => {}

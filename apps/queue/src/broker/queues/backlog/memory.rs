@@ -27,7 +27,12 @@ impl Memory {
     #[inline]
     pub(super) fn has_room_for(&self, message: &[u8], copies: usize) -> bool {
         self.used_bytes + InMemory::cost(message) * copies <= self.bytes_max
-            && (message.len() < LARGE_BYTES || self.large.has_room())
+    }
+
+    /// Ask once for all its queues, as they share what `keep` returns.
+    #[inline]
+    pub fn may_keep(&self, message: &[u8]) -> bool {
+        message.len() < LARGE_BYTES || self.large.has_room()
     }
 
     /// A small one is copied, or it would keep its whole batch of commands in memory.

@@ -143,10 +143,20 @@ fn get(call: &mut Call<'_, '_>) -> Result<Response> {
         bytes += message.remaining();
         if call.caller.claim.cover(bytes).is_err() {
             let claim = call.caller.claim.clone();
+            // Or two could wait for each other.
+            claim.release();
             call.caller.ask(move |_, _| Ok(claim.cover(bytes)?))?;
         }
         taken.push((message.take(usize::MAX).map_err(Error::internal)?, redelivered, remaining));
     }
+    let describe = |(message, redelivered, remaining): (Bytes, bool, u64)| {
+        let mut fields = show(&Message::view(&message), form.encoding, form.truncate);
+        (fields["redelivered"], fields["message_count"]) = (redelivered.into(), remaining.into());
+        fields
+    };
+    let write = || serde_json::to_string(&Vec::from_iter(taken.into_iter().map(describe)));
+    // Before the verdict, as this can fail.
+    let text = aside_if_large(&call.caller, write)??;
     let verdict = match form.ackmode {
         AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Verdict::Requeue,
         AckMode::AckRequeueFalse => Verdict::Ack,
@@ -154,13 +164,7 @@ fn get(call: &mut Call<'_, '_>) -> Result<Response> {
     };
     channel.send(Action::Settle { tag: 0, multiple: true, verdict })?;
     channel.ask(Request::Close)?;
-    let describe = |(message, redelivered, remaining): (Bytes, bool, u64)| {
-        let mut fields = show(&Message::view(&message), form.encoding, form.truncate);
-        (fields["redelivered"], fields["message_count"]) = (redelivered.into(), remaining.into());
-        fields
-    };
-    let write = || serde_json::to_string(&Vec::from_iter(taken.into_iter().map(describe)));
-    Ok(json_text(aside_if_large(&call.caller, write)??))
+    Ok(json_text(text))
 }
 
 pub(super) fn show(message: &Message<'_>, encoding: Encoding, truncate: Option<u64>) -> Value {

@@ -472,7 +472,9 @@ impl Store {
     pub fn flush(&mut self, now: Instant) -> Option<Instant> {
         self.finish_removal();
         let sweep_at = self.sweep_marks(now);
-        if self.lease.is_some() && !self.journal.is_writer_idle() && self.journal.has_open_batch() {
+        if self.lease.is_none() && self.journal.open_bytes() >= Gathering::ENOUGH_BYTES_ALONE {
+            self.gathering = Gathering::default();
+        } else if !self.journal.is_writer_idle() && self.journal.has_open_batch() {
             self.gathering = Gathering::under_load();
         }
         if self.journal.due(now).is_some_and(|due| due <= now) && self.gathering.is_over(now) {

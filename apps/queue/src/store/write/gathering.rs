@@ -1,7 +1,8 @@
-//! How long a leader keeps a batch open once it could end it.
+//! How long a batch stays open once it could be ended.
 //!
-//! A round costs syncs and packets on several nodes. Clients that have just had their answer are
-//! about to ask again, so under load the next batch waits for them, by turns and with no timer.
+//! Each costs a sync, and in a cluster syncs and packets on several nodes. Clients that have just had
+//! their answer are about to ask again, so under load the next batch waits for them, by turns and with
+//! no timer.
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,9 @@ pub struct Gathering {
 }
 
 impl Gathering {
+    /// On a single server, a batch of this size is worth its sync, and waiting would leave the disk idle.
+    pub const ENOUGH_BYTES_ALONE: usize = 32 << 10;
+
     /// For a batch that has to wait for the one before it, which is the sign of load.
     pub fn under_load() -> Gathering {
         Gathering { turns_left: TURNS, since: None }

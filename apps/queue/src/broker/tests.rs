@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use plainsail::sim::Sim;
 use plainsail_amqp::wire::FieldTable;
+use serde_json::{Value, json};
 
 use super::port::*;
 use super::*;
@@ -47,6 +48,17 @@ impl Bench {
     fn send_on(&self, actions: impl Iterator<Item = (u16, Action)>) {
         let command = |(channel, action)| Command { channel, origin: Origin::default(), action };
         self.connection.send(actions.map(command).collect()).unwrap();
+    }
+
+    /// Replaces the one policy, and returns how many queues have a limit at the end of that step.
+    fn put_policy(&self, pattern: &str, definition: Value) -> usize {
+        let policy = json!({"name": "p", "pattern": pattern, "definition": definition});
+        let policy = serde_json::from_value(policy).unwrap();
+        let put = move |owners: &mut Owners, user: &_| {
+            flows::vhosts::put_policy(owners, user, "/", crate::model::Tier::Plain, &policy)?;
+            Ok(owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count())
+        };
+        self.broker.call(self.user.clone(), put).unwrap().unwrap()
     }
 
     /// What `figure` is in each turn, from the next one until it is `last`.
@@ -154,15 +166,26 @@ fn a_policy_reaches_many_queues_over_several_turns() {
     with_broker(|bench| {
         bench.send((0..1000).flat_map(|name| declare(name.to_string())));
         bench.watch(1000, |_| 1);
-        let policy =
-            serde_json::json!({"name": "p", "pattern": "5$|0", "definition": {"max-length": 1}});
-        let policy = serde_json::from_value(policy).unwrap();
-        let put = move |owners: &mut Owners, user: &_| {
-            flows::vhosts::put_policy(owners, user, "/", crate::model::Tier::Plain, &policy)?;
-            Ok(owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count())
-        };
-        assert!(bench.broker.call(bench.user.clone(), put).unwrap().unwrap() < 200);
+        assert!(bench.put_policy("5$|0", json!({"max-length": 1})) < 200);
         bench.watch(272, |queue| queue.has_limit().into());
+    });
+}
+
+#[test]
+fn dead_letters_meet_no_limit_that_their_policy_has_lifted() {
+    with_broker(|bench| {
+        bench.send(declare("0".into()).into_iter().chain(publishes(10)));
+        let others = (1..1000).map(|name| name.to_string()).chain(["last".into()]);
+        bench.send(others.flat_map(declare));
+        bench.watch(1001, |_| 1);
+        bench.put_policy("last", json!({"max-length": 1}));
+        bench.watch(1, |queue| queue.has_limit().into());
+
+        let rules =
+            json!({"max-length": 1, "dead-letter-exchange": "", "dead-letter-routing-key": "last"});
+        bench.put_policy("[0-9]", rules);
+        bench.watch(1000, |queue| (queue.has_limit() && queue.definition.name != "last").into());
+        bench.watch(10, |queue| queue.backlog.len());
     });
 }
 

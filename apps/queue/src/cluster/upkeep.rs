@@ -99,8 +99,8 @@ fn check_belonging(node: &Node, consensus: &Consensus) -> Result<()> {
             strangers.extend(node.settings.listed.get(&report.address));
         } else if let Some(members) = &standing.reign
             && replica.was_voter()
-            && standing.vote >= replica.vote()
-            // An older report may be from before this node was admitted.
+            // A report with an older log may be from before this node was admitted. Votes tell
+            // nothing, as this node may have stood in vain for a higher term than the leader's.
             && standing.last >= replica.last_id()
             && !members.addresses.contains_key(&own.node)
         {

@@ -48,6 +48,12 @@ fn a_leader_outlives_a_read_for_a_follower_that_has_gone() {
     }
 }
 
+/// In this seed it has stood for election just before it went down.
+#[test]
+fn a_node_that_was_removed_while_down_learns_of_it_whatever_its_vote() {
+    Sim::new(26420).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn a_cluster_gives_every_message_its_effect_exactly_once() {
     crate::log_if_asked();

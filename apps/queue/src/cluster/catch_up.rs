@@ -33,6 +33,31 @@ struct Round {
 /// The lengths of a segment and its index, which follow.
 type Files = Result<[usize; 2], String>;
 
+/// How far the limit on the rate has been raised. It outlasts a failed try, or a busy cluster would
+/// outgrow every copy.
+#[derive(Default)]
+pub struct Pace {
+    hastenings: u32,
+    /// By the last round that was finished.
+    missed_before: Option<usize>,
+}
+
+impl Pace {
+    fn round(&self, node: &Node, is_last: bool) -> Round {
+        let bytes_per_second = node.settings.copy_bytes_per_second * 4_u64.pow(self.hastenings);
+        Round { is_last, bytes_per_second }
+    }
+
+    /// For a round that had so many segments to copy. Tells whether the next is the last.
+    fn end_round(&mut self, missed: usize) -> bool {
+        if self.missed_before.replace(missed).is_some_and(|before| missed > before / 2) {
+            // Messages come in about as fast as the limit lets them be copied.
+            self.hastenings = HASTENINGS_MAX.min(self.hastenings + 1);
+        }
+        missed <= FEW_SEGMENTS || self.hastenings == HASTENINGS_MAX
+    }
+}
+
 /// Either end may be reading or syncing a whole segment.
 pub fn patience(node: &Node) -> Duration {
     node.timing().disk()
@@ -41,8 +66,12 @@ pub fn patience(node: &Node) -> Duration {
 
 /// Parks until the folder has all files for the checkpoint that is returned. `None` if it has to be
 /// tried again.
-pub fn copy(node: &Node, cluster: u64, source: &str) -> Result<Option<Manifest>, StoreError> {
-    let copied = copy_in_rounds(node, cluster, source);
+pub fn copy(
+    node: &Node,
+    (cluster, source): (u64, &str),
+    pace: &mut Pace,
+) -> Result<Option<Manifest>, StoreError> {
+    let copied = copy_in_rounds(node, (cluster, source), pace);
     if !matches!(copied, Ok(Some(_))) {
         node.set_copying(None);
     }
@@ -59,13 +88,14 @@ pub fn copy(node: &Node, cluster: u64, source: &str) -> Result<Option<Manifest>,
     Ok(time::sleep(node.timing().tick()).map(|()| None)?)
 }
 
-fn copy_in_rounds(node: &Node, cluster: u64, source: &str) -> Result<Option<Manifest>, StoreError> {
+fn copy_in_rounds(
+    node: &Node,
+    (cluster, source): (u64, &str),
+    pace: &mut Pace,
+) -> Result<Option<Manifest>, StoreError> {
     let stream = node.dialer.dial(source, Purpose::Files(cluster))?;
     let wire = Wire::new(&stream, patience(node));
-    let mut round = Round { is_last: false, bytes_per_second: node.settings.copy_bytes_per_second };
-    let (mut files_done, mut missed_before) = (0, usize::MAX);
-    let mut log_at = time::now();
-    let mut hastenings = 0;
+    let (mut round, mut files_done, mut log_at) = (pace.round(node, false), 0, time::now());
     loop {
         wire.send(&round)?;
         let Some(manifest) = wire.receive::<Option<Manifest>>()? else { return Ok(None) };
@@ -92,15 +122,11 @@ fn copy_in_rounds(node: &Node, cluster: u64, source: &str) -> Result<Option<Mani
         }
         wire.send(&None::<u32>)?;
         if round.is_last {
+            *pace = Pace::default();
             return Ok(Some(manifest));
         }
-        if missing.len() > missed_before / 2 {
-            // Messages come in about as fast as the limit lets them be copied.
-            round.bytes_per_second *= 4;
-            hastenings += 1;
-        }
-        round.is_last = missing.len() <= FEW_SEGMENTS || hastenings == HASTENINGS_MAX;
-        missed_before = missing.len();
+        let is_last = pace.end_round(missing.len());
+        round = pace.round(node, is_last);
     }
 }
 

@@ -25,6 +25,7 @@ pub fn form(node: &Node, has_data: bool) -> Result<bool> {
     let identity =
         |cluster| Identity { cluster, node: random::u64(), address: node.settings.address.clone() };
     let mut complain_at = time::now() + node.timing().silence();
+    let mut pace = catch_up::Pace::default();
     loop {
         match next_step(node, has_data)? {
             Step::Found => {
@@ -33,7 +34,7 @@ pub fn form(node: &Node, has_data: bool) -> Result<bool> {
                 return Ok(true);
             }
             Step::Join { cluster, source } => {
-                if let Some(manifest) = catch_up::copy(node, cluster, &source)?
+                if let Some(manifest) = catch_up::copy(node, (cluster, &source), &mut pace)?
                     && node.folder.install(identity(cluster), &manifest)?
                 {
                     log::info!("joining the cluster of {source}");

@@ -105,13 +105,14 @@ fn serve(
 
 fn catch_up_when_behind(node: &Node, consensus: &Consensus) -> Result<Manifest> {
     let (cluster, replica) = (consensus.identity().cluster, consensus.replica());
+    let mut pace = catch_up::Pace::default();
     for attempt in 0_usize.. {
         let Trouble::FarBehind(leader) = consensus.troubles().recv()? else { break };
         // Every other try goes to some other node, in case the leader's files are damaged.
         let others: Vec<_> = node.peers.standings(cluster).into_values().collect();
         let other = others.get(attempt / 2 % others.len().max(1)).filter(|_| attempt % 2 == 1);
         let source = other.map_or(&leader, |(address, _)| address);
-        match catch_up::copy(node, cluster, source)? {
+        match catch_up::copy(node, (cluster, source), &mut pace)? {
             Some(manifest) if !replica.covers(manifest.summary().id) => return Ok(manifest),
             _ => node.set_copying(None),
         }

@@ -54,6 +54,12 @@ fn a_node_that_was_removed_while_down_learns_of_it_whatever_its_vote() {
     Sim::new(26420).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
+/// In this seed messages come in faster than the limit on copying, and two rounds find no checkpoint.
+#[test]
+fn a_wiped_node_catches_up_with_a_growing_backlog_through_failed_tries() {
+    Sim::new(32049).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+}
+
 #[test]
 fn a_cluster_gives_every_message_its_effect_exactly_once() {
     crate::log_if_asked();

@@ -71,6 +71,8 @@ use write::writer;
 const EVENTS_MAX: usize = 64;
 /// A single server syncs one batch at a time. A longer line would only keep a small message waiting.
 const LINE_BYTES_MAX: usize = 6 << 20;
+/// A checkpoint costs something for each lane, so a full index asks for one only after this much work.
+const ENTRIES_PER_LANE_MIN: usize = 32;
 
 /// Sizes that shape the store.
 #[derive(Clone, Copy, Debug)]
@@ -521,6 +523,7 @@ impl Store {
     /// A wide fanout fills the open segment's index, which is in memory, long before its file.
     fn is_index_full(&self) -> bool {
         self.catalog.open_entries >= self.settings.segment_bytes as usize / 64
+            && self.catalog.open_entries >= self.catalog.lanes.len() * ENTRIES_PER_LANE_MIN
     }
 
     fn end_batch(&mut self) {

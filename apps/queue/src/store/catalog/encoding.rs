@@ -8,6 +8,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -38,7 +39,14 @@ impl From<Decoded> for Catalog {
             let runs = lanes.get_mut(&id).into_iter().flat_map(|lane| &mut lane.runs);
             runs.zip(sums).for_each(|(run, sum)| run.head_bytes = sum);
         }
-        Catalog { last_id, is_marked, definitions, lanes, ..Catalog::default() }
+        let lanes = lanes.into_iter().map(|(id, lane)| (id, lane.into())).collect();
+        Catalog {
+            last_id,
+            is_marked,
+            definitions: Arc::new(definitions),
+            lanes,
+            ..Catalog::default()
+        }
     }
 }
 
@@ -46,7 +54,7 @@ struct AllLanes<'a>(&'a Catalog);
 
 impl Serialize for AllLanes<'_> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        let in_use = self.0.lanes.iter().map(|(id, lane)| (id, Cow::Borrowed(lane)));
+        let in_use = self.0.lanes.iter().map(|(id, lane)| (id, Cow::Borrowed(&**lane)));
         let spent = self.0.spent.iter().map(|(id, &next)| (id, Cow::Owned(Lane::empty(next))));
         output.collect_map(in_use.chain(spent))
     }
@@ -56,7 +64,7 @@ impl Serialize for Catalog {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         let sums = |lane: &Lane| lane.runs.iter().map(|run| run.head_bytes).collect();
         let head_bytes: HeadBytes = self.lanes.iter().map(|(&id, lane)| (id, sums(lane))).collect();
-        (self.last_id, self.is_marked, &self.definitions, AllLanes(self), head_bytes)
+        (self.last_id, self.is_marked, &*self.definitions, AllLanes(self), head_bytes)
             .serialize(output)
     }
 }

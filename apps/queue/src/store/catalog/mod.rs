@@ -16,14 +16,15 @@ use super::format::address::{Entry, Id, IdMap, LaneId, Position, Stored};
 use super::format::op::Op;
 use super::format::table::{ENTRY_BYTES, PACKED_OVERHEAD_BYTES};
 
+/// A checkpoint is a clone of it, so the definitions and each lane are shared until they change.
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "encoding::Decoded")]
 pub(super) struct Catalog {
     pub last_id: Id,
     /// There has been a `Marked` since the last `Start`.
     pub is_marked: bool,
-    pub definitions: BTreeMap<Id, Bytes>,
-    pub lanes: IdMap<LaneId, Lane>,
+    pub definitions: Arc<BTreeMap<Id, Bytes>>,
+    pub lanes: IdMap<LaneId, Arc<Lane>>,
     /// The next number of each lane that has been retired, as it had no live message. Which lanes are
     /// here makes no difference to any operation.
     spent: BTreeMap<LaneId, u64>,
@@ -186,6 +187,22 @@ impl Lane {
         Some(freed)
     }
 
+    fn close_run(&mut self) {
+        if let Some(run) = self.runs.back_mut()
+            && let Entries::Open(entries) = &mut run.entries
+        {
+            run.entries = Entries::Sealed(Arc::new(std::mem::take(entries)));
+            self.runs.pop_back_if(|run| run.is_spent());
+        }
+    }
+
+    /// Which of its runs below `segment` still have their entries in memory.
+    fn loaded_runs_below(&self, segment: u32) -> Range<usize> {
+        let end = self.runs.partition_point(|run| run.segment < segment);
+        let is_on_disk = |run: &Run| matches!(run.entries, Entries::OnDisk);
+        self.runs.range(..end).rposition(is_on_disk).map_or(0, |last| last + 1)..end
+    }
+
     fn packed_bytes(&self) -> u64 {
         self.runs.iter().map(Run::packed_bytes).sum()
     }
@@ -203,8 +220,8 @@ impl Catalog {
         let entry = Entry { offset: position.offset(), size, stamp };
         let head = Stored::head_bytes(stamp);
         for id in lanes {
-            let revive = || Lane::empty(self.spent.remove(id).unwrap_or(0));
-            let lane = self.lanes.entry(*id).or_insert_with(revive);
+            let revive = || Lane::empty(self.spent.remove(id).unwrap_or(0)).into();
+            let lane = Arc::make_mut(self.lanes.entry(*id).or_insert_with(revive));
             let number = lane.next_number;
             lane.next_number += 1;
             match lane.runs.back_mut() {
@@ -261,26 +278,30 @@ impl Catalog {
             Op::Marked => self.is_marked = true,
             Op::Define { id, definition } => {
                 self.last_id = self.last_id.max(id);
-                self.definitions.insert(id, Bytes::copy_from_slice(definition));
+                Arc::make_mut(&mut self.definitions).insert(id, Bytes::copy_from_slice(definition));
             }
-            Op::Forget(id) => drop(self.definitions.remove(&id)?),
+            Op::Forget(id) => drop(Arc::make_mut(&mut self.definitions).remove(&id)?),
             Op::Append { .. } => return None,
             Op::Remove { lane, first, count, bytes } => {
-                self.freed_bytes += self.lanes.get_mut(&lane)?.remove(first, count, bytes)?;
+                self.freed_bytes += self.lane_mut(lane)?.remove(first, count, bytes)?;
             }
             Op::RemoveFrom { lane, first, bytes } => {
-                self.freed_bytes += self.lanes.get_mut(&lane)?.remove_from(first, bytes)?;
+                self.freed_bytes += self.lane_mut(lane)?.remove_from(first, bytes)?;
             }
             Op::DropLane(lane) if self.spent.remove(&lane).is_some() => {}
             Op::Delivered { lane, .. } if self.spent.contains_key(&lane) => {}
             Op::DropLane(lane) => self.freed_bytes += self.lanes.remove(&lane)?.packed_bytes(),
-            Op::Delivered { lane, below } => self.lanes.get_mut(&lane)?.delivered_below = below,
+            Op::Delivered { lane, below } => self.lane_mut(lane)?.delivered_below = below,
             Op::Returned { lane, number } => {
-                let count = self.lanes.get_mut(&lane)?.returns.entry(number).or_default();
+                let count = self.lane_mut(lane)?.returns.entry(number).or_default();
                 *count = count.saturating_add(1);
             }
         }
         Some(())
+    }
+
+    fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.lanes.get_mut(&id).map(Arc::make_mut)
     }
 
     fn start(&mut self) {
@@ -290,7 +311,7 @@ impl Catalog {
             if id.is_volatile() {
                 self.freed_bytes += lane.packed_bytes();
             } else if !is_marked {
-                lane.delivered_below = lane.next_number;
+                Arc::make_mut(lane).delivered_below = lane.next_number;
             }
             !id.is_volatile()
         });
@@ -319,11 +340,8 @@ impl Catalog {
     /// Ends the open segment's runs, and retires the lanes that have no others.
     pub fn close_runs(&mut self) {
         self.lanes.retain(|&id, lane| {
-            if let Some(run) = lane.runs.back_mut()
-                && let Entries::Open(entries) = &mut run.entries
-            {
-                run.entries = Entries::Sealed(Arc::new(std::mem::take(entries)));
-                lane.runs.pop_back_if(|run| run.is_spent());
+            if let Some(Run { entries: Entries::Open(_), .. }) = lane.runs.back() {
+                Arc::make_mut(lane).close_run();
             }
             self.spent.extend(lane.runs.is_empty().then_some((id, lane.next_number)));
             !lane.runs.is_empty()
@@ -341,9 +359,8 @@ impl Catalog {
     /// Frees the entries that are now in index files.
     pub fn forget_entries_below(&mut self, segment: u32) {
         for lane in self.lanes.values_mut() {
-            let runs = lane.runs.iter_mut().rev().skip_while(|run| run.segment >= segment);
-            for run in runs.take_while(|run| !matches!(run.entries, Entries::OnDisk)) {
-                run.entries = Entries::OnDisk;
+            for index in lane.loaded_runs_below(segment) {
+                Arc::make_mut(lane).runs[index].entries = Entries::OnDisk;
             }
         }
     }
@@ -369,5 +386,29 @@ pub(super) struct LiveRun<'a> {
 impl LiveRun<'_> {
     pub fn live_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.lane.live_ranges(&self.run.numbers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_shares_what_has_not_changed_and_keeps_what_has() {
+        let mut catalog = Catalog::default();
+        let [idle, busy] = [(); 2].map(|()| LaneId::durable(catalog.new_id(), 0));
+        catalog.append(&[idle, busy], Position::new(1, 100), 10, 0);
+        let first = catalog.seal();
+        catalog.forget_entries_below(2);
+        assert!(first.lanes[&idle].runs[0].entries(0..1).is_some());
+        assert!(catalog.lanes[&idle].runs[0].entries(0..1).is_none());
+
+        let second = catalog.seal();
+        catalog.append(&[busy], Position::new(3, 100), 10, 0);
+        let third = catalog.seal();
+        catalog.forget_entries_below(4);
+        assert_eq!([&second, &third].map(|it| it.lanes[&busy].next_number), [1, 2]);
+        assert!(Arc::ptr_eq(&second.lanes[&idle], &catalog.lanes[&idle]));
+        assert!(Arc::ptr_eq(&first.definitions, &catalog.definitions));
     }
 }

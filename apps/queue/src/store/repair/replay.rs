@@ -59,7 +59,7 @@ impl Replay {
             (id, Lane { next_min, next_max, delivered_below, removed, ..Lane::default() })
         });
         Replay {
-            definitions: catalog.definitions.clone(),
+            definitions: BTreeMap::clone(&catalog.definitions),
             lanes: lanes.collect(),
             last_id: catalog.last_id,
             is_marked: catalog.is_marked,

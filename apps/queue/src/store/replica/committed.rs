@@ -98,6 +98,8 @@ impl Committed {
     pub fn indexed(&mut self, below_segment: u32) -> Option<(u32, Summary)> {
         self.catalog.forget_entries_below(below_segment);
         self.tell(Report::Indexed { below_segment });
+        // The housekeeper skips a checkpoint once it has a newer one.
+        self.unwritten.retain(|(segment, _)| *segment >= below_segment);
         self.unwritten.pop_front_if(|(segment, _)| *segment == below_segment)
     }
 

@@ -99,7 +99,7 @@ impl Replica {
             jobs,
             checkpoints,
             failures: sync::channel(1),
-            found_definitions: Some((last_index, latest.definitions)).into(),
+            found_definitions: Some((last_index, Arc::unwrap_or_clone(latest.definitions))).into(),
             helpers: None.into(),
         });
         let (mut helpers, listener) = (Helpers::new(reports), replica.clone());

@@ -22,6 +22,9 @@ use crate::store::report::{Event, Report};
 const DISK_PER_LIVE_BYTE: u64 = 2;
 /// Rewrites that go ahead even while a newer checkpoint waits, so that they keep up with the log.
 const REWRITES_MIN: usize = 2;
+/// With many queues a checkpoint takes longer than bulk takes to fill a segment. The log should not wait
+/// for that, so checkpoints queue up, and the newest stands for all.
+const WAITING_CHECKPOINTS_MAX: usize = 2;
 
 type LiveRuns<'a> = BTreeMap<u32, Vec<LiveRun<'a>>>;
 
@@ -45,7 +48,7 @@ impl Housekeeper {
         indexed_below: u32,
         reports: Sender<Event>,
     ) -> (Sender<Box<Checkpoint>>, Housekeeper) {
-        let (sender, checkpoints) = sync::channel(1);
+        let (sender, checkpoints) = sync::channel(WAITING_CHECKPOINTS_MAX);
         let (has_checkpointed, collected_below, sizes, unreadable) = Default::default();
         (
             sender,
@@ -80,12 +83,19 @@ impl Housekeeper {
                     after(RETRY_PAUSE) => None,
                 }?;
             }
-            let Ok(next) = next.transpose() else { return Ok(()) };
+            let Ok(mut next) = next.transpose() else { return Ok(()) };
+            let mut outdated = Vec::new();
+            for newer in self.checkpoints.try_iter().take(WAITING_CHECKPOINTS_MAX) {
+                outdated.extend(next.replace(newer));
+            }
             let is_new = next.is_some();
-            if let Some(checkpoint) = next.or(uncollected.take())
-                && !self.settle(&checkpoint, is_new)?
-            {
-                uncollected = Some(checkpoint);
+            outdated.extend(uncollected.take_if(|_| is_new));
+            outdated.into_iter().try_for_each(free)?;
+            if let Some(checkpoint) = next.or(uncollected.take()) {
+                match self.settle(&checkpoint, is_new)? {
+                    true => free(checkpoint)?,
+                    false => uncollected = Some(checkpoint),
+                }
             }
             self.report(Report::Space { free_bytes: space.measure_again()? })?;
             // A segment that the other nodes have only just finished with will be the spare.
@@ -188,6 +198,11 @@ impl Housekeeper {
     fn report(&self, report: Report) -> Result<(), StoreError> {
         Ok(self.reports.send(Event(report)).map_err(io::Error::from)?)
     }
+}
+
+/// With many queues that takes long, and the broker may share this thread.
+fn free(checkpoint: Box<Checkpoint>) -> Result<(), StoreError> {
+    Ok(plainsail::blocking(move || drop(checkpoint))?)
 }
 
 /// Indexes the segments from `unindexed` on, and then replaces the checkpoint.

@@ -7,6 +7,8 @@ use super::{PropertiesView, Value, WireError, fields};
 
 const PROPERTIES: usize = 14;
 const HEADERS: usize = 2;
+/// Of encoded properties. A buffer that starts at this size seldom has to grow.
+const USUAL_BYTES: usize = 512;
 
 /// A name, and a value with its type letter.
 type Header<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
@@ -90,7 +92,8 @@ impl<'a> PropertiesEditor<'a> {
     /// Adds or replaces a header.
     pub fn set_header(&mut self, name: &str, value: &Value) -> Result<(), WireError> {
         short_length(name.as_bytes())?;
-        let mut encoded = Vec::new();
+        let is_nested = matches!(value, Value::FieldArray(_) | Value::FieldTable(_));
+        let mut encoded = Vec::with_capacity(if is_nested { USUAL_BYTES } else { USUAL_BYTES / 8 });
         fields::write_value(value, &mut encoded, 0)?;
         self.remove_header(name);
         self.headers
@@ -108,17 +111,19 @@ impl<'a> PropertiesEditor<'a> {
 
     /// Puts the properties together again.
     pub fn encode(&self) -> Vec<u8> {
-        let (mut flags, mut output) = (0u16, vec![0; 2]);
+        let (mut flags, mut output) = (0u16, Vec::with_capacity(USUAL_BYTES));
+        output.extend(flags.to_be_bytes());
         for (property, encoded) in self.encoded.iter().enumerate() {
             let length_before = output.len();
-            output.extend(encoded.iter().flat_map(|encoded| encoded.iter()));
+            output.extend_from_slice(encoded.as_deref().unwrap_or_default());
             if let (HEADERS, Some(headers)) = (property, &self.headers) {
                 let length: usize =
                     headers.iter().map(|(name, value)| 1 + name.len() + value.len()).sum();
                 output.extend((length as u32).to_be_bytes());
                 for (name, value) in headers {
                     output.push(name.len() as u8);
-                    output.extend(name.iter().chain(value.iter()));
+                    output.extend_from_slice(name);
+                    output.extend_from_slice(value);
                 }
             }
             if output.len() > length_before {

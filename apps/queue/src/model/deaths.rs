@@ -6,6 +6,15 @@ use super::arguments;
 use super::message::{Message, flags};
 
 const HEADER: &str = "x-death";
+const ADDED: [&str; 7] = [
+    "x-last-death-exchange",
+    "x-last-death-queue",
+    "x-last-death-reason",
+    "x-first-death-exchange",
+    "x-first-death-queue",
+    "x-first-death-reason",
+    HEADER,
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLettering {
@@ -48,15 +57,6 @@ fn has(entry: &FieldTable, field: &str, text: &[u8]) -> bool {
 impl Message<'_> {
     /// The headers that its deaths have added, the least useful first.
     pub fn death_headers(&self) -> &'static [&'static str] {
-        const ADDED: [&str; 7] = [
-            "x-last-death-exchange",
-            "x-last-death-queue",
-            "x-last-death-reason",
-            "x-first-death-exchange",
-            "x-first-death-queue",
-            "x-first-death-reason",
-            HEADER,
-        ];
         if self.has(flags::HAS_DIED) { &ADDED } else { &[] }
     }
 }
@@ -116,7 +116,8 @@ impl History {
     ) -> Vec<u8> {
         let (queue, reason) = (queue.as_bytes(), reason.name().as_bytes());
         let mut properties = message.edit();
-        let occasions = if self.0.is_empty() { &["first", "last"][..] } else { &["last"] };
+        let (last, first) = (&ADDED[..3], &ADDED[3..6]);
+        let occasions = if self.0.is_empty() { &[first, last][..] } else { &[last] };
         let earlier = self
             .0
             .iter()
@@ -131,15 +132,16 @@ impl History {
         self.0.insert(0, entry);
 
         let mut set =
-            |name: &str, value| properties.set_header(name, &value).expect("it is shallow");
-        let entries: Vec<_> = self.0.iter().cloned().map(Value::FieldTable).collect();
-        set(HEADER, Value::FieldArray(entries.into()));
-        for occasion in occasions {
-            for (field, text) in
-                [("exchange", message.exchange), ("queue", queue), ("reason", reason)]
-            {
-                set(&format!("x-{occasion}-death-{field}"), string(text));
-            }
+            |name: &str, value: &Value| properties.set_header(name, value).expect("it is shallow");
+        set(
+            HEADER,
+            &Value::FieldArray(
+                self.0.iter().cloned().map(Value::FieldTable).collect::<Vec<_>>().into(),
+            ),
+        );
+        let values = [message.exchange, queue, reason].map(string);
+        for names in occasions {
+            names.iter().zip(&values).for_each(|(name, value)| set(name, value));
         }
         properties.set_text(TextProperty::Expiration, None).expect("nothing is set");
         let (routing_key, more_keys) = match &rule.key {

@@ -20,6 +20,8 @@ pub struct TopicTree<K, V> {
 
 struct Node<K, V> {
     children: NameMap<DefaultKey>,
+    /// The children for `*` and `#`, which routing would otherwise look up at every node.
+    wildcards: [Option<DefaultKey>; 2],
     /// This node is a `#`, so it takes any further word too.
     repeats: bool,
     reached_in_step: u64,
@@ -28,7 +30,18 @@ struct Node<K, V> {
 
 impl<K, V> Node<K, V> {
     fn new(repeats: bool) -> Self {
-        Node { children: NameMap::default(), repeats, reached_in_step: 0, values: BTreeMap::new() }
+        let (children, wildcards, values) = Default::default();
+        Node { children, wildcards, repeats, reached_in_step: 0, values }
+    }
+
+    fn set_child(&mut self, word: &[u8], child: Option<DefaultKey>) {
+        match child {
+            Some(child) => self.children.insert(word.into(), child),
+            None => self.children.remove(word),
+        };
+        if let b"*" | b"#" = word {
+            self.wildcards[usize::from(word == b"#")] = child;
+        }
     }
 }
 
@@ -49,7 +62,7 @@ impl<K: Ord, V> TopicTree<K, V> {
         for word in words(pattern) {
             node = self.nodes[node].children.get(word).copied().unwrap_or_else(|| {
                 let child = self.nodes.insert(Node::new(word == b"#"));
-                self.nodes[node].children.insert(word.into(), child);
+                self.nodes[node].set_child(word, Some(child));
                 child
             });
         }
@@ -70,7 +83,7 @@ impl<K: Ord, V> TopicTree<K, V> {
             && let Some((parent, word)) = path.pop()
         {
             self.nodes.remove(node);
-            self.nodes[parent].children.remove(word);
+            self.nodes[parent].set_child(word, None);
             node = parent;
         }
     }
@@ -88,7 +101,7 @@ impl<K: Ord, V> TopicTree<K, V> {
             visits += before.len();
             for key in before.drain(..) {
                 let node = &self.nodes[key];
-                let [exact, any] = [word, b"*"].map(|word| node.children.get(word).copied());
+                let (exact, [any, _]) = (node.children.get(word).copied(), node.wildcards);
                 [node.repeats.then_some(key), exact, any]
                     .into_iter()
                     .for_each(|next| self.reach(next));
@@ -105,7 +118,7 @@ impl<K: Ord, V> TopicTree<K, V> {
             && std::mem::replace(&mut self.nodes[key].reached_in_step, self.step) != self.step
         {
             self.reached.push(key);
-            next = self.nodes[key].children.get(&b"#"[..]).copied();
+            [_, next] = self.nodes[key].wildcards;
         }
     }
 }

@@ -139,8 +139,10 @@ impl Broker {
         if clients.ignores(key, command) {
             return None;
         }
+        let connection = clients[key].connection;
         // Other clients may be waiting for the end of a long requeue.
         let wait = match clients.connection_of(key).takes_replies() || clients.is_settling(key) {
+            true if self.rests.has(connection) => Some(Wait::Rest),
             true if self.spent.on_commands >= share_end => Some(Wait::Turn),
             true => match self.run_flow(key, command) {
                 Ok(()) => None,
@@ -150,11 +152,13 @@ impl Broker {
                     None
                 }
             },
-            false => Some(Wait::Receipt(clients[key].connection)),
+            false => Some(Wait::Receipt(connection)),
         };
         self.store().end_batch_if_large();
         self.owners.env.effort.spend(COMMAND_COST);
-        self.spent.on_commands += self.owners.env.effort.end_step();
+        let units = self.owners.env.effort.end_step();
+        self.spent.on_commands += units;
+        self.rests.note_step(connection, units, &mut self.owners.env.timers);
         wait
     }
 

@@ -5,7 +5,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
-//! | This file, `commands`, `attend`, `handle` | The loop, which alone ends a batch, and the way to reach it |
+//! | This file, `commands`, `attend`, `rests`, `handle` | The loop, which alone ends a batch, and the way to reach it |
 //! | [`reports`] | Listings |
 //! | [`flows`] | Each operation, once |
 //! | `transactions`, `clients`, `topology`, `queues`, `recent_ids`, `accounts` | The [`Owners`] of the state |
@@ -25,6 +25,7 @@ pub mod port;
 mod queues;
 mod recent_ids;
 pub mod reports;
+mod rests;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -121,6 +122,7 @@ pub struct Broker {
     inputs: Receiver<Input>,
     waiting_calls: SlotMap<CallKey, Call>,
     spent: Spent,
+    rests: rests::Rests,
     claim_timer: Option<Instant>,
 }
 
@@ -150,6 +152,7 @@ impl Broker {
             inputs,
             waiting_calls: SlotMap::default(),
             spent: Spent::default(),
+            rests: Default::default(),
             claim_timer: None,
         };
         Ok((broker, BrokerHandle::new(sender, inbound, port::Pool::new(settings.reply_bytes))))
@@ -316,6 +319,10 @@ impl Broker {
             flows::policies::apply_changes(&mut self.owners);
             self.owners.env.effort.end_step();
         }
+        if self.owners.topology.has_remains() {
+            self.owners.topology.sweep(&mut self.owners.env.effort);
+            self.owners.env.effort.end_step();
+        }
         self.spent.begin_part();
         loop {
             while self.spent.has_time_for_commands()
@@ -351,7 +358,8 @@ impl Broker {
         if env.agenda.has_waiters(Wait::Claim) {
             env.timers.ring_by(Alarm::Claims, &mut self.claim_timer, now + CLAIM_INTERVAL);
         }
-        if !env.agenda.is_done() || clients.has_room_to_pass_on() || topology.has_policy_changes() {
+        let has_chores = topology.has_policy_changes() || topology.has_remains();
+        if !env.agenda.is_done() || clients.has_room_to_pass_on() || has_chores {
             return Some(now);
         }
         [flush_at, announce_at, read_at, env.timers.next()].into_iter().flatten().min()
@@ -374,6 +382,7 @@ impl Broker {
             }
             Alarm::RecentIds => recent_ids.timer_rang(env),
             Alarm::Tidy => queues.tidy(env),
+            Alarm::Rests => self.rests.timer_rang(&mut env.agenda),
             Alarm::Claims => {
                 self.claim_timer = None;
                 env.agenda.wake(Wait::Claim);

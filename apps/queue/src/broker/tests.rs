@@ -6,10 +6,11 @@ use plainsail::sim::Sim;
 use plainsail_amqp::wire::FieldTable;
 use serde_json::{Value, json};
 
+use super::flows::import::{Definitions, ImportMode, import};
 use super::port::*;
 use super::*;
 use crate::config::Config;
-use crate::model::{BindingDefinition, DestinationName, Message, QueueDefinition};
+use crate::model::{BindingDefinition, DestinationName, InVhost, Message, QueueDefinition};
 
 struct Deaf;
 
@@ -61,6 +62,18 @@ impl Bench {
         self.broker.call(self.user.clone(), put).unwrap().unwrap()
     }
 
+    /// Runs `work` in the next turn, and does not wait for the disk.
+    fn look<T: Send + 'static>(
+        &self,
+        mut work: impl FnMut(&mut Owners) -> T + Send + 'static,
+    ) -> T {
+        let look = move |owners: &mut Owners, _: &_| {
+            reports::answer_at_once(owners);
+            Ok(work(owners))
+        };
+        self.broker.call(self.user.clone(), look).unwrap().unwrap()
+    }
+
     /// What `figure` is in each turn, from the next one until it is `last`.
     fn watch(&self, last: u64, figure: fn(&queues::Queue) -> u64) -> Vec<u64> {
         let mut seen = Vec::new();
@@ -85,13 +98,18 @@ fn request(request: Request) -> Action {
     Action::Request { request: request.into(), wants_reply: false }
 }
 
-fn declare(name: String) -> [Action; 2] {
-    let binding = BindingDefinition {
+fn binding(queue: &str, key: String) -> BindingDefinition {
+    let destination = DestinationName::Queue(queue.into());
+    BindingDefinition {
         source: "amq.fanout".into(),
-        destination: DestinationName::Queue(name.clone()),
-        key: String::new(),
+        destination,
+        key,
         arguments: FieldTable::default(),
-    };
+    }
+}
+
+fn declare(name: String) -> [Action; 2] {
+    let binding = binding(&name, String::new());
     let definition = QueueDefinition { name, ..Default::default() };
     [Request::DeclareQueue { definition, passive: false }, Request::Bind(binding)].map(request)
 }
@@ -111,6 +129,39 @@ fn a_burst_into_a_wide_fanout_takes_several_turns() {
         bench.watch(100, |_| 1);
         bench.send(publishes(500));
         assert_in_steps(0, &bench.watch(50_000, |queue| queue.backlog.len()));
+    });
+}
+
+#[test]
+fn others_have_turns_between_two_messages_of_a_very_wide_fanout() {
+    with_broker(|bench| {
+        bench.send((0..17_000).flat_map(|name| declare(name.to_string())));
+        time::sleep(Duration::from_secs(1)).unwrap();
+        bench.send(publishes(3));
+        let depth = || bench.look(|owners| owners.queues.iter().next().unwrap().1.backlog.len());
+        assert_eq!([depth(), depth(), depth(), depth()], [1; 4]);
+        time::sleep(Duration::from_secs(1)).unwrap();
+        assert_eq!(depth(), 3);
+    });
+}
+
+#[test]
+fn the_many_bindings_of_a_deleted_queue_are_freed_over_several_turns() {
+    with_broker(|bench| {
+        let bind = |key: u32| request(Request::Bind(binding("q", key.to_string())));
+        bench.send(declare("q".into()).into_iter().chain((0..5000).map(bind)));
+        time::sleep(Duration::from_secs(1)).unwrap();
+        let has_remains = || bench.look(|owners| owners.topology.has_remains());
+        let (name, awaited) = ("q".into(), Default::default());
+        bench.send([request(Request::DeleteQueue {
+            name,
+            if_unused: false,
+            if_empty: false,
+            awaited,
+        })]);
+        assert_eq!([has_remains(), has_remains(), has_remains()], [true; 3]);
+        time::sleep(Duration::from_millis(1)).unwrap();
+        assert!(!has_remains());
     });
 }
 
@@ -168,6 +219,53 @@ fn a_policy_reaches_many_queues_over_several_turns() {
         bench.watch(1000, |_| 1);
         assert!(bench.put_policy("5$|0", json!({"max-length": 1})) < 200);
         bench.watch(272, |queue| queue.has_limit().into());
+    });
+}
+
+#[test]
+fn imported_policies_reach_many_queues_over_several_turns() {
+    with_broker(|bench| {
+        bench.send((0..1000).flat_map(|name| declare(name.to_string())));
+        bench.watch(1000, |_| 1);
+        let limited = bench.look(|owners| {
+            let policy = json!({"name": "p", "pattern": "5$|0", "definition": {"max-length": 1}});
+            let policy =
+                InVhost { vhost: "/".into(), thing: serde_json::from_value(policy).unwrap() };
+            let mut wanted = Definitions { policies: vec![policy], ..Default::default() };
+            assert!(
+                import(owners, &mut wanted, &mut Default::default(), ImportMode::AllOrNothing)
+                    .is_ok()
+            );
+            owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count()
+        });
+        assert_eq!(limited, 0);
+        assert!(bench.watch(272, |queue| queue.has_limit().into()).len() > 1);
+    });
+}
+
+#[test]
+fn a_commit_writes_its_dead_letters_over_several_turns_and_by_the_latest_policy() {
+    with_broker(|bench| {
+        let to = |queue| json!({"dead-letter-exchange": "", "dead-letter-routing-key": queue});
+        let get = || request(Request::Get { queue: "q".into(), auto_ack: false });
+        bench.send(declare("q".into()).into_iter().chain(publishes(5000)));
+        bench.send(["old", "new"].into_iter().flat_map(|name| declare(name.into())));
+        bench.send(std::iter::repeat_with(get).take(5000));
+        bench.watch(5000, |queue| queue.unacked);
+        bench.put_policy("q", to("old"));
+
+        let reject = Action::Settle { tag: 0, multiple: true, verdict: Verdict::Discard };
+        bench.send([request(Request::SelectTransactions), reject, request(Request::Commit)]);
+        let written = |owners: &mut Owners| {
+            let channel = owners.clients.connections().next().unwrap().1.channels()[0];
+            owners.clients[channel].staged().map_or(0, |staged| staged.rejections.letters.len())
+        };
+        let first = (0..100).map(|_| bench.look(written)).find(|&count| count > 0);
+        assert!(first.is_some_and(|count| count < 1000), "{first:?}");
+        bench.put_policy("q", to("new"));
+        let in_new =
+            bench.watch(5000, |it| if it.definition.name == "new" { it.backlog.len() } else { 0 });
+        assert!(in_new.iter().all(|&count| count % 5000 == 0), "{in_new:?}");
     });
 }
 

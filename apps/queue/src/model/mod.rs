@@ -14,14 +14,14 @@ pub mod rules;
 pub mod streams;
 pub mod transactions;
 
-pub use deaths::{History, Reason};
+pub use deaths::{DeadLettering, History, Reason};
 pub use definitions::*;
 pub use error::{Error, Fault};
 pub use item::{InMemory, Item, Order, Stamp};
 pub use keys::*;
 pub use level::Level;
 pub use message::{Message, REPLY_TO, TTL_MS_MAX, flags, is_reply_address};
-pub use policy::{Policy, PolicyDefinition, Tier};
+pub use policy::{AppliedPolicies, Policy, PolicyDefinition, Tier};
 pub use rules::{Kind, Overflow, Rules};
 pub use transactions::TransactionDefinition;
 

@@ -1,5 +1,8 @@
 //! Policies: arguments that an operator gives to every queue or exchange whose name matches a pattern.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use plainsail_amqp::wire::FieldTable;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -132,7 +135,7 @@ pub struct Policy {
     /// The kinds that it would be for without its replica keys. A queue of these that has no other
     /// policy and no dead-letter exchange gets only `dead_lettering`, which can lose it nothing.
     fallback_kinds: Vec<Kind>,
-    pub dead_lettering: FieldTable,
+    dead_lettering: FieldTable,
 }
 
 impl Policy {
@@ -159,7 +162,7 @@ impl Policy {
 
     /// Lays this policy over the arguments of another. Of two limits the lower counts, and a negative
     /// one is none.
-    pub fn impose_on(&self, others: &mut FieldTable) {
+    fn impose_on(&self, others: &mut FieldTable) {
         let limit = |value| u64::try_from(arguments::integer(value)?).ok();
         for (name, value) in &self.arguments {
             let other = arguments::get(others, name.as_str()).and_then(arguments::integer);
@@ -180,5 +183,27 @@ impl Policy {
 
     pub fn is_for_exchanges(&self) -> bool {
         matches!(self.definition.scope, Scope::All | Scope::Exchanges)
+    }
+}
+
+/// The policies that count for one queue.
+#[derive(Default)]
+pub struct AppliedPolicies {
+    pub plain: Option<Arc<Policy>>,
+    pub operator: Option<Arc<Policy>>,
+}
+
+impl AppliedPolicies {
+    /// What a queue of this kind gets from them.
+    pub fn arguments(&self, kind: Kind) -> Cow<'_, FieldTable> {
+        let mut arguments = match &self.plain {
+            Some(policy) if policy.is_for_queues_of(kind) => Cow::Borrowed(&policy.arguments),
+            Some(fallback) => Cow::Borrowed(&fallback.dead_lettering),
+            None => Cow::default(),
+        };
+        if let Some(policy) = &self.operator {
+            policy.impose_on(arguments.to_mut());
+        }
+        arguments
     }
 }

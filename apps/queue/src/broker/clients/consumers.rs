@@ -64,9 +64,17 @@ pub(super) struct Group {
 
 impl Clients {
     /// By priority, and then by age.
+    pub fn consumer_keys(&self, queue: QueueKey) -> impl Iterator<Item = ConsumerKey> {
+        self.groups.get(queue).into_iter().flat_map(|group| group.members.values().copied())
+    }
+
+    /// In that order.
     pub fn consumers_of(&self, queue: QueueKey) -> impl Iterator<Item = &Consumer> {
-        let members = self.groups.get(queue).into_iter().flat_map(|group| group.members.values());
-        members.map(|&key| &self.consumers[key])
+        self.consumer_keys(queue).map(|key| &self.consumers[key])
+    }
+
+    pub fn has_consumer(&self, key: ConsumerKey) -> bool {
+        self.consumers.contains_key(key)
     }
 
     #[inline]

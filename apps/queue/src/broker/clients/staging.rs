@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Channel, Clients, Delivery, Mode};
 use crate::broker::env::Timers;
 use crate::broker::port::{Claim, Publication, Verdict};
-use crate::model::{ChannelKey, Error, QueueKey};
+use crate::model::{ChannelKey, DeadLettering, Error, QueueKey};
 use crate::store::LARGE_BYTES;
 
 /// What staging costs for a message, and again for each of its queues, in memory and in the log.
@@ -17,12 +17,33 @@ const STAGED_OVERHEAD_BYTES: usize = 64;
 pub struct Staged {
     pub publications: Vec<(Publication, Vec<QueueKey>)>,
     pub verdicts: Vec<(Delivery, Verdict)>,
-    /// By tag, the rejected messages that the commit has to dead-letter, as far as it has read them.
-    pub rejected: BTreeMap<u64, Bytes>,
-    /// For all of those.
-    pub claim: Option<Claim>,
-    verdicts_examined: usize,
+    pub rejections: Rejections,
     pub bytes: usize,
+}
+
+/// The dead letters that a commit has written so far. It does that before it takes effect.
+#[derive(Default)]
+pub struct Rejections {
+    pub is_begun: bool,
+    /// For all that it is going to write.
+    _claim: Option<Claim>,
+    /// With their deliveries' tags, in the order of the verdicts.
+    pub letters: Vec<(u64, Vec<u8>)>,
+    /// What they were written by.
+    rules: BTreeMap<QueueKey, DeadLettering>,
+    verdicts_examined: usize,
+    /// Their part of `Staged::bytes`.
+    bytes: usize,
+}
+
+impl Rejections {
+    /// Whether a policy has changed meanwhile where any of them should go.
+    pub fn are_outdated<'a>(
+        &self,
+        rule_of: impl Fn(QueueKey) -> Option<&'a DeadLettering>,
+    ) -> bool {
+        self.rules.iter().any(|(&queue, rule)| rule_of(queue) != Some(rule))
+    }
 }
 
 impl Channel {
@@ -87,33 +108,49 @@ impl Clients {
         None
     }
 
-    pub fn set_claim(&mut self, key: ChannelKey, claim: Option<Claim>) -> Result<(), Error> {
-        self.staged_mut(key).map(|staged| staged.claim = claim)
+    pub fn begin_rejections(
+        &mut self,
+        key: ChannelKey,
+        _claim: Option<Claim>,
+    ) -> Result<(), Error> {
+        let begun = Rejections { is_begun: true, _claim, ..Rejections::default() };
+        self.staged_mut(key).map(|staged| staged.rejections = begun)
     }
 
-    /// The first rejected delivery that `note_rejected` has not been called for.
+    /// The first rejected delivery that neither `add_letter` nor `skip_rejected` has been called for.
     pub fn next_rejected(&mut self, key: ChannelKey) -> Result<Option<&Delivery>, Error> {
-        let Staged { verdicts, verdicts_examined, .. } = self.staged_mut(key)?;
+        let Staged { verdicts, rejections: Rejections { verdicts_examined, .. }, .. } =
+            self.staged_mut(key)?;
         while verdicts.get(*verdicts_examined).is_some_and(|it| it.1 != Verdict::Discard) {
             *verdicts_examined += 1;
         }
         Ok(verdicts.get(*verdicts_examined).map(|(delivery, _)| delivery))
     }
 
-    /// With its bytes, if it is to be dead-lettered.
-    pub fn note_rejected(&mut self, key: ChannelKey, message: Option<Bytes>) -> Result<(), Error> {
-        let staged = self.reserve(key, message.as_ref().map_or(0, Bytes::len))?;
-        let tag = staged.verdicts[staged.verdicts_examined].0.tag;
-        staged.rejected.extend(message.map(|message| (tag, message)));
-        staged.verdicts_examined += 1;
-        Ok(())
+    /// The message counts toward the connection's limit as it was delivered.
+    pub fn add_letter(
+        &mut self,
+        key: ChannelKey,
+        letter: Vec<u8>,
+        rule: &DeadLettering,
+    ) -> Result<(), Error> {
+        let Delivery { tag, queue, item, .. } = self.next_rejected(key)?.expect("it has one");
+        let (tag, queue, bytes) = (*tag, *queue, item.size());
+        let rejections = &mut self.reserve(key, bytes)?.rejections;
+        rejections.bytes += bytes;
+        rejections.letters.push((tag, letter));
+        rejections.rules.entry(queue).or_insert_with(|| rule.clone());
+        self.skip_rejected(key)
     }
 
-    /// Frees those that have been read, so that the commit starts over.
+    pub fn skip_rejected(&mut self, key: ChannelKey) -> Result<(), Error> {
+        self.staged_mut(key).map(|staged| staged.rejections.verdicts_examined += 1)
+    }
+
+    /// Frees the letters, so that the commit starts over.
     pub fn forget_rejected(&mut self, key: ChannelKey) -> Result<(), Error> {
         let staged = self.staged_mut(key)?;
-        let bytes: usize = std::mem::take(&mut staged.rejected).values().map(Bytes::len).sum();
-        (staged.claim, staged.verdicts_examined) = (None, 0);
+        let bytes = std::mem::take(&mut staged.rejections).bytes;
         staged.bytes -= bytes;
         let charge = &mut self.connections[self.channels[key].connection].staged;
         charge.set(charge.bytes() - bytes);

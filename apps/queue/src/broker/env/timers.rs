@@ -33,6 +33,7 @@ pub enum Alarm {
     RecentIds,
     Tidy,
     Claims,
+    Rests,
 }
 
 /// Each owner has one timer, and keeps its setting in a slot of its own. An alarm may ring early, so

@@ -1,17 +1,19 @@
 //! AMQP's commit: staged publishes and verdicts take effect together.
 
-use bytes::Bytes;
-
 use super::{pass_on, publish, settle};
 use crate::broker::clients::{Answer, Staged};
+use crate::broker::env::Env;
 use crate::broker::owners::Owners;
 use crate::broker::port::{Halt, Reply, Verdict};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error, Reason};
 use crate::store::Shortage;
 
+/// About what a first death adds to a message.
+const DEATH_BYTES: usize = 400;
+
 pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> {
-    read_rejected(owners, channel)?;
+    write_letters(owners, channel)?;
     let Owners { queues, clients, env, .. } = owners;
     let bytes = clients[channel].staged().expect("it has been found to be transactional").bytes;
     if bytes > 0
@@ -34,18 +36,20 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
     // All of it goes in, but only once each of its queues takes any.
     staged.publications.iter().try_for_each(|(_, takers)| queues.check_pace(takers))?;
 
-    let Staged { publications, verdicts, rejected, .. } = clients.take_staged(channel)?;
-    let mut is_durable = !rejected.is_empty();
+    let Staged { publications, verdicts, rejections, .. } = clients.take_staged(channel)?;
+    let mut letters = rejections.letters.into_iter().peekable();
+    let mut is_durable = letters.peek().is_some();
     for (publication, takers) in &publications {
         is_durable |= publish::store(owners, channel, publication, takers, false);
     }
     for (delivery, verdict) in verdicts {
         let (queue, was_durable) = (delivery.queue, delivery.item.is_durable());
         is_durable |= was_durable;
-        let has_left = rejected.get(&delivery.tag).is_some_and(|message| {
-            owners.queues.get(queue).is_some()
-                && pass_on::dead_letter(owners, queue, message, Reason::Rejected, was_durable)
-        });
+        let has_left =
+            letters.next_if(|(tag, _)| *tag == delivery.tag).is_some_and(|(_, letter)| {
+                owners.queues.get(queue).is_some()
+                    && pass_on::send_rejection(owners, queue, letter, was_durable)
+            });
         let fate = if has_left { Fate::Taken } else { settle::fate_of(verdict) };
         settle::apply(owners, channel, delivery, fate);
     }
@@ -53,31 +57,38 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
     Ok(Answer(Reply::Done, point))
 }
 
-/// Those that are to be dead-lettered. After a wait it goes on where it was.
-fn read_rejected(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
+/// For the rejected messages that are to be dead-lettered. After a wait it goes on where it was.
+fn write_letters(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
     let Owners { queues, clients, gathered, env, .. } = owners;
-    let is_passed_on =
-        |queue| queues.get(queue).is_some_and(|it| it.rules.dead_lettering.is_some());
-    if let Some(staged) = clients[channel].staged().filter(|staged| staged.claim.is_none()) {
+    let rule_of = |queue| queues.get(queue)?.rules.dead_lettering.as_deref();
+    if clients[channel].staged().is_some_and(|staged| staged.rejections.are_outdated(rule_of)) {
+        clients.forget_rejected(channel)?;
+    }
+    if let Some(staged) = clients[channel].staged().filter(|it| !it.rejections.is_begun) {
         let letters = staged
             .verdicts
             .iter()
-            .filter(|it| it.1 == Verdict::Discard && is_passed_on(it.0.queue));
-        let bytes = letters.map(|(delivery, _)| delivery.item.size()).sum();
+            .filter(|it| it.1 == Verdict::Discard && rule_of(it.0.queue).is_some());
+        let bytes = letters.map(|(delivery, _)| delivery.item.size() + DEATH_BYTES).sum();
         if bytes > 0 && env.batch.shortage(staged.bytes + bytes) == Some(Shortage::Disk) {
             return Err(Shortage::Disk.into());
         }
         let claim = gathered.claim(bytes)?;
-        clients.set_claim(channel, claim)?;
+        clients.begin_rejections(channel, claim)?;
     }
+    let Env { batch, timers, effort, .. } = env;
     while let Some(rejected) = clients.next_rejected(channel)? {
-        let message = match is_passed_on(rejected.queue) {
-            true => Some(Bytes::copy_from_slice(&env.batch.load(&rejected.item)?)),
-            false => None,
-        };
-        env.effort.spend_on_message(message.as_ref().map_or(0, Bytes::len));
-        clients.note_rejected(channel, message)?;
-        env.effort.check()?;
+        effort.spend(1);
+        if let Some(rule) = rule_of(rejected.queue) {
+            let (queue, message) = (&queues[rejected.queue], batch.load(&rejected.item)?);
+            let (letter, _) =
+                pass_on::write((queue, rule), &message, Reason::Rejected, timers, effort);
+            effort.spend_on_message(letter.len());
+            clients.add_letter(channel, letter, rule)?;
+        } else {
+            clients.skip_rejected(channel)?;
+        }
+        effort.check()?;
     }
     Ok(())
 }

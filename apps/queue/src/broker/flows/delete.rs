@@ -6,7 +6,7 @@ use crate::broker::accounts::{Actor, Resource, Use};
 use crate::broker::clients::Answer;
 use crate::broker::owners::Owners;
 use crate::broker::port::{AwaitedDeadLetters, Halt, Reply};
-use crate::broker::topology::{Destination, refuse_default};
+use crate::broker::topology::refuse_default;
 use crate::model::{BindingDefinition, DestinationName, Error, QueueKey};
 
 /// Leaves room for the suffix, in a name of 255 bytes.
@@ -132,7 +132,7 @@ pub(super) fn remove_queue(owners: &mut Owners, key: QueueKey) {
 
 /// From its bindings and its consumers.
 fn detach(Owners { topology, queues, clients, env, .. }: &mut Owners, key: QueueKey) {
-    let delay_queues = topology.remove_bindings_to(Destination::Queue(key), &mut env.batch);
+    let delay_queues = topology.remove_bindings_to(key, &mut env.batch);
     clients.cancel_consumers_of(key);
     delay_queues.into_iter().for_each(|key| queues.remove(key, env));
 }
@@ -175,11 +175,9 @@ pub(super) fn unbind(
     let Ok(ends) = declare::ends_of(owners, actor, binding) else { return Ok(()) };
     declare::authorize_key(owners, actor, ends, &binding.key)?;
     let Owners { topology, queues, env, .. } = owners;
-    let found = topology.find_binding(ends, binding)?;
-    if found.is_some() {
-        actor.log_change(format_args!("{binding} is deleted"));
-    }
-    for delay_queue in topology.remove_bindings(Vec::from_iter(found), &mut env.batch) {
+    let Some(id) = topology.find_binding(ends, binding)? else { return Ok(()) };
+    actor.log_change(format_args!("{binding} is deleted"));
+    for delay_queue in topology.remove_binding(id, &mut env.batch) {
         queues.remove(delay_queue, env);
     }
     Ok(())

@@ -2,14 +2,17 @@
 //! leaves one place and reaches the next in one flow, so a crash leaves it in exactly one of the two.
 
 use super::{lookup, policies};
+use crate::broker::env::{Effort, Env, Timers};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::broker::queues::{Role, WheelStep};
+use crate::broker::queues::{Queue, Role, WheelStep};
 use crate::broker::topology::Route;
-use crate::model::{History, Message, Overflow, QueueKey, Reason};
+use crate::model::{DeadLettering, History, Message, Overflow, QueueKey, Reason};
 
 /// How many full queues may pass one message on, each to its own dead-letter exchange.
 const BOUNCES_MAX: usize = 100;
+/// For adding a death to a message's headers.
+const WRITE_COST: usize = 16;
 
 struct Letter {
     message: Vec<u8>,
@@ -35,11 +38,48 @@ pub fn dead_letter(
     was_durable: bool,
 ) -> bool {
     let letter = address(owners, key, message, reason);
+    send_off(owners, key, letter, reason, was_durable)
+}
+
+/// The costly part of `dead_letter`, which changes nothing: `message` as it would leave the queue.
+pub fn write(
+    (queue, rule): (&Queue, &DeadLettering),
+    message: &[u8],
+    reason: Reason,
+    timers: &Timers,
+    effort: &mut Effort,
+) -> (Vec<u8>, History) {
+    effort.spend(WRITE_COST);
+    let (message, name) = (Message::view(message), &*queue.definition.name);
+    let mut history = History::of(&message);
+    (history.record(&message, (name, reason), rule, timers.wall_ms()), history)
+}
+
+/// The rest of it, for a rejection. That may go round a loop, so its history does not matter.
+pub fn send_rejection(
+    owners: &mut Owners,
+    key: QueueKey,
+    letter: Vec<u8>,
+    was_durable: bool,
+) -> bool {
+    let letter = route(owners, key, letter);
+    send_off(owners, key, Some(letter), Reason::Rejected, was_durable)
+}
+
+fn send_off(
+    owners: &mut Owners,
+    key: QueueKey,
+    letter: Option<Letter>,
+    reason: Reason,
+    was_durable: bool,
+) -> bool {
     let rules = &owners.queues[key].rules;
     let is_passed_on = letter.as_ref().is_some_and(|letter| !letter.queues.is_empty());
     match letter {
         Some(letter) if is_passed_on => {
-            forward(owners, letter, was_durable || Message::view(message).scan().is_persistent())
+            let is_persistent =
+                was_durable || Message::view(&letter.message).scan().is_persistent();
+            forward(owners, letter, is_persistent)
         }
         _ if rules.spares(reason) => return false,
         Some(letter) if !letter.has_route && rules.keeps_unroutable() => return false,
@@ -56,26 +96,29 @@ pub fn dead_letter(
 
 /// The dead letter that `message` becomes, if the queue has a dead-letter exchange.
 fn address(owners: &mut Owners, key: QueueKey, message: &[u8], reason: Reason) -> Option<Letter> {
-    let Owners { topology, queues, env, .. } = owners;
-    let (queue, message) = (&queues[key], Message::view(message));
-    let (rule, mut history) = (queue.rules.dead_lettering.as_ref()?, History::of(&message));
-    let message =
-        history.record(&message, (&queue.definition.name, reason), rule, env.timers.wall_ms());
-    let mut route = Route::default();
-    // An exchange that is missing routes nowhere.
-    let _ = lookup::route(topology, queues, &queue.vhost, &Message::view(&message), &mut route);
-    env.effort.spend(route.steps);
-    let has_route = !route.queues.is_empty();
+    let (queue, Env { timers, effort, .. }) = (&owners.queues[key], &mut owners.env);
+    let rule = queue.rules.dead_lettering.as_deref()?;
+    let (message, history) = write((queue, rule), message, reason, timers, effort);
+    let (mut letter, queues) = (route(owners, key, message), &owners.queues);
     let has_default_limit = |name: &[u8]| {
         queues
-            .find(queue.vhost.key, name)
+            .find(queues[key].vhost.key, name)
             .is_some_and(|it| queues[it].rules.is_delivery_limit_default)
     };
-    route.queues.retain(|&to| {
+    letter.queues.retain(|&to| {
         !queues[to].has_name()
             || !history.would_loop_at(&queues[to].definition.name, has_default_limit)
     });
-    Some(Letter { message, queues: route.queues, has_route })
+    Some(letter)
+}
+
+fn route(owners: &mut Owners, from: QueueKey, message: Vec<u8>) -> Letter {
+    let (Owners { topology, queues, env, .. }, mut route) = (owners, Route::default());
+    // An exchange that is missing routes nowhere.
+    let _ =
+        lookup::route(topology, queues, &queues[from].vhost, &Message::view(&message), &mut route);
+    env.effort.spend(route.steps);
+    Letter { message, has_route: !route.queues.is_empty(), queues: route.queues }
 }
 
 /// There is no publisher to tell of a refusal, so a full queue puts the message on its waitlist,

@@ -4,41 +4,50 @@ use crate::access::User;
 use crate::broker::owners::Owners;
 use crate::broker::port::{Halt, Wait};
 use crate::broker::queues::Queue;
-use crate::broker::topology::PolicyChange;
-use crate::model::{PolicyDefinition, QueueKey, Tier, VhostKey};
+use crate::broker::topology::{PolicyChange, Reach};
+use crate::model::{AppliedPolicies, PolicyDefinition, QueueKey, VhostKey};
 
 const LOOK_COST: usize = 3;
 const APPLY_COST: usize = 16;
 
 pub(super) fn apply_to_queue(Owners { topology, queues, env, .. }: &mut Owners, key: QueueKey) {
     let Queue { vhost, definition, rules, .. } = &queues[key];
-    let applied = topology.policies_for_queue(vhost.key, definition, rules.kind);
-    let name = applied.policy.or(applied.operator_policy);
-    let name = name.filter(|_| queues[key].is_listed() && !definition.is_remnant);
-    queues.apply_policy(key, name.map(|name| (name, &*applied.arguments)), env);
+    let applied = match queues[key].is_listed() && !definition.is_remnant {
+        true => topology.policies_for_queue(vhost.key, definition, rules.kind),
+        false => AppliedPolicies::default(),
+    };
+    queues.apply_policies(key, applied, env);
 }
 
-/// After the vhost's policies have changed.
-pub(super) fn apply_all(owners: &mut Owners, vhost: VhostKey) {
-    let mut keys: Vec<_> = owners.queues.of_vhost(vhost).collect();
-    keys.sort_unstable();
-    keys.into_iter().for_each(|key| apply_to_queue(owners, key));
-    for key in owners.topology.exchanges_of(vhost) {
-        owners.topology.apply_policy(key);
-    }
-}
-
-/// After one has changed, which had or has these patterns. Queues follow over as many turns as that takes.
-pub(super) fn begin_change(owners: &mut Owners, vhost: VhostKey, patterns: Vec<PolicyDefinition>) {
-    let policy_count = owners.topology.policies(vhost, Tier::Plain).count();
-    let change = PolicyChange { vhost, patterns, policy_count, last_queue: None };
-    for key in owners.topology.exchanges_of(vhost) {
-        if change.affects(&owners.topology[key].definition.name) {
-            owners.topology.apply_policy(key);
+/// After any of the policies of these vhosts may have changed. Their exchanges follow at once, and
+/// queues over as many turns as that takes.
+pub(super) fn begin_change(
+    Owners { topology, .. }: &mut Owners,
+    vhosts: impl IntoIterator<Item = VhostKey>,
+    reach: Reach,
+) {
+    for vhost in vhosts {
+        for key in Vec::from_iter(topology.exchange_keys(vhost)) {
+            if reach.covers(vhost, &topology[key].definition.name) {
+                topology.apply_policy(key);
+            }
         }
     }
-    owners.topology.push_policy_change(change);
+    topology.push_policy_change(PolicyChange { reach, last_queue: None });
+}
+
+/// After one has changed, which had or has these patterns.
+pub(super) fn change_one(owners: &mut Owners, vhost: VhostKey, patterns: Vec<PolicyDefinition>) {
+    begin_change(owners, [vhost], Reach::Matching(vhost, patterns));
     apply_changes(owners);
+}
+
+/// At the start, when nobody waits for a turn.
+pub(super) fn finish_changes(owners: &mut Owners) {
+    while owners.topology.has_policy_changes() {
+        apply_changes(owners);
+        owners.env.effort.end_step();
+    }
 }
 
 /// Goes as far as it can in one step.
@@ -51,11 +60,8 @@ pub(in crate::broker) fn apply_changes(owners: &mut Owners) {
             let queue = &owners.queues[key];
             change.last_queue = Some(queue.id);
             owners.env.effort.spend(LOOK_COST);
-            if queue.vhost.key == change.vhost
-                && queue.has_name()
-                && change.affects(&queue.definition.name)
-            {
-                owners.env.effort.spend(APPLY_COST + change.policy_count);
+            if queue.has_name() && change.reach.covers(queue.vhost.key, &queue.definition.name) {
+                owners.env.effort.spend(APPLY_COST + owners.topology.policy_count(queue.vhost.key));
                 apply_to_queue(owners, key);
             }
         }

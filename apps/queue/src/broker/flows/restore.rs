@@ -8,6 +8,7 @@ use crate::broker::accounts::Actor;
 use crate::broker::env::StoreKey;
 use crate::broker::owners::Owners;
 use crate::broker::queues::{Queue, Role};
+use crate::broker::topology::Reach;
 use crate::model::documents::*;
 use crate::model::{Error, Policy, Tier, Vhost};
 use crate::store::{Id, StoreError};
@@ -41,9 +42,9 @@ pub fn restore(
             }
         }
     }
-    for vhost in owners.topology.vhosts().map(|vhost| vhost.key).collect::<Vec<_>>() {
-        policies::apply_all(owners, vhost);
-    }
+    let vhosts: Vec<_> = owners.topology.vhosts().map(|vhost| vhost.key).collect();
+    policies::begin_change(owners, vhosts, Reach::All);
+    policies::finish_changes(owners);
     owners.queues.reopen_lanes(&mut owners.env.batch, key)?;
     transactions.restore(owners, key)?;
     Ok(configured)

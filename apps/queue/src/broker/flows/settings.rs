@@ -249,10 +249,10 @@ fn keep_changed_policies(
 /// Tells whether the file is imported.
 fn import_at_start(
     owners: &mut Owners,
-    wanted: Definitions,
-    findings: Findings,
+    mut wanted: Definitions,
+    mut findings: Findings,
 ) -> io::Result<bool> {
-    match import::import(owners, wanted, findings, ImportMode::AtStart) {
+    match import::import(owners, &mut wanted, &mut findings, ImportMode::AtStart) {
         Ok(findings) if ImportMode::AtStart.goes_ahead(&findings) => findings.log(),
         Ok(Findings { problems, .. }) => {
             let text = format!(

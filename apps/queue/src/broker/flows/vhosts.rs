@@ -86,11 +86,7 @@ pub fn put_policy(
     }
     let old = owners.topology.put_policy(&vhost, policy, None, &mut owners.env.batch);
     let is_new = old.is_none();
-    policies::begin_change(
-        owners,
-        vhost.key,
-        old.into_iter().chain([definition.clone()]).collect(),
-    );
+    policies::change_one(owners, vhost.key, old.into_iter().chain([definition.clone()]).collect());
     Ok(is_new)
 }
 
@@ -104,7 +100,7 @@ pub fn delete_policy(
     let vhost = lookup::vhost(owners, user, vhost, Tag::Administrator)?.key;
     let old = owners.topology.remove_policy(vhost, tier, name, &mut owners.env.batch);
     let old = old.ok_or_else(|| Error::no_such(tier.noun(), name))?;
-    policies::begin_change(owners, vhost, vec![old]);
+    policies::change_one(owners, vhost, vec![old]);
     Ok(())
 }
 

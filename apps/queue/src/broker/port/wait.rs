@@ -25,6 +25,8 @@ pub enum Wait {
     Queue(QueueKey),
     /// The next turn, as this one has done enough for the waiter.
     Turn,
+    /// The end of the rest that follows a long command.
+    Rest,
     /// That the client takes some of its output.
     Receipt(ConnectionKey),
     /// That the transaction's pull may be able to end.

@@ -20,7 +20,6 @@ mod waitlist;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
-use plainsail_amqp::wire::FieldTable;
 use slotmap::{SecondaryMap, SlotMap};
 
 pub use backlog::{Front, Sight, Walk};
@@ -32,7 +31,9 @@ pub use traffic::{MessageStats, Traffic};
 
 use super::env::{Alarm, Batch, Env, StoreKey};
 use super::port::Wait;
-use crate::model::{ConnectionKey, Error, Item, NameMap, QueueKey, Rules, VhostKey};
+use crate::model::{
+    AppliedPolicies, ConnectionKey, Error, Item, NameMap, QueueKey, Rules, VhostKey,
+};
 use crate::store::{Id, LaneId, StoreError};
 use backlog::Memory;
 use traffic::Rates;
@@ -132,22 +133,15 @@ impl Queues {
         key
     }
 
-    /// `policy` is a name, and the arguments that the queue gets from it.
-    pub fn apply_policy(
-        &mut self,
-        key: QueueKey,
-        policy: Option<(&str, &FieldTable)>,
-        env: &mut Env,
-    ) {
+    pub fn apply_policies(&mut self, key: QueueKey, policies: AppliedPolicies, env: &mut Env) {
         let queue = &mut self.slots[key];
-        let own = [&queue.definition.arguments].into_iter();
-        let tables: Vec<_> = own.chain(policy.map(|(_, arguments)| arguments)).collect();
-        let rules = Rules::combine(queue.rules.kind, &tables);
+        let (kind, own) = (queue.rules.kind, &queue.definition.arguments);
+        let rules = Rules::combine(kind, &[own, &policies.arguments(kind)]);
         // An `x-expires` that a policy brings counts from now.
         if queue.rules.expires != rules.expires {
             queue.last_used = env.timers.now();
         }
-        queue.policy = policy.map(|(name, _)| name.into());
+        queue.policies = policies;
         queue.backlog.set_max_age(rules.max_age_ms);
         let limits = |rules: &Rules| (rules.max_messages, rules.max_bytes, rules.overflow);
         let has_new_limits = limits(&queue.rules) != limits(&rules);

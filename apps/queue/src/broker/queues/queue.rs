@@ -9,7 +9,8 @@ use super::progress::Progress;
 use super::traffic::{Rates, Traffic};
 use crate::broker::env::{Env, Grace};
 use crate::model::{
-    ConnectionKey, Error, ExchangeKey, Fault, Kind, Level, QueueDefinition, Rules, Vhost,
+    AppliedPolicies, ConnectionKey, Error, ExchangeKey, Fault, Kind, Level, QueueDefinition, Rules,
+    Vhost,
 };
 use crate::store::{Cursor, Id, LaneId};
 
@@ -42,7 +43,7 @@ pub struct Queue {
     pub is_stored: bool,
     /// From its arguments and its policy.
     pub rules: Rules,
-    pub policy: Option<String>,
+    pub policies: AppliedPolicies,
     pub backlog: Backlog,
     pub delays: Delays,
     pub dead_letters: DeadLetters,
@@ -88,7 +89,7 @@ impl Queue {
             definition,
             owner,
             is_stored,
-            policy: None,
+            policies: AppliedPolicies::default(),
             backlog: Backlog::open(id, rules.kind == Kind::Quorum, &env.batch),
             rules,
             delays: Delays::default(),

@@ -3,7 +3,7 @@ use plainsail_amqp::wire::Value;
 use super::*;
 use crate::broker::port::Outgoing;
 use crate::broker::testing::{vhost, with_env};
-use crate::model::{Message, QueueDefinition, flags};
+use crate::model::{Message, Policy, QueueDefinition, Tier, flags};
 
 /// A transient queue that has been given a message for each of `bodies`.
 fn filled(arguments: &[(&str, i32)], bodies: &[u8], env: &mut Env) -> (Queues, QueueKey) {
@@ -13,7 +13,7 @@ fn filled(arguments: &[(&str, i32)], bodies: &[u8], env: &mut Env) -> (Queues, Q
     }
     let (mut queues, id) = (Queues::new(1 << 24), env.batch.new_id());
     let key = queues.add(Queue::new(id, &vhost(), definition, None, Role::Plain, env).unwrap());
-    queues.apply_policy(key, None, env);
+    queues.apply_policies(key, AppliedPolicies::default(), env);
     for body in bodies.chunks(1) {
         let message = Message { body, properties: &[0, 0], ..Message::default() }.encode();
         queues.enqueue(&message.clone().into(), false, &[key], env);
@@ -116,9 +116,10 @@ fn neither_a_lowered_limit_nor_a_requeue_lets_the_excess_out() {
             env.batch.store(store_key).sync().unwrap();
         };
         add(&mut queues, b"abcd", env);
-        let mut policy = FieldTable::default();
-        policy.insert("x-max-length".into(), Value::LongInt(2));
-        queues.apply_policy(key, Some(("cap", &policy)), env);
+        let cap = serde_json::json!({"pattern": "", "definition": {"max-length": 2}});
+        let cap = Policy::new(Tier::Plain, serde_json::from_value(cap).unwrap()).unwrap();
+        let policies = AppliedPolicies { plain: Some(cap.into()), operator: None };
+        queues.apply_policies(key, policies, env);
         let (held, found) = next_stored(&mut queues, key, env, store_key);
         assert_eq!(found.0, b'c');
 

@@ -6,12 +6,12 @@ use plainsail_amqp::wire::FieldTable;
 
 use super::in_vhost;
 use crate::access::User;
-use crate::broker::clients::{Channel, Clients, Consumer, Mode};
+use crate::broker::clients::{Channel, Clients, Mode};
 use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::{ConnectionDetails, Halt};
 use crate::model::rules::CONSUMER_TIMEOUT;
-use crate::model::{ChannelKey, ConnectionKey, InVhost, QueueKey, arguments};
+use crate::model::{ChannelKey, ConnectionKey, ConsumerKey, InVhost, QueueKey, arguments};
 
 pub struct ConnectionInfo {
     pub name: String,
@@ -127,26 +127,29 @@ pub fn channel_info(
     Some(in_vhost(&clients.connection_of(key).actor.vhost, info))
 }
 
-pub fn consumer_infos(
+/// By priority, and then by age.
+pub fn consumer_keys(owners: &Owners, queues: Vec<QueueKey>) -> Vec<ConsumerKey> {
+    queues.into_iter().flat_map(|queue| owners.clients.consumer_keys(queue)).collect()
+}
+
+pub fn consumer_info(
     Owners { queues, clients, .. }: &mut Owners,
-    key: QueueKey,
-) -> Vec<ConsumerInfo> {
-    let Some(queue) = queues.get(key).filter(|queue| queue.is_listed()) else { return Vec::new() };
-    let describe = |consumer: &Consumer| {
-        let own = arguments::integer_of(&consumer.arguments, CONSUMER_TIMEOUT, 1);
-        let own = own.ok().flatten().map(|millis| millis as u64);
-        ConsumerInfo {
-            tag: consumer.tag.clone(),
-            queue: in_vhost(&queue.vhost, queue.definition.name.clone()),
-            channel: address_of(clients, consumer.channel),
-            auto_ack: consumer.auto_ack,
-            is_exclusive: consumer.is_exclusive,
-            prefetch: clients[consumer.channel].state.prefetch,
-            unacked: consumer.unacked,
-            is_on_standby: queue.rules.has_single_active_consumer.then_some(consumer.is_on_standby),
-            timeout_ms: own.or(queue.rules.consumer_timeout.map(|it| it.as_millis() as u64)),
-            arguments: consumer.arguments.clone(),
-        }
-    };
-    clients.consumers_of(key).map(describe).collect()
+    key: ConsumerKey,
+) -> Option<ConsumerInfo> {
+    let consumer = clients.has_consumer(key).then(|| &clients[key])?;
+    let queue = queues.get(consumer.queue).filter(|queue| queue.is_listed())?;
+    let own = arguments::integer_of(&consumer.arguments, CONSUMER_TIMEOUT, 1);
+    let own = own.ok().flatten().map(|millis| millis as u64);
+    Some(ConsumerInfo {
+        tag: consumer.tag.clone(),
+        queue: in_vhost(&queue.vhost, queue.definition.name.clone()),
+        channel: address_of(clients, consumer.channel),
+        auto_ack: consumer.auto_ack,
+        is_exclusive: consumer.is_exclusive,
+        prefetch: clients[consumer.channel].state.prefetch,
+        unacked: consumer.unacked,
+        is_on_standby: queue.rules.has_single_active_consumer.then_some(consumer.is_on_standby),
+        timeout_ms: own.or(queue.rules.consumer_timeout.map(|it| it.as_millis() as u64)),
+        arguments: consumer.arguments.clone(),
+    })
 }

@@ -10,7 +10,6 @@ use crate::broker::flows::lookup;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
 use crate::broker::queues::Queue;
-use crate::broker::topology::AppliedPolicies;
 use crate::model::{InVhost, Kind, QueueDefinition, QueueKey};
 
 /// Counts of messages.
@@ -91,20 +90,18 @@ pub fn queue_key(owners: &Owners, user: &User, vhost: &str, name: &str) -> Resul
 }
 
 pub fn queue_info(owners: &mut Owners, key: QueueKey) -> Option<InVhost<QueueInfo>> {
-    let Owners { topology, queues, clients, env, .. } = owners;
+    let Owners { queues, clients, env, .. } = owners;
     queues.get(key).filter(|queue| queue.is_listed())?;
     let (arrival_ms, stats) = (queues.oldest_arrival_ms(key, env), queues.stats(key, &env.timers));
-    let Queue { vhost, definition, rules, policy, .. } = &queues[key];
-    let applied = match policy {
-        Some(_) => topology.policies_for_queue(vhost.key, definition, rules.kind),
-        None => AppliedPolicies::default(),
-    };
+    let Queue { vhost, definition, rules, policies, .. } = &queues[key];
+    let [policy, operator_policy] = [&policies.plain, &policies.operator]
+        .map(|policy| policy.as_ref().map(|policy| policy.definition.name.clone()));
     let info = QueueInfo {
         definition: definition.clone(),
         kind: rules.kind,
-        policy: applied.policy.map(String::from),
-        operator_policy: applied.operator_policy.map(String::from),
-        policy_arguments: applied.arguments.into_owned(),
+        policy,
+        operator_policy,
+        policy_arguments: policies.arguments(rules.kind).into_owned(),
         delivery_limit: rules.delivery_limit,
         consumers: clients.consumer_count(key),
         depths: Depths::of(&queues[key]),

@@ -3,8 +3,7 @@
 use plainsail_amqp::wire::FieldTable;
 
 use super::{Destination, Topology};
-use crate::broker::env::Batch;
-use crate::model::{BindingDefinition, Error, ExchangeKey, QueueKey, arguments};
+use crate::model::{BindingDefinition, Error, ExchangeKey, arguments};
 use crate::store::Id;
 
 /// What makes two bindings of one source the same: destination, key and encoded arguments.
@@ -19,16 +18,19 @@ pub struct Binding {
     pub key: String,
     pub arguments: FieldTable,
     encoded_arguments: Vec<u8>,
-    is_stored: bool,
+    pub(super) is_stored: bool,
+    /// False from its removal until it is swept.
+    pub(super) is_live: bool,
 }
 
 impl Topology {
     pub fn binding(&self, id: Id) -> Option<&Binding> {
-        self.bindings.get(&id)
+        self.bindings.get(&id).filter(|binding| binding.is_live)
     }
 
     pub fn binding_ids_from(&self, key: ExchangeKey) -> impl Iterator<Item = Id> {
-        self.exchanges[key].outgoing.values().copied()
+        let all = self.exchanges[key].outgoing.iter();
+        all.filter(|((to, ..), _)| !self.remains.has(*to)).map(|(_, &id)| id)
     }
 
     /// Those that lead from an exchange.
@@ -37,6 +39,11 @@ impl Topology {
     }
 
     pub fn binding_ids_to(&self, to: Destination) -> impl Iterator<Item = Id> {
+        self.all_binding_ids_to(to).filter(|&id| !self.has_remains() || self.binding(id).is_some())
+    }
+
+    /// Dead ones too.
+    pub(super) fn all_binding_ids_to(&self, to: Destination) -> impl Iterator<Item = Id> {
         let from_first = self.bindings_by_destination.range((to, Id::default())..);
         from_first.take_while(move |found| found.0 == to).map(|found| found.1)
     }
@@ -67,36 +74,30 @@ impl Topology {
         let exchange = &mut self.exchanges[source];
         exchange.router.add(id, destination, key, arguments)?;
         exchange.outgoing.insert((destination, key.clone(), encoded_arguments.clone()), id);
+        exchange.live_bindings += 1;
         self.bindings_by_destination.insert((destination, id));
         let (key, arguments) = (key.clone(), arguments.clone());
-        let binding = Binding { source, destination, key, arguments, encoded_arguments, is_stored };
+        let binding = Binding {
+            source,
+            destination,
+            key,
+            arguments,
+            encoded_arguments,
+            is_stored,
+            is_live: true,
+        };
         self.bindings.insert(id, binding);
+        self.sweep_one();
         Ok(())
     }
 
-    pub fn remove_bindings_to(&mut self, to: Destination, batch: &mut Batch) -> Vec<QueueKey> {
-        self.remove_bindings(self.binding_ids_to(to).collect(), batch)
-    }
-
-    /// An auto-delete exchange goes with its last binding, which may take further bindings along.
-    /// Returns the delay queues of all exchanges that go.
-    pub fn remove_bindings(&mut self, mut ids: Vec<Id>, batch: &mut Batch) -> Vec<QueueKey> {
-        let mut delay_queues = Vec::new();
-        while let Some(id) = ids.pop() {
-            let Some(binding) = self.bindings.remove(&id) else { continue };
-            batch.undeclare(binding.is_stored.then_some(id));
-            self.bindings_by_destination.remove(&(binding.destination, id));
-            let Some(exchange) = self.exchanges.get_mut(binding.source) else { continue };
-            exchange.router.remove(id, &binding.key);
-            exchange.outgoing.remove(&(
-                binding.destination,
-                binding.key,
-                binding.encoded_arguments,
-            ));
-            if exchange.definition.auto_delete && !exchange.has_bindings() {
-                ids.extend(self.unlink_exchange(binding.source, &mut delay_queues, batch));
-            }
-        }
-        delay_queues
+    /// For a dead one, unless that has been done.
+    pub(super) fn free_binding(&mut self, id: Id) {
+        let Some(binding) = self.bindings.remove(&id) else { return };
+        let Binding { source, destination, key, encoded_arguments, .. } = binding;
+        self.bindings_by_destination.remove(&(destination, id));
+        let exchange = &mut self.exchanges[source];
+        exchange.router.remove(id, &key);
+        exchange.outgoing.remove(&(destination, key, encoded_arguments));
     }
 }

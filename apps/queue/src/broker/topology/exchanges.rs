@@ -5,7 +5,6 @@ use std::ops::Index;
 
 use super::bindings::Identity;
 use super::{Destination, Router, Topology, hashing};
-use crate::broker::env::Batch;
 use crate::model::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
 use crate::model::{
     Error, ExchangeDefinition, ExchangeKey, Policy, QueueKey, Tier, Vhost, VhostKey,
@@ -31,7 +30,7 @@ const DELAYED_TYPE: &str = "x-delayed-type";
 
 pub struct Exchange {
     /// Of its document, if it is stored.
-    id: Option<Id>,
+    pub(super) id: Option<Id>,
     pub vhost: Vhost,
     pub definition: ExchangeDefinition,
     pub(super) router: Router,
@@ -40,7 +39,9 @@ pub struct Exchange {
     pub policy: Option<String>,
     /// The hidden queue in which an `x-delayed-message` exchange keeps what is not due.
     pub delay_queue: Option<QueueKey>,
+    /// Like the router, it has dead bindings until they are swept.
     pub(super) outgoing: BTreeMap<Identity, Id>,
+    pub(super) live_bindings: usize,
 }
 
 impl Exchange {
@@ -49,7 +50,7 @@ impl Exchange {
     }
 
     pub fn has_bindings(&self) -> bool {
-        !self.outgoing.is_empty()
+        self.live_bindings > 0
     }
 
     pub fn routes_by_topic(&self) -> bool {
@@ -123,7 +124,7 @@ impl Topology {
     }
 
     pub fn has_exchange(&self, key: ExchangeKey) -> bool {
-        self.exchanges.contains_key(key)
+        self.exchanges.contains_key(key) && !self.remains.has(Destination::Exchange(key))
     }
 
     /// In no particular order.
@@ -145,14 +146,24 @@ impl Topology {
         definition: ExchangeDefinition,
     ) -> Result<ExchangeKey, Error> {
         let (name, router) = (definition.name.clone(), check_exchange(&definition)?);
-        let (vhost, (alternate, policy, delay_queue, outgoing)) =
+        let (vhost, (alternate, policy, delay_queue, outgoing, live_bindings)) =
             (vhost.clone(), Default::default());
         let names = &mut self.vhosts[vhost.key].exchanges;
-        let exchange =
-            Exchange { id, vhost, definition, router, alternate, policy, delay_queue, outgoing };
+        let exchange = Exchange {
+            id,
+            vhost,
+            definition,
+            router,
+            alternate,
+            policy,
+            delay_queue,
+            outgoing,
+            live_bindings,
+        };
         let key = self.exchanges.insert(exchange);
         names.insert(name.into_bytes(), key);
         self.apply_policy(key);
+        self.sweep_one();
         Ok(key)
     }
 
@@ -169,31 +180,5 @@ impl Topology {
             .or_else(|| arguments::get(&policy?.arguments, ALTERNATE_EXCHANGE));
         exchange.alternate = alternate.and_then(arguments::text).map(Vec::from);
         exchange.policy = policy.map(|policy| policy.definition.name.clone());
-    }
-
-    /// With its bindings. Returns the delay queues of all exchanges that go.
-    pub fn remove_exchange(&mut self, key: ExchangeKey, batch: &mut Batch) -> Vec<QueueKey> {
-        let mut delay_queues = Vec::new();
-        let bindings = self.unlink_exchange(key, &mut delay_queues, batch);
-        delay_queues.extend(self.remove_bindings(bindings, batch));
-        delay_queues
-    }
-
-    /// Returns its bindings, which the caller has to remove.
-    pub(super) fn unlink_exchange(
-        &mut self,
-        key: ExchangeKey,
-        delay_queues: &mut Vec<QueueKey>,
-        batch: &mut Batch,
-    ) -> Vec<Id> {
-        let Some(exchange) = self.exchanges.remove(key) else { return Vec::new() };
-        self.vhosts[exchange.vhost.key].exchanges.remove(exchange.definition.name.as_bytes());
-        delay_queues.extend(exchange.delay_queue);
-        batch.undeclare(exchange.id);
-        exchange
-            .outgoing
-            .into_values()
-            .chain(self.binding_ids_to(Destination::Exchange(key)))
-            .collect()
     }
 }

@@ -8,22 +8,21 @@ mod exchanges;
 mod hashing;
 mod headers;
 mod policy_changes;
+mod removal;
 mod router;
 mod routing;
 mod topic;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plainsail_amqp::wire::FieldTable;
 use slotmap::SlotMap;
 
 pub use bindings::Binding;
 pub use exchanges::{
     Exchange, check_exchange, compare_exchanges, refuse_default, standard_exchanges,
 };
-pub use policy_changes::PolicyChange;
+pub use policy_changes::{PolicyChange, Reach};
 pub use router::{Destination, Router};
 pub use routing::Route;
 
@@ -42,15 +41,8 @@ pub struct Topology {
     exchanges: SlotMap<ExchangeKey, Exchange>,
     bindings: BTreeMap<Id, Binding>,
     bindings_by_destination: BTreeSet<(Destination, Id)>,
+    remains: removal::Remains,
     parameters: BTreeMap<String, (Id, Parameter)>,
-}
-
-/// The names of the policies that count for a queue, and the arguments that it gets from them.
-#[derive(Default)]
-pub struct AppliedPolicies<'a> {
-    pub policy: Option<&'a str>,
-    pub operator_policy: Option<&'a str>,
-    pub arguments: Cow<'a, FieldTable>,
 }
 
 #[derive(Default)]
@@ -59,7 +51,7 @@ struct Contents {
     id: Option<Id>,
     details: VhostDetails,
     /// By tier and name.
-    policies: [BTreeMap<String, (Id, Policy)>; 2],
+    policies: [BTreeMap<String, (Id, Arc<Policy>)>; 2],
     exchanges: NameMap<ExchangeKey>,
 }
 
@@ -70,7 +62,7 @@ impl Contents {
         tier: Tier,
         name: &str,
         is_in_scope: impl Fn(&Policy) -> bool,
-    ) -> Option<&Policy> {
+    ) -> Option<&Arc<Policy>> {
         let policies = self.policies[tier as usize].values().rev().map(|(_, policy)| policy);
         policies
             .filter(|policy| is_in_scope(policy) && policy.definition.matches(name))
@@ -130,7 +122,12 @@ impl Topology {
 
     /// By name.
     pub fn policies(&self, vhost: VhostKey, tier: Tier) -> impl Iterator<Item = &Policy> {
-        self.vhosts[vhost].policies[tier as usize].values().map(|(_, policy)| policy)
+        self.vhosts[vhost].policies[tier as usize].values().map(|(_, policy)| &**policy)
+    }
+
+    /// Of both tiers.
+    pub fn policy_count(&self, vhost: VhostKey) -> usize {
+        self.vhosts[vhost].policies.iter().map(BTreeMap::len).sum()
     }
 
     pub fn policies_for_queue(
@@ -138,24 +135,15 @@ impl Topology {
         vhost: VhostKey,
         queue: &QueueDefinition,
         kind: Kind,
-    ) -> AppliedPolicies<'_> {
-        let (vhost, mut applied) = (&self.vhosts[vhost], AppliedPolicies::default());
-        let best = |tier| vhost.policy_for(tier, &queue.name, |it| it.is_for_queues_of(kind));
-        if let Some(policy) = best(Tier::Plain) {
-            applied.policy = Some(&policy.definition.name);
-            applied.arguments = Cow::Borrowed(&policy.arguments);
-        } else if !queue.arguments.contains_key(DEAD_LETTER_EXCHANGE)
-            && let Some(fallback) =
-                vhost.policy_for(Tier::Plain, &queue.name, |it| it.is_fallback_for(kind))
-        {
-            applied.policy = Some(&fallback.definition.name);
-            applied.arguments = Cow::Borrowed(&fallback.dead_lettering);
+    ) -> AppliedPolicies {
+        let best = |tier, is_in_scope: fn(&Policy, Kind) -> bool| {
+            self.vhosts[vhost].policy_for(tier, &queue.name, |it| is_in_scope(it, kind)).cloned()
+        };
+        let mut plain = best(Tier::Plain, Policy::is_for_queues_of);
+        if plain.is_none() && !queue.arguments.contains_key(DEAD_LETTER_EXCHANGE) {
+            plain = best(Tier::Plain, Policy::is_fallback_for);
         }
-        if let Some(policy) = best(Tier::Operator) {
-            applied.operator_policy = Some(&policy.definition.name);
-            policy.impose_on(applied.arguments.to_mut());
-        }
-        applied
+        AppliedPolicies { plain, operator: best(Tier::Operator, Policy::is_for_queues_of) }
     }
 
     /// Returns the one that it replaces. The caller has to apply the vhost's policies afterwards, as after
@@ -173,9 +161,9 @@ impl Topology {
         };
         let id = id.unwrap_or_else(|| batch.declare(Some(vhost), document));
         let policies = &mut self.vhosts[vhost.key].policies[policy.tier as usize];
-        let (old_id, old) = policies.insert(policy.definition.name.clone(), (id, policy))?;
+        let (old_id, old) = policies.insert(policy.definition.name.clone(), (id, policy.into()))?;
         batch.undeclare([old_id]);
-        Some(old.definition)
+        Some(old.definition.clone())
     }
 
     pub fn remove_policy(
@@ -187,7 +175,7 @@ impl Topology {
     ) -> Option<PolicyDefinition> {
         let (id, policy) = self.vhosts[vhost].policies[tier as usize].remove(name)?;
         batch.undeclare([id]);
-        Some(policy.definition)
+        Some(policy.definition.clone())
     }
 
     /// By name.
@@ -211,19 +199,26 @@ impl Topology {
     pub fn check_invariants(&self, exists: impl Fn(QueueKey) -> bool) {
         assert_eq!(self.vhosts.len(), self.vhosts_by_name.len());
         let named = self.vhosts.values().map(|vhost| vhost.exchanges.len());
-        assert_eq!(named.sum::<usize>(), self.exchanges.len());
+        let live = self.exchanges.keys().filter(|&key| self.has_exchange(key));
+        assert_eq!(named.sum::<usize>(), live.count());
         assert!(self.exchanges.values().filter_map(|it| it.delay_queue).all(&exists));
         let outgoing = self.exchanges.values().map(|exchange| exchange.outgoing.len());
         assert_eq!(outgoing.sum::<usize>(), self.bindings.len());
         assert_eq!(self.bindings_by_destination.len(), self.bindings.len());
+        for exchange in self.exchanges.values() {
+            let live = exchange.outgoing.values().filter_map(|&id| self.binding(id));
+            assert_eq!(live.count(), exchange.live_bindings);
+        }
         for &(destination, id) in &self.bindings_by_destination {
             let binding = &self.bindings[&id];
-            assert!(self.exchanges.contains_key(binding.source));
             assert!(binding.destination == destination);
-            assert!(match destination {
+            let has_destination = match destination {
                 Destination::Queue(key) => exists(key),
-                Destination::Exchange(key) => self.exchanges.contains_key(key),
-            });
+                Destination::Exchange(key) => self.has_exchange(key),
+            };
+            assert_eq!(binding.is_live, self.has_exchange(binding.source) && has_destination);
+            let ends = [Destination::Exchange(binding.source), destination];
+            assert_eq!(binding.is_live, !ends.iter().any(|&end| self.remains.has(end)));
         }
     }
 }

@@ -5,18 +5,26 @@ use crate::model::{PolicyDefinition, VhostKey};
 use crate::store::Id;
 
 pub struct PolicyChange {
-    pub vhost: VhostKey,
-    /// The policy as it was and as it is. Matching every policy against every queue would take long.
-    pub patterns: Vec<PolicyDefinition>,
-    /// How many an affected queue has to be matched against.
-    pub policy_count: usize,
+    pub reach: Reach,
     /// Queues are visited in the order of their ids.
     pub last_queue: Option<Id>,
 }
 
-impl PolicyChange {
-    pub fn affects(&self, name: &str) -> bool {
-        self.patterns.iter().any(|policy| policy.matches(name))
+/// Which queues a change may concern.
+pub enum Reach {
+    All,
+    /// By one policy as it was and as it is. Matching every policy against every queue would take long.
+    Matching(VhostKey, Vec<PolicyDefinition>),
+}
+
+impl Reach {
+    pub fn covers(&self, vhost: VhostKey, name: &str) -> bool {
+        match self {
+            Reach::All => true,
+            Reach::Matching(only, policies) => {
+                *only == vhost && policies.iter().any(|policy| policy.matches(name))
+            }
+        }
     }
 }
 

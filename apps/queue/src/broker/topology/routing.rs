@@ -69,16 +69,21 @@ impl Topology {
                 go_to(Destination::Queue(queue));
                 continue;
             }
-            let looks = exchange.router.find(message, |destination| {
-                has_matched = true;
-                go_to(destination);
-            });
+            let mut dead = 0;
+            let looks =
+                exchange.router.find(message, |destination| match self.remains.has(destination) {
+                    true => dead += 1,
+                    false => {
+                        has_matched = true;
+                        go_to(destination);
+                    }
+                });
             if let Some(name) = exchange.alternate.as_ref().filter(|_| !has_matched)
                 && let Some(&alternate) = self.vhosts[exchange.vhost.key].exchanges.get(name)
             {
                 go_to(Destination::Exchange(alternate));
             }
-            route.steps += looks;
+            route.steps += looks + dead;
         }
         route.drop_repeats();
     }

@@ -13,19 +13,21 @@ use super::{accounts, declare, policies, vhosts};
 use crate::broker::accounts::Actor;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
+use crate::broker::topology::Reach;
 use crate::model::{InVhost, Policy, Tier, VhostDetails};
 
-/// Adds to the `findings` of reading the file, and returns them.
+/// Adds to the `findings` of reading the file, and returns them. Both are used up unless it has to wait.
+/// Its policies reach the queues that were there before over the next turns.
 pub fn import(
     owners: &mut Owners,
-    mut wanted: Definitions,
-    mut findings: Findings,
+    wanted: &mut Definitions,
+    findings: &mut Findings,
     mode: ImportMode,
 ) -> Result<Findings, Halt> {
-    sift::sift(owners, &mut wanted, &mut findings, mode);
+    sift::sift(owners, wanted, findings, mode);
     findings.accepted = wanted.len();
-    if !mode.goes_ahead(&findings) {
-        return Ok(findings);
+    if !mode.goes_ahead(findings) {
+        return Ok(std::mem::take(findings));
     }
     match owners.env.batch.require_room_to_declare(wanted.len()) {
         // No loop runs yet that could end the wait, and no client competes for the memory.
@@ -33,6 +35,7 @@ pub fn import(
         room => room?,
     }
 
+    let wanted = std::mem::take(wanted);
     for InVhost { vhost, thing } in wanted.vhosts {
         vhosts::set_vhost(owners, &vhost, thing);
     }
@@ -77,7 +80,12 @@ pub fn import(
             governed.insert(vhost.key);
         }
     }
-    governed.into_iter().for_each(|vhost| policies::apply_all(owners, vhost));
+    if !governed.is_empty() {
+        policies::begin_change(owners, governed, Reach::All);
+    }
+    if mode == ImportMode::AtStart {
+        policies::finish_changes(owners);
+    }
 
     let actor =
         |owners: &Owners, vhost: &str| owners.topology.vhost(vhost).map(Actor::importing_into);
@@ -92,5 +100,5 @@ pub fn import(
     }
     // Last, as a channel that is closed may take a queue along that the rest relies on.
     regranted.iter().for_each(|(vhost, user)| accounts::review_connections(owners, *vhost, user));
-    Ok(findings)
+    Ok(std::mem::take(findings))
 }

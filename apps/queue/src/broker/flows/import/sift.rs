@@ -2,6 +2,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Arguments;
 
 use super::definitions::{Definitions, Findings, ImportMode, Stop};
 use crate::broker::flows::accounts::LAST_ADMINISTRATOR;
@@ -38,7 +39,7 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings, 
     let (problems, mut plan) = (&mut findings.problems, Planned::default());
     plan.users.extend(wanted.users.iter().map(|user| user.name.clone()));
     plan.vhosts.extend(wanted.vhosts.iter().map(|it| (it.vhost.clone(), it.thing.clone())));
-    let mut keep = |what: String,
+    let mut keep = |what: Arguments<'_>,
                     vhost: &str,
                     check: &dyn Fn(&mut Planned) -> Result<(), Error>| {
         let checked = match plan.vhosts.contains_key(vhost) || owners.topology.vhost(vhost).is_ok()
@@ -55,28 +56,28 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings, 
         exists.then_some(()).ok_or_else(|| Error::precondition("there is no such user"))
     };
     wanted.permissions.retain(|InVhost { vhost, thing: Permission { user, .. } }| {
-        keep(format!("permission for {user:?}"), vhost, &|plan| find_user(plan, user))
+        keep(format_args!("permission for {user:?}"), vhost, &|plan| find_user(plan, user))
     });
     wanted.topic_permissions.retain(|InVhost { vhost, thing: TopicPermission { user, .. } }| {
-        keep(format!("topic permission for {user:?}"), vhost, &|plan| find_user(plan, user))
+        keep(format_args!("topic permission for {user:?}"), vhost, &|plan| find_user(plan, user))
     });
-    wanted.vhost_limits.retain(|limits| keep("limits".into(), &limits.vhost, &|_| Ok(())));
+    wanted.vhost_limits.retain(|limits| keep(format_args!("limits"), &limits.vhost, &|_| Ok(())));
     for (tier, all) in
         [(Tier::Plain, &mut wanted.policies), (Tier::Operator, &mut wanted.operator_policies)]
     {
         all.retain(|InVhost { vhost, thing }| {
             let check =
                 |_: &mut _| Policy::new(tier, thing.clone()).map(drop).map_err(Error::precondition);
-            keep(format!("{} {:?}", tier.noun(), thing.name), vhost, &check)
+            keep(format_args!("{} {:?}", tier.noun(), thing.name), vhost, &check)
         });
     }
     wanted.exchanges.retain(|InVhost { vhost, thing }| {
-        keep(format!("exchange {:?}", thing.name), vhost, &|plan| {
+        keep(format_args!("exchange {:?}", thing.name), vhost, &|plan| {
             plan_exchange(owners, plan, vhost, thing)
         })
     });
     wanted.queues.retain(|InVhost { vhost, thing }| {
-        let what = format!("queue {:?}", thing.name);
+        let what = format_args!("queue {:?}", thing.name);
         let is_sound = keep(what, vhost, &|plan| plan_queue(owners, plan, vhost, thing));
         wanted
             .dead_ends
@@ -84,7 +85,8 @@ pub fn sift(owners: &Owners, wanted: &mut Definitions, findings: &mut Findings, 
         is_sound
     });
     wanted.bindings.retain(|InVhost { vhost, thing }| {
-        let what = format!("binding from {:?} to {:?}", thing.source, thing.destination.name());
+        let what =
+            format_args!("binding from {:?} to {:?}", thing.source, thing.destination.name());
         let is_sound = keep(what, vhost, &|plan| plan_binding(owners, plan, vhost, thing));
         wanted
             .dead_ends

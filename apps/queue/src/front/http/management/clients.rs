@@ -4,10 +4,13 @@ use plainsail::http::{Method, Response, Result};
 
 use super::{Call, Route, done, first, json, rows};
 use crate::access::Tag::Management;
+use crate::access::User;
+use crate::broker::Owners;
 use crate::broker::flows::close;
-use crate::broker::port::Client;
+use crate::broker::port::{Client, Halt};
 use crate::broker::reports::{self, ChannelInfo, ConnectionInfo, ConsumerInfo};
-use crate::model::InVhost;
+use crate::front::http::slices::aside;
+use crate::model::{InVhost, QueueKey};
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/connections", Management, |call| call.list(connections(call)?)),
@@ -42,8 +45,8 @@ pub(super) const ROUTES: &[Route] = &[
             &name,
         )?)
     }),
-    (Method::GET, "/consumers", Management, consumers),
-    (Method::GET, "/consumers/{vhost}", Management, consumers),
+    (Method::GET, "/consumers", Management, list_consumers),
+    (Method::GET, "/consumers/{vhost}", Management, list_consumers),
 ];
 
 /// Those of the path's vhost or with its name, if it has either.
@@ -64,23 +67,28 @@ fn channels(call: &Call<'_, '_>) -> Result<Vec<InVhost<ChannelInfo>>> {
     call.caller.gather(find, reports::channel_info)
 }
 
-fn consumers(call: &mut Call<'_, '_>) -> Result<Response> {
+fn list_consumers(call: &mut Call<'_, '_>) -> Result<Response> {
     let vhost = call.optional("vhost");
-    let find = move |owners: &_, user: &_| reports::queue_keys(owners, user, vhost.as_deref());
-    let mut found = call.caller.gather(find, reports::consumer_infos)?;
-    crate::front::http::slices::aside(found.len(), || {
+    let mut found =
+        consumers(call, move |owners, user| reports::queue_keys(owners, user, vhost.as_deref()))?;
+    aside(found.len(), || {
         found
             .sort_by(|a, b| (&a.queue.vhost, &a.queue.thing).cmp(&(&b.queue.vhost, &b.queue.thing)))
     })?;
-    call.list(with_timeouts(call, found))
+    call.list(found)
 }
 
-/// Those without a timeout of their own have the server's.
-pub(super) fn with_timeouts(call: &Call<'_, '_>, mut all: Vec<ConsumerInfo>) -> Vec<ConsumerInfo> {
+/// Of the queues that `find` gives. Those without a timeout of their own have the server's.
+pub(super) fn consumers(
+    call: &Call<'_, '_>,
+    find: impl Fn(&Owners, &User) -> Result<Vec<QueueKey>, Halt> + Send + 'static,
+) -> Result<Vec<ConsumerInfo>> {
+    let find = move |owners: &_, user: &_| Ok(reports::consumer_keys(owners, find(owners, user)?));
+    let mut all = call.caller.gather(find, reports::consumer_info)?;
     for consumer in &mut all {
         consumer.timeout_ms.get_or_insert(call.caller.api.config.consumer_timeout_ms);
     }
-    all
+    Ok(all)
 }
 
 fn close(

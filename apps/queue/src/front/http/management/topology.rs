@@ -1,22 +1,24 @@
 //! Queues and exchanges.
 
 use plainsail::http::{Error, Method, Response, Result, StatusCode};
-use serde_json::Value;
+use serde::Serialize;
 
 use super::forms::Declaration;
-use super::{Call, Route, clients, done, first, json, stored};
+use super::{Call, Route, clients, done, first, json, json_text, stored};
 use crate::access::Tag::Management;
-use crate::broker::port::Request;
-use crate::broker::reports::{self, ExchangeInfo, QueueInfo};
+use crate::access::User;
+use crate::broker::Owners;
+use crate::broker::port::{Halt, Request};
+use crate::broker::reports::{self, ConsumerInfo, ExchangeInfo, QueueInfo};
 use crate::front::http::caller::Caller;
 use crate::front::http::slices::aside;
-use crate::model::InVhost;
+use crate::model::{InVhost, QueueKey};
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues", Management, list_queues),
     (Method::GET, "/queues/detailed", Management, list_queues),
     (Method::GET, "/queues/{vhost}", Management, list_queues),
-    (Method::GET, "/queues/{vhost}/{queue}", Management, |call| json(queue_with_consumers(call)?)),
+    (Method::GET, "/queues/{vhost}/{queue}", Management, queue_with_consumers),
     (Method::PUT, "/queues/{vhost}/{queue}", Management, |call| {
         let form = call.body::<Declaration>()?.requested(call.name("queue")?);
         let (definition, is_new) =
@@ -90,21 +92,29 @@ fn list_queues(call: &mut Call<'_, '_>) -> Result<Response> {
 }
 
 fn queue(call: &Call<'_, '_>) -> Result<InVhost<QueueInfo>> {
-    let (vhost, name) = (call.name("vhost")?, call.name("queue")?);
-    let find =
-        move |owners: &_, user: &_| Ok(vec![reports::queue_key(owners, user, &vhost, &name)?]);
-    first(call.caller.gather(find, reports::queue_info)?, "queue", &call.name("queue")?)
+    let found = call.caller.gather(finder_of_queue(call)?, reports::queue_info)?;
+    first(found, "queue", &call.name("queue")?)
 }
 
-fn queue_with_consumers(call: &Call<'_, '_>) -> Result<Value> {
+fn finder_of_queue(
+    call: &Call<'_, '_>,
+) -> Result<impl Fn(&Owners, &User) -> Result<Vec<QueueKey>, Halt> + use<>> {
     let (vhost, name) = (call.name("vhost")?, call.name("queue")?);
-    let (queue, consumers) = call.caller.ask(move |owners, user| {
-        let key = reports::queue_key(owners, user, &vhost, &name)?;
-        Ok((reports::queue_info(owners, key), reports::consumer_infos(owners, key)))
-    })?;
-    let mut queue = serde_json::to_value(first(queue, "queue", &call.name("queue")?)?)?;
-    queue["consumer_details"] = serde_json::to_value(clients::with_timeouts(call, consumers))?;
-    Ok(queue)
+    Ok(move |owners: &_, user: &_| Ok(vec![reports::queue_key(owners, user, &vhost, &name)?]))
+}
+
+fn queue_with_consumers(call: &mut Call<'_, '_>) -> Result<Response> {
+    #[derive(Serialize)]
+    struct Page {
+        #[serde(flatten)]
+        queue: InVhost<QueueInfo>,
+        consumer_details: Vec<ConsumerInfo>,
+    }
+    let page = Page {
+        queue: queue(call)?,
+        consumer_details: clients::consumers(call, finder_of_queue(call)?)?,
+    };
+    Ok(json_text(aside(page.consumer_details.len(), move || serde_json::to_string(&page))??))
 }
 
 /// Of the path's vhost or all, by name.

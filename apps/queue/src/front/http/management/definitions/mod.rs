@@ -15,8 +15,8 @@ use super::{
 };
 use crate::access::PasswordHash;
 use crate::access::Tag::Administrator;
-use crate::broker::flows::import;
 use crate::broker::flows::import::{Definitions, Findings, ImportMode};
+use crate::broker::flows::{import, policies};
 use crate::broker::reports;
 use crate::config::Config;
 use crate::front::http::slices::aside;
@@ -119,13 +119,14 @@ fn import(call: &mut Call<'_, '_>) -> Result<Response> {
     };
     // A large file would hold up this thread's other clients.
     let read = || Reader::new(&file, vhost).map(|reader| reader.read(hash));
-    let (wanted, findings) = plainsail::blocking(read)?.map_err(Error::bad_request)??;
+    let (mut wanted, mut findings) = plainsail::blocking(read)?.map_err(Error::bad_request)??;
     let findings = call
         .caller
-        .ask(move |owners, _| import::import(owners, wanted.clone(), findings.clone(), mode))?;
+        .ask(move |owners, _| import::import(owners, &mut wanted, &mut findings, mode))?;
 
     if mode.goes_ahead(&findings) {
         findings.log();
+        call.caller.ask(policies::await_changes)?;
     } else if mode != ImportMode::OnlyCheck {
         let way_out = match findings.is_blocked {
             true => "",

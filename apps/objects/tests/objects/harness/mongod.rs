@@ -216,12 +216,24 @@ impl Mongod {
     pub fn insert(&self, collection: &str, entries: Vec<(u128, Vec<u8>)>) {
         let binary = |bytes| Binary { subtype: BinarySubtype::Generic, bytes };
         let document = |(key, value): (u128, _)| doc! { "_id": binary(key.to_be_bytes().into()), "v": binary(value) };
+        self.insert_documents(collection, entries.into_iter().map(document).collect());
+    }
+
+    /// Its documents as BSON, end to end.
+    pub fn dump(&self, collection: &str) -> Vec<u8> {
+        let mut dump = Vec::new();
+        self.documents(collection).iter().for_each(|it| it.to_writer(&mut dump).unwrap());
+        dump
+    }
+
+    pub fn restore(&self, collection: &str, mut dump: &[u8]) {
+        let next = || (!dump.is_empty()).then(|| Document::from_reader(&mut dump).unwrap());
+        self.insert_documents(collection, std::iter::from_fn(next).collect());
+    }
+
+    fn insert_documents(&self, collection: &str, documents: Vec<Document>) {
         self.with_database(async |database| {
-            database
-                .collection(collection)
-                .insert_many(entries.into_iter().map(document))
-                .await
-                .unwrap();
+            database.collection::<Document>(collection).insert_many(documents).await.unwrap();
         });
     }
 

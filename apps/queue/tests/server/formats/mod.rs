@@ -1,8 +1,9 @@
 //! Data folders that each version of the format has written, which every later version has to open.
 //!
 //! They are in `tests/fixtures`, and are never changed. For a new format, add one with
-//! `cargo test --test server -- --ignored keep_a_folder`, and a test for it here.
+//! `cargo test --test server -- --ignored keep_folders`, and tests for it here.
 
+mod nodes;
 mod reading;
 mod writing;
 
@@ -73,6 +74,48 @@ fn definitions() -> Value {
     })
 }
 
+/// Likewise, of the kinds that format 1 lacks.
+fn definitions_since_format_2() -> Value {
+    let bound = json!({"x-max-length": 1, "x-overflow": "reject-publish"});
+    let to_full = json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "full"});
+    json!({
+        "queues": [
+            {"vhost": "/", "name": "full", "durable": true, "arguments": bound},
+            {"vhost": "/", "name": "spills", "durable": true, "arguments": to_full},
+        ],
+        "exchanges": [
+            {"vhost": "/", "name": "shards", "type": "x-consistent-hash", "durable": true, "arguments": {}},
+        ],
+        "bindings": [{"vhost": "/", "source": "shards", "routing_key": "3", "destination_type": "queue",
+                      "destination": "spills", "arguments": {}}],
+        "topic_permissions": [
+            {"user": "clerk", "vhost": "shop", "exchange": "amq.topic", "write": "^sale$", "read": ""},
+        ],
+        "global_parameters": [{"name": "region", "value": "north"}],
+        "parameters": [
+            {"vhost": "shop", "component": "vhost-limits", "name": "limits", "value": {"max-queues": 9}},
+            {"vhost": "shop", "component": "operator_policy", "name": "ceiling",
+             "value": {"pattern": "^till$", "apply-to": "queues", "definition": {"max-length": 50}}},
+        ],
+    })
+}
+
+/// Leaves out those that a server makes again.
+fn is_worth_keeping(file_name: &str) -> bool {
+    !["lock", "backup.lock", "spare", "draft", "reserve"].contains(&file_name)
+}
+
+fn copy_data(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if is_worth_keeping(&entry.file_name().to_string_lossy()) {
+            fs::write(to.join(entry.file_name()), fs::read(entry.path())?)?;
+        }
+    }
+    Ok(())
+}
+
 /// An administrator's ways into one server.
 struct Doors {
     amqp_address: String,
@@ -107,7 +150,17 @@ fn a_folder_of_format_1_opens_with_all_that_it_holds() {
 
 #[test]
 fn a_folder_of_format_1_founds_a_cluster_with_all_that_it_holds() {
-    run(|| reading::check_in_a_cluster(&fixture(1)));
+    run(|| nodes::found_and_check(&fixture(1)));
+}
+
+#[test]
+fn a_folder_of_format_2_opens_with_all_that_it_holds() {
+    run(|| reading::check(&fixture(2)));
+}
+
+#[test]
+fn the_nodes_of_a_cluster_of_format_2_open_with_all_that_they_hold() {
+    run(|| nodes::check_kept(&fixture(2)));
 }
 
 #[test]
@@ -120,10 +173,12 @@ fn a_folder_that_is_written_now_opens_with_all_that_it_holds() -> Result<()> {
 
 #[test]
 #[ignore = "adds a fixture to the repository"]
-fn keep_a_folder_of_the_present_format() -> Result<()> {
+fn keep_folders_of_the_present_format() -> Result<()> {
     let written = writing::write()?;
     let folder = fixture(written.version());
     // This fails if the version has its fixture already.
     fs::create_dir(&folder)?;
-    written.save(&folder)
+    written.save(&folder)?;
+    run(move || nodes::found_and_keep(&folder));
+    Ok(())
 }

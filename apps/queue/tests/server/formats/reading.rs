@@ -9,62 +9,48 @@ use anyhow::{Context, Result};
 use plainsail::http::Method;
 use plainsail_amqp::wire::Value as Field;
 use plainsail_amqp::{AckMode, Delivery, Message};
-use plainsail_queue::client::Client;
 use serde_json::{Value, json};
 
-use super::{Doors, SEGMENT_BYTES, SPARSE_COUNT, definitions, header_field};
+use super::{
+    Doors, SEGMENT_BYTES, SPARSE_COUNT, copy_data, definitions, definitions_since_format_2,
+    header_field,
+};
 use crate::harness::json::bodies;
 use crate::harness::{Server, code_of, depth, drain, eventually, numbers_of};
 
 pub fn check(fixture: &Path) -> Result<()> {
     let mut server = server_with_a_copy_of(fixture)?;
     server.resume();
+    if version_of(fixture)? >= 2 {
+        // The first start after a long gap waits for a minute, in case the machine's clock is wrong.
+        server.restart();
+    }
     check_contents(&server, fixture)?;
     server.restart();
     server.stop();
     Ok(())
 }
 
-/// Founds a cluster with the folder, and asks the other nodes once the founder has stopped.
-pub fn check_in_a_cluster(fixture: &Path) -> Result<()> {
-    let empty = || Server::prepare(json!({"segment_bytes": SEGMENT_BYTES}));
-    let mut nodes = [server_with_a_copy_of(fixture)?, empty(), empty()];
-    // Addresses of this process's own, with a port that the system does not hand out.
-    let [.., high, low] = std::process::id().to_be_bytes();
-    let addresses = [1, 2, 3].map(|host| format!("127.{high}.{low}.{host}:24681"));
-    let secret = plainsail_queue::generate_cluster_secret();
-    for (node, address) in nodes.iter_mut().zip(&addresses) {
-        fs::write(node.path("secret"), &secret)?;
-        let flags = format!("--node {address} --cluster {}", addresses.join(","));
-        node.flags = flags.split(' ').chain(["--cluster-secret=secret"]).map(Into::into).collect();
-        node.variables.push(("PLAINSAIL_QUEUE_CLUSTER_TIMEOUT_MS", "2000"));
-        node.resume();
-    }
-    let [founder, other, _] = &mut nodes;
-    let client = Client::new(&format!("http://ops:secret@{}", founder.address_of("HTTP")))?;
-    let status = || client.manage(Method::GET, "cluster", b"").ok();
-    eventually("three voters", || status().filter(|status| status["tolerates"] == 1));
-    founder.stop();
-    check_contents(other, fixture)
+fn version_of(fixture: &Path) -> Result<u32> {
+    Ok(header_field(&fs::read(fixture.join("data/checkpoint"))?, 12))
 }
 
-fn server_with_a_copy_of(fixture: &Path) -> Result<Server> {
+pub fn server_with_a_copy_of(fixture: &Path) -> Result<Server> {
     let server = Server::prepare(json!({"segment_bytes": SEGMENT_BYTES}));
-    fs::create_dir(server.path("data"))?;
-    for entry in fs::read_dir(fixture.join("data"))? {
-        let entry = entry?;
-        fs::write(server.path("data").join(entry.file_name()), fs::read(entry.path())?)?;
-    }
+    copy_data(&fixture.join("data"), &server.path("data"))?;
     check_files(&server).map(|()| server)
 }
 
-fn check_contents(server: &Server, fixture: &Path) -> Result<()> {
+pub fn check_contents(server: &Server, fixture: &Path) -> Result<()> {
     let doors =
         Doors::open(&server.address, &server.address_of("HTTP"), &server.address_of("framed TCP"))?;
     check_definitions(&doors)?;
     check_accounts(&doors)?;
     check_queues(&doors)?;
     check_clocks(&doors)?;
+    if version_of(fixture)? >= 2 {
+        check_kinds_since_format_2(&doors)?;
+    }
     check_the_round(&doors, serde_json::from_slice(&fs::read(fixture.join("token.json"))?)?)
 }
 
@@ -179,6 +165,18 @@ fn check_clocks(doors: &Doors) -> Result<()> {
     for letter in expect(doors, "dead", &["rejected", "expired"]) {
         let reason = Field::LongString(letter.body().into());
         assert_eq!(header(&letter, "x-first-death-reason"), Some(reason));
+    }
+    Ok(())
+}
+
+fn check_kinds_since_format_2(doors: &Doors) -> Result<()> {
+    assert_includes(
+        &doors.client.manage(Method::GET, "definitions", b"")?,
+        definitions_since_format_2(),
+    );
+    for body in ["admitted", "waitlisted"] {
+        let found = eventually(body, || doors.channel.get("full", AckMode::Automatic).unwrap());
+        assert_eq!(found.body(), body.as_bytes());
     }
     Ok(())
 }

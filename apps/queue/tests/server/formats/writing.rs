@@ -1,7 +1,7 @@
 //! Writes a folder with something of every kind in it.
 //!
 //! The server runs in the simulator, for the sake of its wall clock. What it stores in the year 2500
-//! is never due when the folder is read, and what it stores 40 minutes ago always is.
+//! is never due when the folder is read, and what it stores in 2026 always is.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,10 +17,14 @@ use plainsail_amqp::{AckMode, Message, Properties};
 use plainsail_queue::server::Server;
 use serde_json::{Value, json};
 
-use super::{Doors, SEGMENT_BYTES, SPARSE_COUNT, TEN_YEARS_MS, definitions, header_field};
+use super::{
+    Doors, SEGMENT_BYTES, SPARSE_COUNT, TEN_YEARS_MS, definitions, definitions_since_format_2,
+    header_field, is_worth_keeping,
+};
 use crate::harness::{body, table};
 
 const YEAR_2500: Duration = Duration::from_secs(16_725_225_600);
+const YEAR_2026: Duration = Duration::from_secs(1_767_225_600);
 const SOON_MS: i32 = 10 * 60 * 1000;
 
 pub struct Written {
@@ -44,15 +48,13 @@ impl Written {
 }
 
 pub fn write() -> Result<Written> {
-    // After a longer gap, the next server would wait for its clock to settle.
-    let lately = UNIX_EPOCH.elapsed()? - Duration::from_secs(40 * 60);
     let outcome = Sim::new(1).run(move || {
         serve_in(YEAR_2500, |doors| {
             define(doors)?;
             store_what_stays(doors)?;
             leave_sparse_segments(doors)
         })?;
-        let token = serve_in(lately, |doors| {
+        let token = serve_in(YEAR_2026, |doors| {
             store_what_falls_due(doors)?;
             let token = open_a_round(doors)?;
             fill_the_tail(doors).map(|()| token)
@@ -60,8 +62,7 @@ pub fn write() -> Result<Written> {
         let mut files = BTreeMap::new();
         for (path, _) in Host::current().files() {
             let name = path.file_name().unwrap().to_str().unwrap();
-            // The server makes these again.
-            if !["lock", "backup.lock", "spare", "reserve"].contains(&name) {
+            if is_worth_keeping(name) {
                 files.insert(name.to_owned(), plainsail::fs::read(&path)?);
             }
         }
@@ -95,7 +96,9 @@ fn serve_in<T>(moment: Duration, work: impl FnOnce(&Doors) -> Result<T>) -> Resu
 fn define(doors: &Doors) -> Result<()> {
     let clerk = br#"{"password": "teapot", "tags": "management"}"#;
     doors.client.manage(Method::PUT, "users/clerk", clerk)?;
-    doors.client.manage(Method::POST, "definitions", definitions().to_string().as_bytes())?;
+    for file in [definitions(), definitions_since_format_2()] {
+        doors.client.manage(Method::POST, "definitions", file.to_string().as_bytes())?;
+    }
     Ok(())
 }
 
@@ -130,6 +133,9 @@ fn store_what_stays(doors: &Doors) -> Result<()> {
     (0..2).try_for_each(|_| anyhow::Ok(channel.reject(take("quorum")?, true)?))?;
     push(doors, "rejects", json!(["rejected"]))?;
     channel.reject(take("rejects")?, false)?;
+
+    push(doors, "spills", json!(["admitted", "waitlisted"]))?;
+    (0..2).try_for_each(|_| anyhow::Ok(channel.reject(take("spills")?, false)?))?;
 
     push(doors, "stream", json!(["first", "second", "third"]))?;
     push(doors, "later", json!([{"body": "never due", "delay_ms": SOON_MS}]))?;

@@ -2,10 +2,12 @@
 
 mod bare;
 mod brokers;
+mod bystander;
 mod chart;
 mod cluster;
 mod fanout;
 mod flows;
+mod large_jobs;
 mod latency;
 mod nats;
 mod page;
@@ -38,6 +40,7 @@ enum Part {
     Latency,
     Fanout,
     Workloads,
+    LargeJobs,
     Cluster,
     Failover,
     Endurance,
@@ -107,6 +110,7 @@ impl Part {
             Part::Latency => Work::Compare(latency::delivery),
             Part::Fanout => Work::Compare(fanout::compare),
             Part::Workloads => Work::Workloads,
+            Part::LargeJobs => Work::Apart(large_jobs::compare),
             Part::Cluster => Work::Apart(cluster::speed),
             Part::Failover => Work::Apart(cluster::failover),
             Part::Endurance => Work::Apart(cluster::endurance),

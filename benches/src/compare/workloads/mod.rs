@@ -1,6 +1,5 @@
 //! Work that users bring and that no broker was tuned for: one row for each kind.
 
-mod bystander;
 mod calls;
 mod flow;
 mod libraries;
@@ -15,8 +14,8 @@ use plainsail_benches::process::cpu_time;
 use plainsail_benches::stats::median;
 
 use crate::brokers::{Brokers, Target};
+use crate::bystander::Bystander;
 use crate::table::{Pace, Sample, figure};
-use bystander::Bystander;
 use rows::{ROWS, Row};
 
 const WARM_UP: Duration = Duration::from_millis(300);

@@ -231,14 +231,17 @@ fn imported_policies_reach_many_queues_over_several_turns() {
             let policy = json!({"name": "p", "pattern": "5$|0", "definition": {"max-length": 1}});
             let policy =
                 InVhost { vhost: "/".into(), thing: serde_json::from_value(policy).unwrap() };
-            let mut wanted = Definitions { policies: vec![policy], ..Default::default() };
+            let bind =
+                |queue, key: &str| InVhost { vhost: "/".into(), thing: binding(queue, key.into()) };
+            let bindings = vec![bind("10", ""), bind("20", "new")];
+            let mut wanted = Definitions { policies: vec![policy], bindings, ..Default::default() };
             assert!(
                 import(owners, &mut wanted, &mut Default::default(), ImportMode::AllOrNothing)
                     .is_ok()
             );
             owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count()
         });
-        assert_eq!(limited, 0);
+        assert_eq!(limited, 1, "only the queue with a new binding has it at once");
         assert!(bench.watch(272, |queue| queue.has_limit().into()).len() > 1);
     });
 }

@@ -6,15 +6,10 @@ use super::arguments;
 use super::message::{Message, flags};
 
 const HEADER: &str = "x-death";
-const ADDED: [&str; 7] = [
-    "x-last-death-exchange",
-    "x-last-death-queue",
-    "x-last-death-reason",
-    "x-first-death-exchange",
-    "x-first-death-queue",
-    "x-first-death-reason",
-    HEADER,
-];
+const FIRST_DEATH: [&str; 3] =
+    ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
+const LAST_DEATH: [&str; 3] =
+    ["x-last-death-exchange", "x-last-death-queue", "x-last-death-reason"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLettering {
@@ -57,6 +52,10 @@ fn has(entry: &FieldTable, field: &str, text: &[u8]) -> bool {
 impl Message<'_> {
     /// The headers that its deaths have added, the least useful first.
     pub fn death_headers(&self) -> &'static [&'static str] {
+        const ADDED: [&str; 7] = {
+            let ([a, b, c], [d, e, f]) = (LAST_DEATH, FIRST_DEATH);
+            [a, b, c, d, e, f, HEADER]
+        };
         if self.has(flags::HAS_DIED) { &ADDED } else { &[] }
     }
 }
@@ -116,8 +115,8 @@ impl History {
     ) -> Vec<u8> {
         let (queue, reason) = (queue.as_bytes(), reason.name().as_bytes());
         let mut properties = message.edit();
-        let (last, first) = (&ADDED[..3], &ADDED[3..6]);
-        let occasions = if self.0.is_empty() { &[first, last][..] } else { &[last] };
+        let occasions =
+            if self.0.is_empty() { &[FIRST_DEATH, LAST_DEATH][..] } else { &[LAST_DEATH] };
         let earlier = self
             .0
             .iter()

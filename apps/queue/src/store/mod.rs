@@ -249,6 +249,7 @@ impl Store {
             }
             Report::Indexed { below_segment } => {
                 self.catalog.forget_entries_below(below_segment);
+                self.room.note_indexed(below_segment);
                 self.checkpointing = below_segment < self.journal.end().segment();
                 Progress::None
             }
@@ -307,7 +308,7 @@ impl Store {
     #[inline]
     fn shortage_unless(&self, fits_after: impl FnOnce(u64) -> bool) -> Option<Shortage> {
         let unsynced = self.journal.unsynced_bytes();
-        let fits = fits_after(unsynced as u64);
+        let fits = fits_after(unsynced as u64 + self.room.owed_bytes(self.catalog.open_entries));
         self.watch_if_full();
         match fits {
             true => (unsynced >= self.settings.unsynced_bytes_max).then_some(Shortage::Memory),
@@ -538,7 +539,9 @@ impl Store {
     fn roll(&mut self) {
         self.checkpointing = true;
         self.move_due_marks();
+        let entries = self.catalog.open_entries;
         self.journal.roll(self.catalog.seal());
+        self.room.note_sealed(self.journal.end().segment() - 1, entries);
         if self.lease.is_some() {
             // Only the first batch of a segment tells the other nodes of it.
             self.journal.demand_batch();

@@ -19,8 +19,12 @@ fn body(number: u64) -> Vec<u8> {
 
 /// Publishes one at a time until the broker says that it is blocked. One message is then pending.
 fn fill(connection: &Connection, channel: &Channel) -> Result<()> {
+    fill_through("", connection, channel)
+}
+
+fn fill_through(exchange: &str, connection: &Connection, channel: &Channel) -> Result<()> {
     for number in 1..10_000 {
-        channel.publish(Message::to_queue("orders", &body(number)))?;
+        channel.publish(Message::new(exchange, "orders", &body(number)))?;
         while time::timeout(millis(100), || channel.wait_for_confirms()).is_err() {
             if let Some(reason) = connection.blocked() {
                 ensure!(reason == "low on disk", "blocked for {reason:?}");
@@ -72,6 +76,29 @@ fn publishers_resume_once_consumers_have_made_room() {
             "it has to resume without a restart"
         );
         Ok(())
+    });
+}
+
+#[test]
+fn a_wide_fanout_leaves_room_for_its_index() {
+    crate::log_if_asked();
+    sim::check(0..6, || {
+        let (cluster, connection, channel) = start(u64::MAX / 2)?;
+        let others: Vec<_> = (0..600).map(|number| number.to_string()).collect();
+        others.iter().try_for_each(|queue| channel.declare_queue(queue).map(drop))?;
+        for queue in others.iter().map(String::as_str).chain(["orders"]) {
+            channel.bind(Binding::new("amq.fanout", "", queue))?;
+        }
+        time::sleep(millis(1000))?;
+        let room = u64::from(SEGMENT_BYTES) * random().u64(4..30);
+        cluster.host.set_disk_capacity(cluster.host.disk_used() + room);
+        fill_through("amq.fanout", &connection, &channel)?;
+        drain(&cluster, channel.confirmed_through())?;
+        let purging = cluster.connect()?.0.channel()?;
+        time::timeout(millis(60_000), || {
+            others.iter().try_for_each(|queue| purging.purge_queue(queue).map(drop))?;
+            anyhow::Ok(channel.wait_for_confirms()?)
+        })
     });
 }
 

@@ -30,20 +30,10 @@ pub struct Rejections {
     /// With their deliveries' tags, in the order of the verdicts.
     pub letters: Vec<(u64, Vec<u8>)>,
     /// What they were written by.
-    rules: BTreeMap<QueueKey, DeadLettering>,
+    pub rules: BTreeMap<QueueKey, DeadLettering>,
     verdicts_examined: usize,
     /// Their part of `Staged::bytes`.
     bytes: usize,
-}
-
-impl Rejections {
-    /// Whether a policy has changed meanwhile where any of them should go.
-    pub fn are_outdated<'a>(
-        &self,
-        rule_of: impl Fn(QueueKey) -> Option<&'a DeadLettering>,
-    ) -> bool {
-        self.rules.iter().any(|(&queue, rule)| rule_of(queue) != Some(rule))
-    }
 }
 
 impl Channel {
@@ -108,12 +98,8 @@ impl Clients {
         None
     }
 
-    pub fn begin_rejections(
-        &mut self,
-        key: ChannelKey,
-        _claim: Option<Claim>,
-    ) -> Result<(), Error> {
-        let begun = Rejections { is_begun: true, _claim, ..Rejections::default() };
+    pub fn begin_rejections(&mut self, key: ChannelKey, claim: Option<Claim>) -> Result<(), Error> {
+        let begun = Rejections { is_begun: true, _claim: claim, ..Rejections::default() };
         self.staged_mut(key).map(|staged| staged.rejections = begun)
     }
 

@@ -4,7 +4,7 @@ use super::{pass_on, publish, settle};
 use crate::broker::clients::{Answer, Staged};
 use crate::broker::env::Env;
 use crate::broker::owners::Owners;
-use crate::broker::port::{Halt, Reply, Verdict};
+use crate::broker::port::{Halt, Reply, Verdict, Wait};
 use crate::broker::queues::Fate;
 use crate::model::{ChannelKey, Error, Reason};
 use crate::store::Shortage;
@@ -61,9 +61,6 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
 fn write_letters(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
     let Owners { queues, clients, gathered, env, .. } = owners;
     let rule_of = |queue| queues.get(queue)?.rules.dead_lettering.as_deref();
-    if clients[channel].staged().is_some_and(|staged| staged.rejections.are_outdated(rule_of)) {
-        clients.forget_rejected(channel)?;
-    }
     if let Some(staged) = clients[channel].staged().filter(|it| !it.rejections.is_begun) {
         let letters = staged
             .verdicts
@@ -89,6 +86,16 @@ fn write_letters(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
             clients.skip_rejected(channel)?;
         }
         effort.check()?;
+    }
+    // A policy may have changed meanwhile where they have to go.
+    let rules =
+        &clients[channel].staged().expect("it has been found to be transactional").rejections.rules;
+    if rules
+        .iter()
+        .any(|(&queue, rule)| queues.get(queue).is_some() && rule_of(queue) != Some(rule))
+    {
+        clients.forget_rejected(channel)?;
+        return Err(Wait::Turn.into());
     }
     Ok(())
 }

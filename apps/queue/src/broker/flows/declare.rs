@@ -208,17 +208,17 @@ pub(super) fn ends_of(
     Ok((source, destination))
 }
 
-/// Finds the binding, or creates it.
+/// Finds the binding, or creates it and returns its destination.
 pub(super) fn bind(
     owners: &mut Owners,
     actor: &Actor,
     wanted: &BindingDefinition,
-) -> Result<(), Halt> {
+) -> Result<Option<Destination>, Halt> {
     authorize_binding(actor, wanted)?;
     let ends = ends_of(owners, actor, wanted)?;
     authorize_key(owners, actor, ends, &wanted.key)?;
     if owners.topology.find_binding(ends, wanted)?.is_some() {
-        return Ok(());
+        return Ok(None);
     }
     owners.topology.check_binding(ends.0, wanted)?;
     let is_stored = owners.topology[ends.0].definition.durable
@@ -230,5 +230,6 @@ pub(super) fn bind(
     if is_stored {
         actor.log_change(format_args!("{wanted} is created"));
     }
-    Ok(owners.topology.add_binding(id, ends, wanted, is_stored)?)
+    owners.topology.add_binding(id, ends, wanted, is_stored)?;
+    Ok(Some(ends.1))
 }

@@ -19,14 +19,9 @@ pub(super) fn apply_to_queue(Owners { topology, queues, env, .. }: &mut Owners, 
     queues.apply_policies(key, applied, env);
 }
 
-/// After any of the policies of these vhosts may have changed. Their exchanges follow at once, and
-/// queues over as many turns as that takes.
-pub(super) fn begin_change(
-    Owners { topology, .. }: &mut Owners,
-    vhosts: impl IntoIterator<Item = VhostKey>,
-    reach: Reach,
-) {
-    for vhost in vhosts {
+/// Exchanges follow at once, and queues over as many turns as that takes.
+pub(super) fn begin_change(Owners { topology, .. }: &mut Owners, reach: Reach) {
+    for vhost in reach.vhosts() {
         for key in Vec::from_iter(topology.exchange_keys(vhost)) {
             if reach.covers(vhost, &topology[key].definition.name) {
                 topology.apply_policy(key);
@@ -38,11 +33,11 @@ pub(super) fn begin_change(
 
 /// After one has changed, which had or has these patterns.
 pub(super) fn change_one(owners: &mut Owners, vhost: VhostKey, patterns: Vec<PolicyDefinition>) {
-    begin_change(owners, [vhost], Reach::Matching(vhost, patterns));
+    begin_change(owners, Reach::Matching(vhost, patterns));
     apply_changes(owners);
 }
 
-/// At the start, when nobody waits for a turn.
+/// However long it takes.
 pub(super) fn finish_changes(owners: &mut Owners) {
     while owners.topology.has_policy_changes() {
         apply_changes(owners);

@@ -79,7 +79,7 @@ fn change_topology(
         Request::DeleteExchange { name, if_unused } => {
             delete::delete_exchange(owners, actor, name, *if_unused)?
         }
-        Request::Bind(wanted) => declare::bind(owners, actor, &complete(channel, wanted)?)?,
+        Request::Bind(wanted) => _ = declare::bind(owners, actor, &complete(channel, wanted)?)?,
         Request::Unbind(wanted) => delete::unbind(owners, actor, &complete(channel, wanted)?)?,
         _ => unreachable!("`answer` has the other requests"),
     }

@@ -42,8 +42,8 @@ pub fn restore(
             }
         }
     }
-    let vhosts: Vec<_> = owners.topology.vhosts().map(|vhost| vhost.key).collect();
-    policies::begin_change(owners, vhosts, Reach::All);
+    let vhosts = owners.topology.vhosts().map(|vhost| vhost.key).collect();
+    policies::begin_change(owners, Reach::Vhosts(vhosts));
     policies::finish_changes(owners);
     owners.queues.reopen_lanes(&mut owners.env.batch, key)?;
     transactions.restore(owners, key)?;

@@ -1,5 +1,7 @@
 //! Changes of policy that have not reached every queue yet.
 
+use std::collections::BTreeSet;
+
 use super::Topology;
 use crate::model::{PolicyDefinition, VhostKey};
 use crate::store::Id;
@@ -10,17 +12,24 @@ pub struct PolicyChange {
     pub last_queue: Option<Id>,
 }
 
-/// Which queues a change may concern.
+/// Which queues and exchanges a change may concern.
 pub enum Reach {
-    All,
+    Vhosts(BTreeSet<VhostKey>),
     /// By one policy as it was and as it is. Matching every policy against every queue would take long.
     Matching(VhostKey, Vec<PolicyDefinition>),
 }
 
 impl Reach {
+    pub fn vhosts(&self) -> Vec<VhostKey> {
+        match self {
+            Reach::Vhosts(all) => all.iter().copied().collect(),
+            Reach::Matching(only, _) => vec![*only],
+        }
+    }
+
     pub fn covers(&self, vhost: VhostKey, name: &str) -> bool {
         match self {
-            Reach::All => true,
+            Reach::Vhosts(all) => all.contains(&vhost),
             Reach::Matching(only, policies) => {
                 *only == vhost && policies.iter().any(|policy| policy.matches(name))
             }

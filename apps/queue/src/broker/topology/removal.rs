@@ -50,8 +50,8 @@ impl Topology {
         let mut delay_queues = Vec::new();
         while let Some(end) = ends.pop() {
             let mut ids: Vec<_> = self.all_binding_ids_to(end).collect();
-            let has_remains = !ids.is_empty() || matches!(end, Destination::Exchange(_));
-            if !has_remains || !self.remains.ends.insert(end) {
+            let leaves_nothing = ids.is_empty() && matches!(end, Destination::Queue(_));
+            if leaves_nothing || !self.remains.ends.insert(end) {
                 continue;
             }
             if let Destination::Exchange(key) = end {

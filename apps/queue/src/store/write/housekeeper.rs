@@ -20,7 +20,7 @@ use crate::store::report::{Event, Report};
 
 /// Sealed files may take this many times the size of their live data, plus two segments.
 const DISK_PER_LIVE_BYTE: u64 = 2;
-/// Rewrites that go ahead even while a newer checkpoint waits, so that they keep up with the log.
+/// For each new segment, so many go ahead even while a newer checkpoint waits, to keep up with the log.
 const REWRITES_MIN: usize = 2;
 /// With many queues a checkpoint takes longer than bulk takes to fill a segment. The log should not wait
 /// for that, so checkpoints queue up, and the newest stands for all.
@@ -83,18 +83,17 @@ impl Housekeeper {
                     after(RETRY_PAUSE) => None,
                 }?;
             }
-            let Ok(mut next) = next.transpose() else { return Ok(()) };
-            let mut outdated = Vec::new();
-            for newer in self.checkpoints.try_iter().take(WAITING_CHECKPOINTS_MAX) {
-                outdated.extend(next.replace(newer));
-            }
+            let Ok(next) = next.transpose() else { return Ok(()) };
             let is_new = next.is_some();
-            outdated.extend(uncollected.take_if(|_| is_new));
-            outdated.into_iter().try_for_each(free)?;
-            if let Some(checkpoint) = next.or(uncollected.take()) {
-                match self.settle(&checkpoint, is_new)? {
-                    true => free(checkpoint)?,
-                    false => uncollected = Some(checkpoint),
+            let waiting =
+                self.checkpoints.try_iter().take(if is_new { WAITING_CHECKPOINTS_MAX } else { 0 });
+            let mut in_order: Vec<_> =
+                uncollected.take().into_iter().chain(next).chain(waiting).collect();
+            if let Some(newest) = in_order.pop() {
+                in_order.into_iter().try_for_each(free)?;
+                match self.settle(&newest, is_new)? {
+                    true => free(newest)?,
+                    false => uncollected = Some(newest),
                 }
             }
             self.report(Report::Space { free_bytes: space.measure_again()? })?;
@@ -113,6 +112,7 @@ impl Housekeeper {
             return Ok(false);
         }
         self.collected_below = None;
+        let new_segments = checkpoint.segment.saturating_sub(self.indexed_below).max(1) as usize;
         let mut live = plainsail::blocking(|| checkpoint.catalog.runs_by_segment())?;
         if self.indexed_below < checkpoint.segment || !self.has_checkpointed {
             write_checkpoint(&self.space, self.indexed_below, checkpoint, &live)?;
@@ -122,7 +122,7 @@ impl Housekeeper {
         let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };
         live.split_off(&below);
         let are_all_gone = self.discard_dead_files(&live, below)?;
-        let are_all_packed = self.rewrite_sparse_segments(&live)?;
+        let are_all_packed = self.rewrite_sparse_segments(&live, new_segments * REWRITES_MIN)?;
         self.collected_below = (are_all_gone && are_all_packed).then_some(below);
         Ok(self.collected_below == Some(checkpoint.segment))
     }
@@ -155,7 +155,11 @@ impl Housekeeper {
     /// Rewrites the sparsest segments until the folder is within its bound. Going by the total
     /// spares segments that are about to die anyway. A full disk gets no slack. Returns false
     /// if it has had to leave one that is pinned.
-    fn rewrite_sparse_segments(&mut self, live: &LiveRuns<'_>) -> Result<bool, StoreError> {
+    fn rewrite_sparse_segments(
+        &mut self,
+        live: &LiveRuns<'_>,
+        count_min: usize,
+    ) -> Result<bool, StoreError> {
         let measure = |(&segment, runs): (&u32, &Vec<LiveRun<'_>>)| {
             let names = [Name::Segment(segment), Name::Index(segment)];
             let size: u64 = names.iter().filter_map(|name| self.sizes.get(name)).sum();
@@ -176,7 +180,7 @@ impl Housekeeper {
         let pinned = segments.extract_if(.., |it| self.space.is_pinned(it.0)).count();
         segments.sort_by_key(|&(segment, size, needed)| (needed * 1024 / size, segment));
         for (done, (segment, size, needed)) in segments.into_iter().enumerate() {
-            if excess == 0 || (done >= REWRITES_MIN && !self.checkpoints.is_empty()) {
+            if excess == 0 || (done >= count_min && !self.checkpoints.is_empty()) {
                 break;
             }
             match rewrite::rewrite(&self.space, segment, &live[&segment]) {

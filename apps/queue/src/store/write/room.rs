@@ -4,7 +4,10 @@
 //! between lanes take half of that segment, and definitions an eighth of one from the reserve.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+
+use crate::store::format::table::ENTRY_BYTES;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -14,6 +17,8 @@ pub struct Room {
     free_bytes: u64,
     /// Of all definitions together.
     definition_bytes: u64,
+    /// The sealed segments that have no index yet, each with its count of entries.
+    unindexed: VecDeque<(u32, usize)>,
     alarm: Cell<Option<Alarm>>,
     last_warning: Cell<Option<Instant>>,
 }
@@ -29,9 +34,9 @@ struct Alarm {
 
 impl Room {
     pub fn new(segment_bytes: u32, free_bytes: u64, definition_bytes: u64) -> Room {
-        let (alarm, last_warning) = Default::default();
+        let (unindexed, alarm, last_warning) = Default::default();
         let segment_bytes = segment_bytes.into();
-        Room { segment_bytes, free_bytes, definition_bytes, alarm, last_warning }
+        Room { segment_bytes, free_bytes, definition_bytes, unindexed, alarm, last_warning }
     }
 
     /// What new messages may take.
@@ -61,6 +66,21 @@ impl Room {
     pub fn takes_definitions(&self, unsynced_bytes: u64, bytes: u64) -> bool {
         let is_allowed = |alarm: Alarm| self.definition_bytes + bytes <= alarm.definition_bytes_max;
         self.takes_message(unsynced_bytes + bytes) || self.alarm.get().is_some_and(is_allowed)
+    }
+
+    /// What indexes are yet to take. After a wide fanout that is more than their segments.
+    #[inline]
+    pub fn owed_bytes(&self, open_entries: usize) -> u64 {
+        let sealed_entries: usize = self.unindexed.iter().map(|&(_, entries)| entries).sum();
+        ((sealed_entries + open_entries) * ENTRY_BYTES) as u64
+    }
+
+    pub fn note_sealed(&mut self, segment: u32, entries: usize) {
+        self.unindexed.push_back((segment, entries));
+    }
+
+    pub fn note_indexed(&mut self, below_segment: u32) {
+        self.unindexed.retain(|&(segment, _)| segment >= below_segment);
     }
 
     pub fn note_definition(&mut self, old_bytes: usize, new_bytes: usize) {

@@ -44,20 +44,20 @@ fn a_cluster_keeps_the_promises_under_every_fault() {
 #[test]
 fn a_leader_outlives_a_read_for_a_follower_that_has_gone() {
     for seed in [3287, 3610] {
-        Sim::new(seed).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+        replay(seed);
     }
 }
 
 /// In this seed it has stood for election just before it went down.
 #[test]
 fn a_node_that_was_removed_while_down_learns_of_it_whatever_its_vote() {
-    Sim::new(26420).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+    replay(26420);
 }
 
 /// In this seed messages come in faster than the limit on copying, and two rounds find no checkpoint.
 #[test]
 fn a_wiped_node_catches_up_with_a_growing_backlog_through_failed_tries() {
-    Sim::new(32049).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
+    replay(32049);
 }
 
 #[test]
@@ -83,6 +83,10 @@ fn the_checker_fails_when_followers_acknowledge_before_their_sync() {
     let failure = |seed| Sim::new(seed).run(|| run(Twist::AcknowledgeEarly)).err();
     let is_a_loss = |report: String| report.contains("was lost");
     assert!((0..40).filter_map(failure).map(|it| it.report).any(is_a_loss), "nothing was missed");
+}
+
+fn replay(seed: u64) {
+    Sim::new(seed).run(|| run(Twist::None)).unwrap_or_else(|failure| panic!("{failure}"));
 }
 
 fn three_or_five() -> Rc<Nodes> {

@@ -13,7 +13,7 @@ use super::{accounts, declare, policies, vhosts};
 use crate::broker::accounts::Actor;
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
-use crate::broker::topology::Reach;
+use crate::broker::topology::{Destination, Reach};
 use crate::model::{InVhost, Policy, Tier, VhostDetails};
 
 /// Adds to the `findings` of reading the file, and returns them. Both are used up unless it has to wait.
@@ -81,7 +81,7 @@ pub fn import(
         }
     }
     if !governed.is_empty() {
-        policies::begin_change(owners, governed, Reach::All);
+        policies::begin_change(owners, Reach::Vhosts(governed));
     }
     if mode == ImportMode::AtStart {
         policies::finish_changes(owners);
@@ -92,11 +92,20 @@ pub fn import(
     for InVhost { vhost, thing } in wanted.exchanges {
         declare::declare_exchange(owners, &actor(owners, &vhost)?, &thing)?;
     }
+    let before_queues = owners.env.batch.new_id();
     for InVhost { vhost, thing } in wanted.queues {
         declare::declare_queue(owners, &actor(owners, &vhost)?, &thing)?;
     }
     for InVhost { vhost, thing } in wanted.bindings {
-        declare::bind(owners, &actor(owners, &vhost)?, &thing)?;
+        // The traffic that a new binding brings must not meet a limit that the file has lifted.
+        match declare::bind(owners, &actor(owners, &vhost)?, &thing)? {
+            _ if !owners.topology.has_policy_changes() => {}
+            Some(Destination::Queue(key)) if owners.queues[key].id < before_queues => {
+                policies::apply_to_queue(owners, key)
+            }
+            Some(Destination::Exchange(_)) => policies::finish_changes(owners),
+            _ => {}
+        }
     }
     // Last, as a channel that is closed may take a queue along that the rest relies on.
     regranted.iter().for_each(|(vhost, user)| accounts::review_connections(owners, *vhost, user));

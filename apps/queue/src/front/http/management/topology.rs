@@ -110,10 +110,12 @@ fn queue_with_consumers(call: &mut Call<'_, '_>) -> Result<Response> {
         queue: InVhost<QueueInfo>,
         consumer_details: Vec<ConsumerInfo>,
     }
-    let page = Page {
+    let mut page = Page {
         queue: queue(call)?,
         consumer_details: clients::consumers(call, finder_of_queue(call)?)?,
     };
+    // They are from two moments, and should agree.
+    page.queue.thing.consumers = page.consumer_details.len();
     Ok(json_text(aside(page.consumer_details.len(), move || serde_json::to_string(&page))??))
 }
 

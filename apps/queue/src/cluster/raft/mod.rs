@@ -83,6 +83,8 @@ impl Consensus {
             election_timeout_min: lease / 2,
             election_timeout_max: lease,
             enable_pre_vote: Some(true),
+            // That election has no pre-vote, so a leader that came back would depose its successor.
+            enable_leader_restore: Some(false),
             backoff: Some(format!("{}ms {}ms ...{}ms", lease / 12, lease / 6, lease / 3)),
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,

@@ -36,6 +36,24 @@ fn a_leader_that_is_held_up_a_little_past_its_lease_keeps_its_place() {
 }
 
 #[test]
+fn a_leader_that_comes_back_from_a_crash_leaves_its_successor_alone() {
+    crate::log_if_asked();
+    sim::check(0..10, || {
+        let (nodes, timeout) = settled_cluster(3)?;
+        let old = &nodes.all[nodes.leader()];
+        old.is_held_down.set(true);
+        old.host.crash();
+        time::sleep(timeout * 10)?;
+        nodes.connect()?;
+        let life = nodes.life();
+        old.is_held_down.set(false);
+        time::sleep(timeout * 10)?;
+        ensure!(nodes.life() == life, "another reign has begun");
+        nodes.await_whole()
+    });
+}
+
+#[test]
 fn a_leader_that_only_a_minority_hears_lets_the_others_elect_one() {
     crate::log_if_asked();
     sim::check(0..5, || {

@@ -166,6 +166,36 @@ fn the_many_bindings_of_a_deleted_queue_are_freed_over_several_turns() {
 }
 
 #[test]
+fn readers_at_the_end_of_a_stream_are_not_looked_at_until_it_grows() {
+    with_broker(|bench| {
+        let mut arguments = FieldTable::default();
+        arguments.insert(
+            "x-queue-type".into(),
+            plainsail_amqp::wire::Value::LongString("stream".into()),
+        );
+        let definition =
+            QueueDefinition { name: "s".into(), durable: true, arguments, ..Default::default() };
+        let consume =
+            || Request::Consume(ConsumerDefinition { queue: "s".into(), ..Default::default() });
+        let setup = [
+            Request::DeclareQueue { definition, passive: false },
+            Request::Bind(binding("s", String::new())),
+            Request::Prefetch { count: 10, is_shared: false },
+        ];
+        bench.send(setup.into_iter().chain(std::iter::repeat_with(consume).take(20)).map(request));
+        for delivered in [20, 40] {
+            bench.send(publishes(1));
+            time::sleep(Duration::from_secs(1)).unwrap();
+            let state = bench.look(|owners| {
+                let (key, stream) = owners.queues.iter().next().unwrap();
+                (stream.unacked, owners.clients.in_rotation(key, 0))
+            });
+            assert_eq!(state, (delivered, None));
+        }
+    });
+}
+
+#[test]
 fn a_mass_requeue_takes_several_turns() {
     with_broker(|bench| {
         let get = || request(Request::Get { queue: "q".into(), auto_ack: false });

@@ -50,6 +50,8 @@ pub(super) enum Standing {
     AtPrefetch,
     /// On no list, until it becomes its queue's active consumer.
     OnStandby,
+    /// On its stream's list of those that have read all of it.
+    CaughtUp,
 }
 
 /// The consumers of one queue.
@@ -60,6 +62,8 @@ pub(super) struct Group {
     /// The queue's kind, if it has a single active consumer.
     single_active: Option<Kind>,
     active: Option<ConsumerKey>,
+    /// The readers that have come to a stream's end, and that offset.
+    pub caught_up: (VecDeque<ConsumerKey>, u64),
 }
 
 impl Clients {
@@ -147,6 +151,29 @@ impl Clients {
 
     pub fn place_in_stream(&mut self, key: ConsumerKey) -> &mut Place {
         self.consumers[key].place.as_mut().expect("it reads a stream")
+    }
+
+    /// Takes the reader at this place out of the rotation, until the stream grows.
+    pub fn note_caught_up(&mut self, key: ConsumerKey, queue: QueueKey, index: usize) {
+        self.consumers[key].standing = Standing::CaughtUp;
+        let group = &mut self.groups[queue];
+        group.rotation.remove(index);
+        push_sweeping(&mut group.caught_up.0, key, |key| self.consumers.contains_key(*key));
+    }
+
+    /// Puts those back, if the stream's `end` has moved.
+    pub fn wake_readers(&mut self, queue: QueueKey, end: u64) {
+        let Some(Group { rotation, caught_up: (readers, at), .. }) = self.groups.get_mut(queue)
+        else {
+            return;
+        };
+        if std::mem::replace(at, end) != end {
+            for key in readers.drain(..) {
+                let Some(reader) = self.consumers.get_mut(key) else { continue };
+                reader.standing = Standing::InRotation;
+                rotation.add(key, reader.rank.0.0);
+            }
+        }
     }
 
     /// Picks the single active consumer. Call it when one has come or gone, or one on standby has

@@ -63,6 +63,8 @@ impl Clients {
             let rotation = &self.groups[consumer.queue].rotation;
             let turns = (0..rotation.len()).filter(|&at| rotation.get(at) == Some(key)).count();
             assert_eq!(turns, usize::from(consumer.standing == Standing::InRotation));
+            let caught_up = self.groups[consumer.queue].caught_up.0.contains(&key);
+            assert_eq!(caught_up, consumer.standing == Standing::CaughtUp);
             let of_channel = &self[consumer.channel].state.stalled_consumers;
             let stalled =
                 of_channel.iter().chain(&self.connection_of(consumer.channel).stalled_consumers);

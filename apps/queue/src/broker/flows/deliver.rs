@@ -68,16 +68,17 @@ fn dispatch_stream(
     key: QueueKey,
 ) -> Result<bool, Halt> {
     let (mut index, mut has_more, mut halt) = (0, false, None);
+    clients.wake_readers(key, queues[key].offsets(&env.batch).end);
     while let Some(consumer) = clients.in_rotation(key, index) {
-        match feed(queues, clients, env, (key, index), consumer) {
-            Ok(None) => continue,
-            Ok(Some(more)) => has_more |= more,
+        let fed = feed(queues, clients, env, (key, index), consumer);
+        index += usize::from(!matches!(fed, Ok(None)));
+        match fed {
+            Ok(more) => has_more |= more == Some(true),
             // A read reports back by itself, so the other halts matter more.
             Err(Halt::Wait(Wait::Read)) => {}
             Err(_) if matches!(halt, Some(Halt::Failed(_))) => {}
             Err(other) => halt = Some(other),
         }
-        index += 1;
         if env.effort.check().is_err() {
             // The readers that have had their go wait behind the rest.
             (0..index).for_each(|_| clients.rotate(key));
@@ -108,7 +109,8 @@ fn feed(
             return Ok(Some(false));
         }
         let Some(stored) = queues[key].message_from(offset, &mut env.batch)? else {
-            return Ok(Some(false));
+            clients.note_caught_up(consumer, key, index);
+            return Ok(None);
         };
         let to = clients.recipient(consumer);
         let sent =

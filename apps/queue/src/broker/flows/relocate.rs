@@ -200,9 +200,9 @@ fn search(
     let find = |name: &str| queues.find(actor.vhost.key, name.as_bytes());
     while !step.has_found_enough()
         && !step.is_full()
-        && let Some(sight) = queues[source].backlog.look(&mut step.walk, &mut env.batch)?
+        && let Some(sight) =
+            queues[source].backlog.look(&mut step.walk, &mut env.batch, &mut env.effort)?
     {
-        env.effort.check()?;
         env.effort.spend(LOOK_COST);
         let is_chosen = match &step.choice {
             Choice::First(_) => true,

@@ -174,7 +174,12 @@ fn any_waiting_message_can_be_taken_and_requeued_ones_are_purged() {
         held.into_iter().for_each(|item| queues.release(key, item, Fate::Requeued, env));
         let mut walk = Walk::default();
         for index in 0..7 {
-            let sight = queues[key].backlog.look(&mut walk, &mut env.batch).unwrap().unwrap();
+            let sight = queues[key]
+                .backlog
+                .look(&mut walk, &mut env.batch, &mut env.effort)
+                .ok()
+                .flatten()
+                .unwrap();
             walk.pass(&sight);
             if [1, 4, 5].contains(&index) {
                 let item = queues.hold_if_waiting(key, &sight, env).unwrap();
@@ -219,5 +224,28 @@ fn a_large_bucket_is_sorted_before_its_span_begins() {
             }
         }
         assert_eq!((steps, queues[key].delays.count), (2049, 2048));
+    });
+}
+
+#[test]
+fn a_look_through_many_tracks_costs_the_same_for_each_message() {
+    with_env(|env, _| {
+        let (mut queues, key) = filled(&[("x-max-priority", 255)], b"", env);
+        for priority in (0..=255).cycle().take(1024) {
+            let message =
+                Message { body: &[priority], properties: &[8, 0, priority], ..Message::default() };
+            queues.enqueue(&message.encode().into(), false, &[key], env);
+        }
+        env.effort.end_step();
+        let (mut walk, mut priorities, mut cost) = (Walk::default(), Vec::new(), 0);
+        while let Some(sight) =
+            queues[key].backlog.look(&mut walk, &mut env.batch, &mut env.effort).ok().unwrap()
+        {
+            priorities.push(Message::view(&env.batch.load(&sight.item).unwrap()).body[0]);
+            walk.pass(&sight);
+            cost += env.effort.end_step();
+        }
+        assert!(priorities.into_iter().eq((0..=255).rev().flat_map(|priority| [priority; 4])));
+        assert!((1024..4 * 1024).contains(&cost), "{cost}");
     });
 }

@@ -63,9 +63,8 @@ pub fn browse(
     let (backlog, Env { batch, effort, .. }) = (&owners.queues[key].backlog, &mut owners.env);
     while (look.seen.len() as u64) < look.count
         && look.bytes < BYTES_MAX
-        && let Some(sight) = backlog.look(&mut look.walk, batch)?
+        && let Some(sight) = backlog.look(&mut look.walk, batch, effort)?
     {
-        effort.check()?;
         effort.spend_on_message(if look.to_skip > 0 { 0 } else { sight.item.size() });
         if look.to_skip > 0 {
             look.to_skip -= 1;

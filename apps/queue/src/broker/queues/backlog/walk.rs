@@ -1,15 +1,18 @@
 //! Looking through a backlog, by priority and arrival, without taking anything out.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::Backlog;
 use super::heads::Rank;
 use super::track::{Head, Source, Track};
-use crate::broker::env::Batch;
+use crate::broker::env::{Batch, Effort};
+use crate::broker::port::Halt;
 use crate::model::{InMemory, Item, Level, Order};
 use crate::store::{Miss, Stored};
+
+const TRACK_COST: usize = 2;
 
 /// How far a look has got in each source of each track. The backlog may change between two steps.
 #[derive(Default)]
@@ -17,6 +20,11 @@ pub struct Walk {
     passed: BTreeMap<(Level, Source), (Order, u64)>,
     /// What each lane has next. The cache may be too small to hold a page of every lane at once.
     upcoming: BTreeMap<(Level, Source), Stored>,
+    /// Tracks by what each had next when it was last looked at. There may be thousands.
+    ranked: BTreeSet<(Rank, Level)>,
+    unranked: Vec<Level>,
+    /// Since the last `pass`. A track that had run out may have got more by then.
+    has_ranked_all: bool,
 }
 
 pub struct Sight {
@@ -30,6 +38,7 @@ impl Walk {
     pub fn pass(&mut self, sight: &Sight) {
         let next_number = if let Item::Stored(stored) = sight.item { stored.number + 1 } else { 0 };
         self.passed.insert(sight.place, (sight.order, next_number));
+        self.has_ranked_all = false;
     }
 
     /// The next of each source.
@@ -74,29 +83,62 @@ impl Walk {
 }
 
 impl Backlog {
-    /// The first message that `walk` has not passed.
-    pub fn look(&self, walk: &mut Walk, batch: &mut Batch) -> Result<Option<Sight>, Miss> {
-        let others = self.others.iter().flat_map(|others| &others.0);
-        let mut first: Option<(Rank, Sight)> = None;
-        for (&level, track) in others.chain([(&Level::PLAIN, &self.plain)]) {
-            for Head { item, order, redelivered, source } in walk.heads(level, track, batch)? {
-                let rank = (Reverse(self.priority_of(level, source)), order);
-                if first.as_ref().is_none_or(|other| rank < other.0) {
-                    first =
-                        Some((rank, Sight { item, redelivered, place: (level, source), order }));
+    /// The first message that `walk` has not passed. One that comes meanwhile may be seen out of turn.
+    pub fn look(
+        &self,
+        walk: &mut Walk,
+        batch: &mut Batch,
+        effort: &mut Effort,
+    ) -> Result<Option<Sight>, Halt> {
+        loop {
+            effort.check()?;
+            effort.spend(TRACK_COST);
+            if let Some(&level) = walk.unranked.last() {
+                let first = self.first_in(level, walk, batch)?;
+                walk.ranked.extend(first.map(|(rank, _)| (rank, level)));
+                walk.unranked.pop();
+            } else if let Some(&(_, level)) = walk.ranked.first() {
+                let rival = walk.ranked.iter().nth(1).map(|&(rank, _)| rank);
+                match self.first_in(level, walk, batch)? {
+                    Some((rank, sight)) if rival.is_none_or(|rival| rank <= rival) => {
+                        return Ok(Some(sight));
+                    }
+                    later => {
+                        walk.ranked.pop_first();
+                        walk.ranked.extend(later.map(|(rank, _)| (rank, level)));
+                    }
                 }
+            } else if std::mem::replace(&mut walk.has_ranked_all, true) {
+                return Ok(None);
+            } else {
+                let others = self.others.iter().flat_map(|others| others.0.keys().copied());
+                walk.unranked = others.chain([Level::PLAIN]).collect();
             }
         }
-        Ok(first.map(|(_, sight)| sight))
+    }
+
+    fn first_in(
+        &self,
+        level: Level,
+        walk: &mut Walk,
+        batch: &mut Batch,
+    ) -> Result<Option<(Rank, Sight)>, Miss> {
+        let Some(track) = self.track_if_open(level) else { return Ok(None) };
+        let ranked = |Head { item, order, redelivered, source }| {
+            let rank = (Reverse(self.priority_of(level, source)), order);
+            (rank, Sight { item, redelivered, place: (level, source), order })
+        };
+        Ok(walk.heads(level, track, batch)?.into_iter().map(ranked).min_by_key(|&(rank, _)| rank))
+    }
+
+    fn track_if_open(&self, level: Level) -> Option<&Track> {
+        if level == Level::PLAIN { Some(&self.plain) } else { self.others.as_ref()?.0.get(&level) }
     }
 
     /// Whether a message that `look` has returned is still in that place.
     pub fn has(&self, sight: &Sight, batch: &mut Batch) -> bool {
         let Sight { place: (level, source), order, .. } = *sight;
-        let other = || self.others.as_ref()?.0.get(&level);
-        let Some(track) = (if level == Level::PLAIN { Some(&self.plain) } else { other() }) else {
-            return false;
-        };
+        let Some(track) = self.track_if_open(level) else { return false };
         match (source, &sight.item) {
             (Source::Requeued, _) => track.requeued.contains_key(&order),
             (Source::SentBack, _) => track.sent_back.contains_key(&order),

@@ -1,5 +1,7 @@
 //! A user's permissions in one virtual host: a pattern of names for each kind of access.
 
+use std::sync::Arc;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -18,8 +20,8 @@ const COMPILED_BYTES_MAX: usize = 1 << 20;
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Pattern {
     text: String,
-    /// `None` for the two trivial patterns.
-    regex: Option<Box<Regex>>,
+    /// `None` for the two trivial patterns. It is shared, as listings clone thousands.
+    regex: Option<Arc<Regex>>,
 }
 
 impl Pattern {
@@ -55,7 +57,7 @@ impl TryFrom<String> for Pattern {
                 .build()
                 .map_err(|error| format!("{text:?} is not a regular expression: {error}"))
         };
-        let regex = (!matches!(text.as_str(), "" | ".*")).then(compile).transpose()?.map(Box::new);
+        let regex = (!matches!(text.as_str(), "" | ".*")).then(compile).transpose()?.map(Arc::new);
         Ok(Pattern { text, regex })
     }
 }

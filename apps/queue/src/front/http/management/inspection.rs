@@ -8,22 +8,25 @@ use super::messages::{self, COUNT_MAX, Encoding, Envelope};
 use super::{Call, Route, json, json_text, rows};
 use crate::access::Tag::{Administrator, Management};
 use crate::broker::reports::{self, Browsing, Reached, Seen};
-use crate::front::http::slices::aside_if_large;
+use crate::front::http::slices::{aside, aside_if_large};
 use crate::model::Message;
 
 pub(super) const ROUTES: &[Route] = &[
     (Method::GET, "/queues/{vhost}/{queue}/messages", Management, browse),
-    (Method::POST, "/exchanges/{vhost}/{source}/route", Management, |call| {
-        let (vhost, envelope) = (call.name("vhost")?, call.body::<Envelope>()?);
-        let (message, _) = envelope.encode(call, &[])?;
-        let Reached { hops, bindings, queues } = call
-            .caller
-            .ask(move |owners, user| reports::try_route(owners, user, &vhost, &message))?;
-        let bindings: Vec<_> = bindings.into_iter().map(rows::Binding).collect();
-        json(serde_json::json!({"hops": hops, "bindings": bindings, "queues": queues}))
-    }),
+    (Method::POST, "/exchanges/{vhost}/{source}/route", Management, try_route),
     (Method::GET, "/coroutines", Administrator, |_| json(plainsail::dump()?)),
 ];
+
+fn try_route(call: &mut Call<'_, '_>) -> Result<Response> {
+    let (vhost, envelope) = (call.name("vhost")?, call.body::<Envelope>()?);
+    let (message, _) = envelope.encode(call, &[])?;
+    let Reached { hops, bindings, queues } =
+        call.caller.ask(move |owners, user| reports::try_route(owners, user, &vhost, &message))?;
+    Ok(json_text(aside(hops.len() + bindings.len(), move || {
+        let bindings: Vec<_> = bindings.into_iter().map(rows::Binding).collect();
+        serde_json::json!({"hops": hops, "bindings": bindings, "queues": queues}).to_string()
+    })?))
+}
 
 #[derive(Deserialize)]
 struct Look {

@@ -55,7 +55,9 @@ fn export(call: &mut Call<'_, '_>) -> Result<Response> {
     let exchanges = topology::exchanges(call)?;
     let rest = settings(call)?;
 
-    let text = aside(bindings.len() + exchanges.len(), || {
+    let settings_rows = rest.as_object().into_iter().flatten().filter_map(|(_, it)| it.as_array());
+    let settings_rows: usize = settings_rows.map(Vec::len).sum();
+    let text = aside(bindings.len() + exchanges.len() + settings_rows, || {
         let queue_names: BTreeSet<_> =
             queues.iter().map(|it| (&it.vhost, &it.thing.name)).collect();
         let exchange_names: BTreeSet<_> =
@@ -88,19 +90,22 @@ fn settings(call: &Call<'_, '_>) -> Result<Value> {
     file["policies"] = json!(accounts::policies(call, Tier::Plain)?);
     file["parameters"] = json!(limits::parameters(call)?);
     if call.optional("vhost").is_none() {
-        file["permissions"] = json!(accounts::permissions(call)?);
-        file["topic_permissions"] = json!(accounts::topic_permissions(call)?);
         file["global_parameters"] = json!(limits::global_parameters(call)?);
-        let vhosts = call.in_vhosts(reports::vhost_details)?;
-        let vhosts = vhosts
-            .iter()
-            .map(|it| json!({"name": it.vhost, "metadata": rows::Metadata(&it.thing)}));
-        file["vhosts"] = vhosts.collect();
-        let users = call.caller.api.users.all();
-        let locked_out = users.iter().filter(|user| user.password.is_slow());
-        file["users_needing_new_password_on_rabbitmq"] =
-            locked_out.map(|user| &*user.name).collect();
-        file["users"] = json!(users);
+        let (permissions, topics) =
+            (accounts::permissions(call)?, accounts::topic_permissions(call)?);
+        let (vhosts, users) =
+            (call.in_vhosts(reports::vhost_details)?, call.caller.api.users.all());
+        aside(permissions.len() + topics.len() + vhosts.len() + users.len(), || {
+            (file["permissions"], file["topic_permissions"]) = (json!(permissions), json!(topics));
+            let vhosts = vhosts
+                .iter()
+                .map(|it| json!({"name": it.vhost, "metadata": rows::Metadata(&it.thing)}));
+            file["vhosts"] = vhosts.collect();
+            let locked_out = users.iter().filter(|user| user.password.is_slow());
+            file["users_needing_new_password_on_rabbitmq"] =
+                locked_out.map(|user| &*user.name).collect();
+            file["users"] = json!(users);
+        })?;
     }
     Ok(file)
 }

@@ -176,6 +176,8 @@ impl Store {
             helpers.start("log reader", move || fetch::serve(space.folder(), &wanted, report))?;
         }
         let definition_bytes = catalog.definitions.values().map(|it| it.len() as u64).sum();
+        let mut room = Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes);
+        room.set_owed_bytes(catalog.owed_bytes());
         Ok(Store {
             settings,
             catalog,
@@ -183,7 +185,7 @@ impl Store {
             cache: Cache::new(settings.cache_bytes, fetches, space.clone()),
             removing: None,
             marks: Marks::default(),
-            room: Room::new(settings.segment_bytes, space.free_bytes()?, definition_bytes),
+            room,
             checkpointing: false,
             lease: None,
             gathering: Gathering::default(),
@@ -249,7 +251,7 @@ impl Store {
             }
             Report::Indexed { below_segment } => {
                 self.catalog.forget_entries_below(below_segment);
-                self.room.note_indexed(below_segment);
+                self.room.set_owed_bytes(self.catalog.owed_bytes());
                 self.checkpointing = below_segment < self.journal.end().segment();
                 Progress::None
             }
@@ -308,7 +310,7 @@ impl Store {
     #[inline]
     fn shortage_unless(&self, fits_after: impl FnOnce(u64) -> bool) -> Option<Shortage> {
         let unsynced = self.journal.unsynced_bytes();
-        let fits = fits_after(unsynced as u64 + self.room.owed_bytes(self.catalog.open_entries));
+        let fits = fits_after(unsynced as u64);
         self.watch_if_full();
         match fits {
             true => (unsynced >= self.settings.unsynced_bytes_max).then_some(Shortage::Memory),
@@ -354,6 +356,7 @@ impl Store {
         at: Position,
     ) -> Position {
         self.catalog.append(lanes, at, message.len() as u32, stamp);
+        self.room.set_owed_bytes(self.catalog.owed_bytes());
         self.marks.note_appended(lanes);
         at
     }
@@ -539,9 +542,7 @@ impl Store {
     fn roll(&mut self) {
         self.checkpointing = true;
         self.move_due_marks();
-        let entries = self.catalog.open_entries;
-        self.journal.roll(self.catalog.seal());
-        self.room.note_sealed(self.journal.end().segment() - 1, entries);
+        self.journal.roll(&mut self.catalog);
         if self.lease.is_some() {
             // Only the first batch of a segment tells the other nodes of it.
             self.journal.demand_batch();

@@ -93,6 +93,9 @@ fn a_wide_fanout_leaves_room_for_its_index() {
         let room = u64::from(SEGMENT_BYTES) * random().u64(4..30);
         cluster.host.set_disk_capacity(cluster.host.disk_used() + room);
         fill_through("amq.fanout", &connection, &channel)?;
+        // These wait too, and would take any room that was counted twice.
+        let eager = cluster.connect()?.0.channel()?;
+        (0..60).try_for_each(|_| eager.publish(Message::new("amq.fanout", "", b"")).map(drop))?;
         drain(&cluster, channel.confirmed_through())?;
         let purging = cluster.connect()?.0.channel()?;
         time::timeout(millis(60_000), || {

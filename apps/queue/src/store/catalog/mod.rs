@@ -30,6 +30,8 @@ pub(super) struct Catalog {
     spent: BTreeMap<LaneId, u64>,
     /// Appended since the last seal.
     pub open_entries: usize,
+    /// Likewise for each seal whose index has not been written, with the segment that followed it.
+    unindexed: VecDeque<(u32, usize)>,
     /// Removed from sealed segments since the last seal.
     pub freed_bytes: u64,
     /// Anything at all has been removed since the last seal.
@@ -349,15 +351,24 @@ impl Catalog {
         self.lanes.shrink_to(2 * self.lanes.len());
     }
 
-    /// Ends the open segment, and returns the state for its checkpoint.
-    pub fn seal(&mut self) -> Catalog {
+    /// What indexes are yet to take on disk, at most. After a wide fanout that is more than their segments.
+    #[inline]
+    pub fn owed_bytes(&self) -> u64 {
+        let sealed_entries: usize = self.unindexed.iter().map(|&(_, entries)| entries).sum();
+        ((sealed_entries + self.open_entries) * ENTRY_BYTES) as u64
+    }
+
+    /// Ends the open segment, and returns the state for the checkpoint of the next.
+    pub fn seal(&mut self, next_segment: u32) -> Catalog {
         self.close_runs();
+        self.unindexed.push_back((next_segment, self.open_entries));
         (self.open_entries, self.freed_bytes, self.has_garbage) = (0, 0, false);
         self.clone()
     }
 
     /// Frees the entries that are now in index files.
     pub fn forget_entries_below(&mut self, segment: u32) {
+        self.unindexed.retain(|&(next, _)| next > segment);
         for lane in self.lanes.values_mut() {
             for index in lane.loaded_runs_below(segment) {
                 Arc::make_mut(lane).runs[index].entries = Entries::OnDisk;
@@ -398,14 +409,16 @@ mod tests {
         let mut catalog = Catalog::default();
         let [idle, busy] = [(); 2].map(|()| LaneId::durable(catalog.new_id(), 0));
         catalog.append(&[idle, busy], Position::new(1, 100), 10, 0);
-        let first = catalog.seal();
+        let first = catalog.seal(2);
+        assert_eq!(catalog.owed_bytes(), 40);
         catalog.forget_entries_below(2);
+        assert_eq!(catalog.owed_bytes(), 0);
         assert!(first.lanes[&idle].runs[0].entries(0..1).is_some());
         assert!(catalog.lanes[&idle].runs[0].entries(0..1).is_none());
 
-        let second = catalog.seal();
+        let second = catalog.seal(3);
         catalog.append(&[busy], Position::new(3, 100), 10, 0);
-        let third = catalog.seal();
+        let third = catalog.seal(4);
         catalog.forget_entries_below(4);
         assert_eq!([&second, &third].map(|it| it.lanes[&busy].next_number), [1, 2]);
         assert!(Arc::ptr_eq(&second.lanes[&idle], &catalog.lanes[&idle]));

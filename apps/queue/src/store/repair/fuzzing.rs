@@ -59,7 +59,7 @@ pub fn read_log(payloads: &[&[u8]], overwrites: &[(u16, u8)]) {
         std::hint::black_box((tolerant.is_live(SEGMENT, &found), segment.frame(&found.entry)));
     }
     if let Some(mut catalog) = strict {
-        let encoded = postcard::to_stdvec(&catalog.seal()).expect("a vector takes any catalog");
+        let encoded = postcard::to_stdvec(&catalog.seal(1)).expect("a vector takes any catalog");
         assert!(read_catalog(&encoded), "a checkpoint cannot be read back");
     }
 }

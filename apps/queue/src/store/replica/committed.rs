@@ -74,7 +74,7 @@ impl Committed {
         let segment = Some(batch.start().segment()).filter(|&it| it != self.segment)?;
         self.segment = segment;
         self.unwritten.push_back((segment, summary()));
-        Some(Box::new(Checkpoint { segment, catalog: self.catalog.seal() }))
+        Some(Box::new(Checkpoint { segment, catalog: self.catalog.seal(segment) }))
     }
 
     /// Takes the next entry, which is committed and on our disk. That is what the leader's store
@@ -103,13 +103,16 @@ impl Committed {
         self.unwritten.pop_front_if(|(segment, _)| *segment == below_segment)
     }
 
+    /// Less what indexes are yet to take.
     pub fn free_bytes(&self) -> u64 {
-        self.free_bytes
+        self.free_bytes.saturating_sub(self.catalog.owed_bytes())
     }
 
     pub fn measured(&mut self, free_bytes: u64) {
         self.free_bytes = free_bytes;
-        self.tell(Report::Space { free_bytes: free_bytes.min(self.shared_free_bytes) });
+        // The others have subtracted what is owed, and the leader's store is going to.
+        let shared = self.shared_free_bytes.saturating_add(self.catalog.owed_bytes());
+        self.tell(Report::Space { free_bytes: free_bytes.min(shared) });
     }
 
     pub fn set_shared_free_bytes(&mut self, bytes: u64) {

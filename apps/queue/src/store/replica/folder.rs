@@ -85,7 +85,7 @@ impl NodeFolder {
         let mut recovered = recover::recover(space)?;
         let (segment, next_sequence) = (recovered.last_segment + 1, recovered.next_sequence);
         Appender::new(space.clone(), next_sequence, sync::channel(1).0).start_segment(segment)?;
-        let checkpoint = Checkpoint { segment, catalog: recovered.catalog.seal() };
+        let checkpoint = Checkpoint { segment, catalog: recovered.catalog.seal(segment) };
         let live = checkpoint.catalog.runs_by_segment();
         housekeeper::write_checkpoint(space, recovered.indexed_below, &checkpoint, &live)?;
 

@@ -117,6 +117,8 @@ impl Housekeeper {
         if self.indexed_below < checkpoint.segment || !self.has_checkpointed {
             write_checkpoint(&self.space, self.indexed_below, checkpoint, &live)?;
             (self.indexed_below, self.has_checkpointed) = (checkpoint.segment, true);
+            // Or the room that the indexes have taken would count as neither owed nor used.
+            self.report(Report::Space { free_bytes: self.space.free_bytes()? })?;
             self.report(Report::Indexed { below_segment: checkpoint.segment })?;
         }
         let Some(_lock) = self.space.folder().try_lock(Name::BackupLock)? else { return Ok(false) };

@@ -186,14 +186,14 @@ impl Journal {
         self.send(Job::Write { start, batch, insets });
     }
 
-    /// Starts the next segment. `catalog` reflects every operation so far.
-    pub fn roll(&mut self, catalog: Catalog) {
+    /// Starts the next segment, and seals `catalog`, which reflects every operation so far.
+    pub fn roll(&mut self, catalog: &mut Catalog) {
         if self.has_open_batch() {
             self.end_batch();
         }
         let segment = self.open_start.segment() + 1;
         self.open_start = Position::new(segment, HEADER_BYTES as u32);
-        self.send(Job::Roll(Box::new(Checkpoint { segment, catalog })));
+        self.send(Job::Roll(Box::new(Checkpoint { segment, catalog: catalog.seal(segment) })));
     }
 
     /// Makes a batch due now, even an empty one.

@@ -4,10 +4,7 @@
 //! between lanes take half of that segment, and definitions an eighth of one from the reserve.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
-
-use crate::store::format::table::ENTRY_BYTES;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -17,8 +14,8 @@ pub struct Room {
     free_bytes: u64,
     /// Of all definitions together.
     definition_bytes: u64,
-    /// The sealed segments that have no index yet, each with its count of entries.
-    unindexed: VecDeque<(u32, usize)>,
+    /// The part of `free_bytes` that indexes are yet to take.
+    owed_bytes: u64,
     alarm: Cell<Option<Alarm>>,
     last_warning: Cell<Option<Instant>>,
 }
@@ -34,14 +31,14 @@ struct Alarm {
 
 impl Room {
     pub fn new(segment_bytes: u32, free_bytes: u64, definition_bytes: u64) -> Room {
-        let (unindexed, alarm, last_warning) = Default::default();
+        let (owed_bytes, alarm, last_warning) = Default::default();
         let segment_bytes = segment_bytes.into();
-        Room { segment_bytes, free_bytes, definition_bytes, unindexed, alarm, last_warning }
+        Room { segment_bytes, free_bytes, definition_bytes, owed_bytes, alarm, last_warning }
     }
 
     /// What new messages may take.
     pub fn usable_bytes(&self) -> u64 {
-        self.free_bytes.saturating_sub(self.segment_bytes)
+        self.free_bytes.saturating_sub(self.owed_bytes + self.segment_bytes)
     }
 
     pub fn is_alarm_on(&self) -> bool {
@@ -59,7 +56,8 @@ impl Room {
     }
 
     pub fn takes_move(&self, bytes: u64) -> bool {
-        self.takes_message(bytes) || bytes + self.segment_bytes / 2 <= self.free_bytes
+        self.takes_message(bytes)
+            || bytes + self.owed_bytes + self.segment_bytes / 2 <= self.free_bytes
     }
 
     /// `unsynced_bytes` are on their way to the disk already.
@@ -68,19 +66,9 @@ impl Room {
         self.takes_message(unsynced_bytes + bytes) || self.alarm.get().is_some_and(is_allowed)
     }
 
-    /// What indexes are yet to take. After a wide fanout that is more than their segments.
     #[inline]
-    pub fn owed_bytes(&self, open_entries: usize) -> u64 {
-        let sealed_entries: usize = self.unindexed.iter().map(|&(_, entries)| entries).sum();
-        ((sealed_entries + open_entries) * ENTRY_BYTES) as u64
-    }
-
-    pub fn note_sealed(&mut self, segment: u32, entries: usize) {
-        self.unindexed.push_back((segment, entries));
-    }
-
-    pub fn note_indexed(&mut self, below_segment: u32) {
-        self.unindexed.retain(|&(segment, _)| segment >= below_segment);
+    pub fn set_owed_bytes(&mut self, bytes: u64) {
+        self.owed_bytes = bytes;
     }
 
     pub fn note_definition(&mut self, old_bytes: usize, new_bytes: usize) {

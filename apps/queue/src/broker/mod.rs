@@ -58,8 +58,8 @@ const INPUTS_MAX: usize = 1024;
 /// With many more, clients that each await a reply fall into step in one batch, and the disk and this
 /// thread are idle by turns.
 const INPUTS_PER_TURN: usize = 16;
-/// A turn that has run out of time for commands takes this many, so that a client that sends little is
-/// not held up behind the batches of those that send much.
+/// A turn that has run out of time for commands, or follows one of many deliveries, takes this many. So a
+/// client that sends little is not held up behind the batches, acks and receipts of all the others.
 const INPUTS_PER_FULL_TURN: usize = 256;
 /// How often reads that wait for memory are looked at. Nothing tells when a socket has let go of it.
 const READ_LINE_INTERVAL: Duration = Duration::from_millis(2);
@@ -223,7 +223,7 @@ impl Broker {
             env.timers.read_clocks();
             env.timers.store_clock_if_due(event.is_some(), &mut env.batch);
             janitor.iter_mut().for_each(|janitor| janitor.note_activity(env.timers.now()));
-            self.spent = Spent::default();
+            let follows_long_turn = std::mem::take(&mut self.spent).on_queues >= Effort::STEP;
 
             for event in event.into_iter().chain(events.try_iter()) {
                 self.take_event(event)?;
@@ -234,8 +234,8 @@ impl Broker {
                 if self.take_input(input).is_break() {
                     return Ok(());
                 }
-                let has_time = self.spent.has_time_for_commands();
-                if count >= if has_time { INPUTS_PER_TURN } else { INPUTS_PER_FULL_TURN } {
+                let is_short = self.spent.has_time_for_commands() && !follows_long_turn;
+                if count >= if is_short { INPUTS_PER_TURN } else { INPUTS_PER_FULL_TURN } {
                     break;
                 }
             }

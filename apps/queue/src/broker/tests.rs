@@ -76,8 +76,21 @@ impl Bench {
 
     /// What `figure` is in each turn, from the next one until it is `last`.
     fn watch(&self, last: u64, figure: fn(&queues::Queue) -> u64) -> Vec<u64> {
+        self.watch_after(|_| {}, last, figure)
+    }
+
+    /// Likewise from the end of the step that runs `first`.
+    fn watch_after(
+        &self,
+        first: fn(&mut Owners),
+        last: u64,
+        figure: fn(&queues::Queue) -> u64,
+    ) -> Vec<u64> {
         let mut seen = Vec::new();
         let look = move |owners: &mut Owners, _: &_| {
+            if seen.is_empty() {
+                first(owners);
+            }
             seen.push(owners.queues.iter().map(|(_, queue)| figure(queue)).sum());
             let is_over = seen.last() == Some(&last) || seen.len() == 1000;
             if is_over { Ok(seen.clone()) } else { Err(Wait::Turn.into()) }
@@ -196,6 +209,26 @@ fn readers_at_the_end_of_a_stream_are_not_looked_at_until_it_grows() {
 }
 
 #[test]
+fn an_urgent_message_that_fits_is_not_dropped_with_the_excess_before_it() {
+    with_broker(|bench| {
+        let mut definition = QueueDefinition { name: "q".into(), ..Default::default() };
+        for (name, number) in [("x-max-priority", 4), ("x-max-length-bytes", 1000)] {
+            definition.arguments.insert(name.into(), plainsail_amqp::wire::Value::LongInt(number));
+        }
+        let publish = |(bytes, priority)| {
+            let (body, properties) = (&vec![0; bytes], &[8, 0, priority]);
+            let message = Message { routing_key: b"q", properties, body, ..Message::default() }
+                .encode()
+                .into();
+            Action::Publish(Publication { message, is_persistent: false, is_mandatory: false })
+        };
+        let declare = request(Request::DeclareQueue { definition, passive: false });
+        bench.send([declare].into_iter().chain([(900, 0), (200, 0), (100, 4)].map(publish)));
+        bench.watch(300, |queue| queue.ready_bytes());
+    });
+}
+
+#[test]
 fn a_mass_requeue_takes_several_turns() {
     with_broker(|bench| {
         let get = || request(Request::Get { queue: "q".into(), auto_ack: false });
@@ -257,7 +290,7 @@ fn imported_policies_reach_many_queues_over_several_turns() {
     with_broker(|bench| {
         bench.send((0..1000).flat_map(|name| declare(name.to_string())));
         bench.watch(1000, |_| 1);
-        let limited = bench.look(|owners| {
+        let import = |owners: &mut Owners| {
             let policy = json!({"name": "p", "pattern": "5$|0", "definition": {"max-length": 1}});
             let policy =
                 InVhost { vhost: "/".into(), thing: serde_json::from_value(policy).unwrap() };
@@ -269,10 +302,10 @@ fn imported_policies_reach_many_queues_over_several_turns() {
                 import(owners, &mut wanted, &mut Default::default(), ImportMode::AllOrNothing)
                     .is_ok()
             );
-            owners.queues.iter().filter(|(_, queue)| queue.has_limit()).count()
-        });
-        assert_eq!(limited, 1, "only the queue with a new binding has it at once");
-        assert!(bench.watch(272, |queue| queue.has_limit().into()).len() > 1);
+        };
+        let limited = bench.watch_after(import, 272, |queue| queue.has_limit().into());
+        assert_eq!(limited[0], 1, "only the queue with a new binding has it at once");
+        assert!(limited.len() > 3, "{limited:?}");
     });
 }
 

@@ -29,8 +29,8 @@ pub struct Rejections {
     _claim: Option<Claim>,
     /// With their deliveries' tags, in the order of the verdicts.
     pub letters: Vec<(u64, Vec<u8>)>,
-    /// What they were written by.
-    pub rules: BTreeMap<QueueKey, DeadLettering>,
+    /// What they were written by, or `None` if that was not the same for all of a queue's.
+    pub rules: BTreeMap<QueueKey, Option<DeadLettering>>,
     verdicts_examined: usize,
     /// Their part of `Staged::bytes`.
     bytes: usize,
@@ -125,7 +125,11 @@ impl Clients {
         let rejections = &mut self.reserve(key, bytes)?.rejections;
         rejections.bytes += bytes;
         rejections.letters.push((tag, letter));
-        rejections.rules.entry(queue).or_insert_with(|| rule.clone());
+        rejections
+            .rules
+            .entry(queue)
+            .or_insert_with(|| Some(rule.clone()))
+            .take_if(|first| first != rule);
         self.skip_rejected(key)
     }
 

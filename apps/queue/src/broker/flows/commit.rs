@@ -1,6 +1,6 @@
 //! AMQP's commit: staged publishes and verdicts take effect together.
 
-use super::{pass_on, publish, settle};
+use super::{overflow, pass_on, publish, settle};
 use crate::broker::clients::{Answer, Staged};
 use crate::broker::env::Env;
 use crate::broker::owners::Owners;
@@ -40,6 +40,7 @@ pub fn commit(owners: &mut Owners, channel: ChannelKey) -> Result<Answer, Halt> 
     let mut letters = rejections.letters.into_iter().peekable();
     let mut is_durable = letters.peek().is_some();
     for (publication, takers) in &publications {
+        let _ = overflow::drop_earlier_excess(owners, &publication.message, takers);
         is_durable |= publish::store(owners, channel, publication, takers, false);
     }
     for (delivery, verdict) in verdicts {
@@ -90,10 +91,8 @@ fn write_letters(owners: &mut Owners, channel: ChannelKey) -> Result<(), Halt> {
     // A policy may have changed meanwhile where they have to go.
     let rules =
         &clients[channel].staged().expect("it has been found to be transactional").rejections.rules;
-    if rules
-        .iter()
-        .any(|(&queue, rule)| queues.get(queue).is_some() && rule_of(queue) != Some(rule))
-    {
+    let holds = |queue, rule: &Option<_>| rule.is_some() && rule.as_ref() == rule_of(queue);
+    if rules.iter().any(|(&queue, rule)| queues.get(queue).is_some() && !holds(queue, rule)) {
         clients.forget_rejected(channel)?;
         return Err(Wait::Turn.into());
     }

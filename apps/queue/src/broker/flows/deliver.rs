@@ -11,6 +11,7 @@ use crate::model::{ChannelKey, ConsumerKey, Error, Fault, Kind, QueueKey};
 
 /// Deliveries from one queue, or to one reader of a stream, before the next is served.
 const QUANTUM: usize = 64;
+const WAITING_READER_COST: usize = 4;
 
 /// Gives the queue's consumers what they can take. Tells whether there may be more to deliver now.
 pub fn dispatch(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt> {
@@ -85,6 +86,8 @@ fn dispatch_stream(
             return Ok(true);
         }
     }
+    // Those that wait count toward the turn only now, or a crowd of them would keep the stream scheduled.
+    env.effort.spend(index * WAITING_READER_COST);
     match halt {
         Some(Halt::Wait(_)) if has_more => Ok(true),
         Some(halt) => Err(halt),

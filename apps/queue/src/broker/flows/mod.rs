@@ -14,6 +14,7 @@ pub(super) mod deliver;
 pub mod import;
 pub mod limits;
 pub mod lookup;
+mod overflow;
 pub(super) mod pass_on;
 pub mod policies;
 pub(super) mod publish;

@@ -1,7 +1,7 @@
 //! Messages that the broker itself passes on: dead letters, and delayed messages that are due. Each
 //! leaves one place and reaches the next in one flow, so a crash leaves it in exactly one of the two.
 
-use super::{lookup, policies};
+use super::{lookup, overflow, policies};
 use crate::broker::env::{Effort, Env, Timers};
 use crate::broker::owners::Owners;
 use crate::broker::port::Halt;
@@ -13,6 +13,7 @@ use crate::model::{DeadLettering, History, Message, Overflow, QueueKey, Reason};
 const BOUNCES_MAX: usize = 100;
 /// For adding a death to a message's headers.
 const WRITE_COST: usize = 16;
+const PROPERTY_BYTES_PER_UNIT: usize = 8;
 
 struct Letter {
     message: Vec<u8>,
@@ -49,8 +50,8 @@ pub fn write(
     timers: &Timers,
     effort: &mut Effort,
 ) -> (Vec<u8>, History) {
-    effort.spend(WRITE_COST);
     let (message, name) = (Message::view(message), &*queue.definition.name);
+    effort.spend(WRITE_COST + message.properties.len() / PROPERTY_BYTES_PER_UNIT);
     let mut history = History::of(&message);
     (history.record(&message, (name, reason), rule, timers.wall_ms()), history)
 }
@@ -151,6 +152,7 @@ fn forward(owners: &mut Owners, letter: Letter, is_persistent: bool) {
                 owners.queues.add_to_waitlist(full, &message, is_persistent, &mut owners.env);
             }
         }
+        let _ = overflow::drop_earlier_excess(owners, &message, &queues);
         owners.queues.enqueue(&message.into(), is_persistent, &queues, &mut owners.env);
     }
 }
@@ -165,7 +167,8 @@ pub fn release_delayed(owners: &mut Owners, key: QueueKey) -> Result<bool, Halt>
     };
     let Role::Delaying(exchange) = queues[key].role else {
         // It has counted toward the queue's limits all along.
-        queues.enqueue(&message.into(), true, &[key], env);
+        let _ = overflow::drop_earlier_excess(owners, &message, &[key]);
+        owners.queues.enqueue(&message.into(), true, &[key], &mut owners.env);
         return Ok(true);
     };
     // An exchange routes by the bindings that it has now.

@@ -2,7 +2,7 @@
 
 use plainsail_amqp::wire::TextProperty;
 
-use super::{lookup, pass_on};
+use super::{lookup, overflow, pass_on};
 use crate::broker::owners::Owners;
 use crate::broker::port::{Halt, Publication};
 use crate::model::{ChannelKey, Error, Message, Overflow, QueueKey, Reason, flags};
@@ -33,6 +33,8 @@ pub fn publish(
     }
     queues.check_pace(&route.queues)?;
     let (mut takers, mut full) = (std::mem::take(&mut route.queues), Vec::new());
+    overflow::drop_earlier_excess(owners, &publication.message, &takers)?;
+    let queues = &owners.queues;
     takers.retain(|&queue| {
         let is_full = queues[queue].refuses(1, message.body.len() as u64);
         full.extend(is_full.then_some(queue));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use super::lookup;
+use super::{lookup, overflow};
 use crate::access::{Right, User};
 use crate::broker::accounts::Resource;
 use crate::broker::owners::Owners;
@@ -130,6 +130,8 @@ pub(super) fn store_all(
     }
 
     for (Arrival { message, delay_ms, .. }, keys) in routed() {
+        let _ = overflow::drop_earlier_excess(owners, message, keys);
+        let Owners { queues, env, .. } = owners;
         queues.count_published(vhost.key, &env.timers);
         if keys.is_empty() {
             queues.count_unroutable_publish(vhost, &Message::view(message), env);
@@ -139,7 +141,7 @@ pub(super) fn store_all(
             keys.iter().for_each(|&key| queues.delay(key, message, *delay_ms, env));
         }
     }
-    recent_ids.remember(&ids, env);
+    owners.recent_ids.remember(&ids, &mut owners.env);
     Ok(routes.iter().filter(|keys| !keys.is_empty()).count() as u64)
 }
 

@@ -162,7 +162,7 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn has_to_drop(&self) -> bool {
+    pub fn has_to_drop(&self) -> bool {
         self.rules.is_exceeded_by(self.backlog.len(), self.counted_bytes())
             && !self.rules.refuses_overflow()
     }

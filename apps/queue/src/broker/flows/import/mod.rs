@@ -96,15 +96,17 @@ pub fn import(
     for InVhost { vhost, thing } in wanted.queues {
         declare::declare_queue(owners, &actor(owners, &vhost)?, &thing)?;
     }
+    let mut bound_anew = BTreeSet::new();
     for InVhost { vhost, thing } in wanted.bindings {
-        // The traffic that a new binding brings must not meet a limit that the file has lifted.
-        match declare::bind(owners, &actor(owners, &vhost)?, &thing)? {
-            _ if !owners.topology.has_policy_changes() => {}
-            Some(Destination::Queue(key)) if owners.queues[key].id < before_queues => {
-                policies::apply_to_queue(owners, key)
-            }
-            Some(Destination::Exchange(_)) => policies::finish_changes(owners),
-            _ => {}
+        let bound = declare::bind(owners, &actor(owners, &vhost)?, &thing)?;
+        bound_anew.extend(bound.filter(|_| owners.topology.has_policy_changes()));
+    }
+    // The traffic that a new binding brings must not meet a limit that the file has lifted.
+    for destination in bound_anew {
+        match destination {
+            Destination::Queue(key) if owners.queues[key].id > before_queues => {}
+            Destination::Queue(key) => policies::apply_to_queue(owners, key),
+            Destination::Exchange(_) => policies::finish_changes(owners),
         }
     }
     // Last, as a channel that is closed may take a queue along that the rest relies on.

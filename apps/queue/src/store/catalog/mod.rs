@@ -3,6 +3,7 @@
 //! It does no I/O, so anything that has the log's batches can keep one.
 
 mod encoding;
+mod shareable;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::format::address::{Entry, Id, IdMap, LaneId, Position, Stored};
 use super::format::op::Op;
 use super::format::table::{ENTRY_BYTES, PACKED_OVERHEAD_BYTES};
+use shareable::Shareable;
 
 /// A checkpoint is a clone of it, so the definitions and each lane are shared until they change.
 #[derive(Clone, Default, Deserialize)]
@@ -24,7 +26,7 @@ pub(super) struct Catalog {
     /// There has been a `Marked` since the last `Start`.
     pub is_marked: bool,
     pub definitions: Arc<BTreeMap<Id, Bytes>>,
-    pub lanes: IdMap<LaneId, Arc<Lane>>,
+    pub lanes: IdMap<LaneId, Shareable<Lane>>,
     /// The next number of each lane that has been retired, as it had no live message. Which lanes are
     /// here makes no difference to any operation.
     spent: BTreeMap<LaneId, u64>,
@@ -223,7 +225,7 @@ impl Catalog {
         let head = Stored::head_bytes(stamp);
         for id in lanes {
             let revive = || Lane::empty(self.spent.remove(id).unwrap_or(0)).into();
-            let lane = Arc::make_mut(self.lanes.entry(*id).or_insert_with(revive));
+            let lane = &mut **self.lanes.entry(*id).or_insert_with(revive);
             let number = lane.next_number;
             lane.next_number += 1;
             match lane.runs.back_mut() {
@@ -303,7 +305,7 @@ impl Catalog {
     }
 
     fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
-        self.lanes.get_mut(&id).map(Arc::make_mut)
+        self.lanes.get_mut(&id).map(|lane| &mut **lane)
     }
 
     fn start(&mut self) {
@@ -313,7 +315,7 @@ impl Catalog {
             if id.is_volatile() {
                 self.freed_bytes += lane.packed_bytes();
             } else if !is_marked {
-                Arc::make_mut(lane).delivered_below = lane.next_number;
+                lane.delivered_below = lane.next_number;
             }
             !id.is_volatile()
         });
@@ -343,7 +345,7 @@ impl Catalog {
     pub fn close_runs(&mut self) {
         self.lanes.retain(|&id, lane| {
             if let Some(Run { entries: Entries::Open(_), .. }) = lane.runs.back() {
-                Arc::make_mut(lane).close_run();
+                lane.close_run();
             }
             self.spent.extend(lane.runs.is_empty().then_some((id, lane.next_number)));
             !lane.runs.is_empty()
@@ -361,6 +363,7 @@ impl Catalog {
     /// Ends the open segment, and returns the state for the checkpoint of the next.
     pub fn seal(&mut self, next_segment: u32) -> Catalog {
         self.close_runs();
+        self.lanes.values_mut().for_each(Shareable::share);
         self.unindexed.push_back((next_segment, self.open_entries));
         (self.open_entries, self.freed_bytes, self.has_garbage) = (0, 0, false);
         self.clone()
@@ -371,7 +374,7 @@ impl Catalog {
         self.unindexed.retain(|&(next, _)| next > segment);
         for lane in self.lanes.values_mut() {
             for index in lane.loaded_runs_below(segment) {
-                Arc::make_mut(lane).runs[index].entries = Entries::OnDisk;
+                lane.runs[index].entries = Entries::OnDisk;
             }
         }
     }
@@ -421,7 +424,7 @@ mod tests {
         let third = catalog.seal(4);
         catalog.forget_entries_below(4);
         assert_eq!([&second, &third].map(|it| it.lanes[&busy].next_number), [1, 2]);
-        assert!(Arc::ptr_eq(&second.lanes[&idle], &catalog.lanes[&idle]));
+        assert!(std::ptr::eq(&*second.lanes[&idle], &*catalog.lanes[&idle]));
         assert!(Arc::ptr_eq(&first.definitions, &catalog.definitions));
     }
 }

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -60,7 +59,7 @@ impl Copy {
     }
 
     fn count_in(&mut self, segment: u32, span: &Span<'_>) {
-        let lane = Arc::make_mut(self.catalog.lanes.entry(span.lane).or_default());
+        let lane = &mut **self.catalog.lanes.entry(span.lane).or_default();
         assert!(span.first >= lane.next_number, "a lane's numbers grow with its positions");
         skip_to(lane, span.first);
         lane.next_number += span.entries.len() as u64;
@@ -84,7 +83,7 @@ impl Copy {
         catalog.definitions =
             define(catalog.lanes.keys().map(|lane| lane.owner()).collect()).into();
         for (&id, known) in &replay.lanes {
-            let lane = Arc::make_mut(catalog.lanes.entry(id).or_default());
+            let lane = catalog.lanes.entry(id).or_default();
             skip_to(lane, known.next_min);
             lane.delivered_below = known.delivered_below;
         }

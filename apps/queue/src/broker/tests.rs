@@ -229,6 +229,37 @@ fn an_urgent_message_that_fits_is_not_dropped_with_the_excess_before_it() {
 }
 
 #[test]
+fn a_turn_after_many_deliveries_takes_the_inputs_of_many_clients() {
+    with_broker(|bench| {
+        let client = || Client { user: "guest".into(), ..Client::default() };
+        let attach = |_| bench.broker.attach("/", client(), Box::new(Deaf)).unwrap().unwrap();
+        let others: Vec<_> = (0..200).map(attach).collect();
+        bench.send(declare("q".into()).into_iter().chain(publishes(80_000)));
+        bench.watch(80_000, |queue| queue.backlog.len());
+        time::sleep(Duration::from_secs(1)).unwrap();
+
+        let mut seen = Vec::new();
+        let count_consumers = move |owners: &mut Owners, _: &_| {
+            // Sent from within a turn, all are waiting when the next begins.
+            for other in others.iter().filter(|_| seen.is_empty()) {
+                let consumer =
+                    ConsumerDefinition { queue: "q".into(), auto_ack: true, ..Default::default() };
+                let action = request(Request::Consume(consumer));
+                other
+                    .send(vec![Command { channel: 1, origin: Origin::default(), action }])
+                    .unwrap();
+            }
+            let queue = owners.queues.iter().next().unwrap().0;
+            seen.push(owners.clients.consumers_of(queue).count());
+            let is_over = seen.last() == Some(&200) || seen.len() == 100;
+            if is_over { Ok(seen.clone()) } else { Err(Wait::Turn.into()) }
+        };
+        let seen = bench.broker.call(bench.user.clone(), count_consumers).unwrap().unwrap();
+        assert_eq!(seen, [0, INPUTS_PER_TURN, 200]);
+    });
+}
+
+#[test]
 fn a_mass_requeue_takes_several_turns() {
     with_broker(|bench| {
         let get = || request(Request::Get { queue: "q".into(), auto_ack: false });

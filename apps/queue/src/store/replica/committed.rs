@@ -126,3 +126,34 @@ impl Committed {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::format::address::LaneId;
+    use crate::store::format::table::ENTRY_BYTES;
+    use crate::store::replica::entry::Term;
+
+    #[test]
+    fn owed_indexes_come_off_a_clusters_room_once() {
+        let mut catalog = Catalog::default();
+        let lanes = [(); 100].map(|()| LaneId::durable(catalog.new_id(), 0));
+        catalog.append(&lanes, Position::new(1, 64), 10, 0);
+        let owed = 100 * ENTRY_BYTES as u64;
+        let applied = EntryId { term: Term { number: 1, node: 1 }, index: 0 };
+        let mut committed = Committed::new(Checkpoint { segment: 1, catalog }, applied, 50_000);
+        assert_eq!(committed.free_bytes(), 50_000 - owed);
+
+        let (reports, heard) = plainsail::sync::channel(1);
+        committed.report_to(reports);
+        // The store that hears this subtracts what is owed.
+        for (shared, told) in [(u64::MAX, 50_000), (20_000 - owed, 20_000)] {
+            committed.set_shared_free_bytes(shared);
+            committed.measured(50_000);
+            let Some(Event(Report::Space { free_bytes })) = heard.try_iter().next() else {
+                panic!("no word of the room");
+            };
+            assert_eq!(free_bytes, told);
+        }
+    }
+}

@@ -145,12 +145,12 @@ impl Store {
         space.prepare_spare()?;
 
         let (journal, jobs) = Journal::new(Position::new(recovered.last_segment, u32::MAX));
-        let (checkpoints, housekeeper) =
+        let (checkpoints, mut housekeeper) =
             Housekeeper::new(space.clone(), recovered.indexed_below, reports.clone());
         let appender = Appender::new(space.clone(), recovered.next_sequence, reports.clone());
         let mut helpers = Helpers::new(reports);
         helpers.start("log writer", move || writer::run(appender, &jobs, &checkpoints))?;
-        helpers.start("housekeeper", || housekeeper.run())?;
+        helpers.start("housekeeper", move || housekeeper.run())?;
         let mut store =
             Store::assemble(settings, space, recovered.catalog, journal, events, helpers)?;
         // Never append after a tail that may be torn.

@@ -80,8 +80,8 @@ impl Replica {
         let (reports, events) = sync::channel(EVENTS_MAX);
         let mut appender = Appender::new(space.clone(), log.next_sequence(), reports.clone());
         appender.resume(log.end().segment(), log.next_sequence())?;
-        let writer = Writer::new(space.clone(), appender, log.end());
-        let (checkpoints, housekeeper) =
+        let mut writer = Writer::new(space.clone(), appender, log.end());
+        let (checkpoints, mut housekeeper) =
             Housekeeper::new(space.clone(), checkpoint.segment, reports.clone());
         // So that the garbage of the last run is collected.
         let catalog = checkpoint.catalog.clone();
@@ -103,14 +103,32 @@ impl Replica {
             helpers: None.into(),
         });
         let (mut helpers, listener) = (Helpers::new(reports), replica.clone());
-        helpers.start("log writer", move || writer.run(&queued))?;
-        helpers.start("housekeeper", || housekeeper.run())?;
+        helpers.start("log writer", replica.watched(move || writer.run(&queued)))?;
+        helpers.start("housekeeper", replica.watched(move || housekeeper.run()))?;
         helpers.start("log reports", move || {
             events.iter().for_each(|Event(report)| listener.take_report(report));
             Ok(())
         })?;
         *replica.helpers.lock() = Some(helpers);
         Ok(replica)
+    }
+
+    /// Records a failure of `work` while its channels are still open. Whoever finds them closed stops the
+    /// node, and a report that was still on its way would be lost.
+    fn watched<W: FnMut() -> Result<(), StoreError>>(
+        self: &Arc<Self>,
+        mut work: W,
+    ) -> impl FnOnce() -> Result<(), StoreError> + use<W> {
+        let replica = self.clone();
+        move || {
+            // After `close`, every call on a file fails.
+            if let Err(error) = work()
+                && !plainsail::is_cancelled()
+            {
+                replica.fail(error);
+            }
+            Ok(())
+        }
     }
 
     /// Ends all writing, as a crash would. Parks.

@@ -43,7 +43,7 @@ impl Writer {
         Writer { space, appender, start: end, gathered, lengths, callbacks }
     }
 
-    pub fn run(mut self, jobs: &Receiver<Job>) -> Result<(), StoreError> {
+    pub fn run(&mut self, jobs: &Receiver<Job>) -> Result<(), StoreError> {
         while let Ok(first) = jobs.recv() {
             for job in [first].into_iter().chain(jobs.try_iter().take(jobs.len())) {
                 self.take(job)?;

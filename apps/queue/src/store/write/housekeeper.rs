@@ -65,7 +65,7 @@ impl Housekeeper {
         )
     }
 
-    pub fn run(mut self) -> Result<(), StoreError> {
+    pub fn run(&mut self) -> Result<(), StoreError> {
         let space = self.space.clone();
         // A checkpoint whose garbage has had to wait for a backup, a slow client or other nodes.
         let mut uncollected = None;

@@ -1,5 +1,6 @@
 //! The model's clients and the JSON pipeline, on clusters of three and five nodes.
 
+mod disk_errors;
 mod elections;
 mod nodes;
 mod record;

@@ -121,6 +121,8 @@ def test_an_odd_name_is_legible_and_reaches_its_own_queue(console: Console, amqp
     console.open("routing")
     expect(console.page.locator(".picture text")).to_contain_text(["key␣", "+ %\\u0009"])
     console.visit("Queues")
+    # The page before has a search box too.
+    expect(console.page.locator("tbody a")).to_have_count(4)
     console.page.get_by_label("Search by name").fill("+ %")
     expect(console.page.locator("tbody a")).to_have_text(["+ %\\u0009"])
     amqp.ch.queue_delete("+ %\t")

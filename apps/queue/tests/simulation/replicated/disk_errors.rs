@@ -16,10 +16,7 @@ fn the_cause_is_known_before_anybody_notices_that_the_writer_is_gone() {
         nodes.start()?;
         nodes.await_whole()?;
         let (node, config) = (&nodes.all[0], nodes.config.clone());
-        node.is_held_down.set(true);
-        node.host.crash();
-        // For its supervisor to be done with it.
-        time::sleep(millis(5))?;
+        node.hold_down()?;
 
         let host = node.host;
         let vote_on_a_broken_disk = move || -> Result<()> {

@@ -30,6 +30,15 @@ pub struct Node {
     pub is_unwanted: Cell<bool>,
 }
 
+impl Node {
+    /// Crashes it and leaves it off. Parks until its supervisor is done with it.
+    pub fn hold_down(&self) -> Result<()> {
+        self.is_held_down.set(true);
+        self.host.crash();
+        Ok(time::sleep(millis(5))?)
+    }
+}
+
 pub struct Nodes {
     pub all: Vec<Node>,
     pub config: Config,

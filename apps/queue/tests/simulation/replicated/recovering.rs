@@ -33,12 +33,6 @@ fn recover_for(disk_calls: u64) -> Result<bool> {
 
     let index = (nodes.leader() + 1) % 3;
     let survivor = &nodes.all[index];
-    let hold_down = || {
-        survivor.is_held_down.set(true);
-        survivor.host.crash();
-        // For its supervisor to be done with it.
-        time::sleep(millis(5))
-    };
     let recover = || {
         let config = nodes.config.clone();
         survivor.host.spawn(move || {
@@ -47,7 +41,7 @@ fn recover_for(disk_calls: u64) -> Result<bool> {
             if is_node { folder.leave_cluster() } else { Ok(()) }
         })
     };
-    hold_down()?;
+    survivor.hold_down()?;
     let first_try = recover()?;
     survivor.host.await_disk_calls(disk_calls, millis(2000))?;
     if disk_calls.is_multiple_of(3) {
@@ -66,7 +60,7 @@ fn recover_for(disk_calls: u64) -> Result<bool> {
             channel.publish_confirmed(Message::to_queue("q", b"later"))?;
         }
         nodes.await_whole()?;
-        hold_down()?;
+        survivor.hold_down()?;
     }
     recover()?.join()??;
 
